@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from smerl.studies.running import run_study
     from smerl.studies.selection import select
     from smerl.studies.supervised.diagnosing import diagnose
+    from smerl.studies.supervised.inverting import invert
     from smerl.studies.supervised.prediction import predict
     from smerl.studies.training import train
 
@@ -26,6 +27,7 @@ __all__ = [
     "diagnose",
     "evaluate",
     "export",
+    "invert",
     "load",
     "predict",
     "render",
@@ -39,6 +41,7 @@ _LAZY = {
     "diagnose": "supervised.diagnosing",
     "evaluate": "evaluation",
     "export": "exporting",
+    "invert": "supervised.inverting",
     "render": "control.rendering",
     "load": "loading",
     "predict": "supervised.prediction",

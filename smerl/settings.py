@@ -46,12 +46,14 @@ def as_list(given: Any) -> list[Any]:
     return list(given) if isinstance(given, Iterable) and not isinstance(given, str) else [given]
 
 
-def levels_of(shift: str, given: Any, usual: Iterable[float], most: float, whole: bool = False) -> tuple[float, ...]:
+def levels_of(
+    shift: str, given: Any, usual: Iterable[float], most: float, whole: bool = False, least: float = 0
+) -> tuple[float, ...]:
     """The levels given, each once, or else the usual ones."""
     if not (levels := as_list(usual if given is None else given)):
         raise InputError(f"The shift {shift!r} has no levels.")
     for level in levels:
-        check_number(f"A level of {shift}", level, 0, most, whole=whole)
+        check_number(f"A level of {shift}", level, least, most, whole=whole)
     return tuple(dict.fromkeys(levels))
 
 

@@ -130,3 +130,19 @@ class Squared(Method[TrainConfig]):
 
     def loss(self, batch):
         return self.losses(batch).square().mean()
+
+
+def stop_at(step):
+    def report(label, done, total, note=""):
+        if done >= step:
+            raise KeyboardInterrupt
+
+    return report
+
+
+def strokes(sizes=(120, 24, 8), seed=0):
+    """Grey images as bytes with a level, an upright or a slanted stroke, so many of each."""
+    rng, y = np.random.default_rng(seed), np.repeat(range(len(sizes)), sizes)
+    shapes = np.zeros((3, 1, 8, 10))
+    shapes[0, 0, 4], shapes[1, 0, :, 4], shapes[2, 0] = 1, 1, np.eye(8, 10)
+    return (shapes[y] * rng.integers(200, 256, (len(y), 1, 1, 1))).astype(np.uint8), y

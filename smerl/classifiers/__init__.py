@@ -19,6 +19,10 @@ METHODS = {
     "outlier-exposure": "smerl.classifiers.methods.outlier_exposure:OutlierExposure",
     "delta-uq": "smerl.classifiers.methods.delta_uq:DeltaUq",
     "rfc": "smerl.classifiers.methods.rfc:Rfc",
+    "drs": "smerl.classifiers.tails.losses:Drs",
+    "focal": "smerl.classifiers.tails.losses:Focal",
+    "ldam": "smerl.classifiers.tails.losses:Ldam",
+    "git": "smerl.classifiers.tails.git:Git",
     "irm": "smerl.classifiers.invariance.irm:Irm",
     "vrex": "smerl.classifiers.invariance.vrex:VRex",
     "iga": "smerl.classifiers.invariance.iga:Iga",
@@ -36,4 +40,10 @@ METHODS = {
     "fixmatch": "smerl.classifiers.adaptation.fixmatch:FixMatch",
     "noisy-student": "smerl.classifiers.adaptation.noisy_student:NoisyStudent",
     "masked-pretraining": "smerl.classifiers.adaptation.masked_pretraining:MaskedPretraining",
+    "sista": "smerl.classifiers.adaptation.sista:Sista",
+}
+
+GENERATORS = {
+    "style-gan": "smerl.classifiers.generators.style_gan:StyleGan",
+    "translator": "smerl.classifiers.generators.translator:Translator",
 }

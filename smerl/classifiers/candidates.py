@@ -16,7 +16,7 @@ from smerl.classifiers.data.labels import typed
 from smerl.classifiers.data.sources import Reader
 from smerl.classifiers.data.spec import DataSpec, Source
 from smerl.classifiers.method import outputs
-from smerl.classifiers.models import Network, make_network
+from smerl.classifiers.models import Cosine, Network, make_network
 from smerl.classifiers.preparation import Preparation
 from smerl.errors import InputError
 from smerl.runs.files import read_arrays, reading, write_arrays
@@ -40,6 +40,13 @@ class Summary:
     notes: list[str] = field(default_factory=list)
     earlier_labels: int = 0
     """Target labels that went into the run that it started from."""
+    drawn: list[float] | None = None
+    """Each class's share of the batches, if the method draws rows by weights."""
+
+    @property
+    def mix(self) -> np.ndarray:
+        """The class mix that the model has learnt to expect."""
+        return (own := np.array(self.drawn or self.class_rows, float).clip(1e-12)) / own.sum()
 
     def __getitem__(self, part: slice) -> "Summary":
         return replace(self, validation={name: own[part] for name, own in self.validation.items()}, disagreement=None)
@@ -134,6 +141,7 @@ class Classifiers(Sequence["Classifiers"]):
             "preparation": self.preparation.to_json(),
             "spec": asdict(self.spec),
             "size": self.network.size,
+            "cosines": isinstance(self.network.members[0].heads, Cosine),
             **{name: getattr(self, name) for name in ("names", "heads", "averaged", "text_labels", "units")},
         }
         write_arrays(path, {name: tensor.cpu().numpy() for name, tensor in self.network.state_dict().items()}, notes)
@@ -145,6 +153,8 @@ class Classifiers(Sequence["Classifiers"]):
         with reading(path), torch.random.fork_rng([]):
             preparation = Preparation.from_json(notes["preparation"], config)
             network = make_network(config, preparation.stem, len(notes["names"]), *notes["size"]).eval()
+            for member in network.members if notes.get("cosines") else ():
+                member.use_cosines()
             try:
                 network.load_state_dict({name: torch.tensor(array) for name, array in arrays.items()})
             except RuntimeError as error:

@@ -6,6 +6,8 @@ from smerl.classifiers.config import TrainConfig
 from smerl.classifiers.method import Method
 from smerl.settings import names_of
 
+_LONG_TAIL = {"steps": 1500, "checkpoint": "last"}  # the smallest classes have one validation row each
+
 # A method takes those that its config has, so all are compared on one model and one number of steps.
 DEFAULTS: dict[str, dict[str, Any]] = {
     "toy": {"steps": 1000, "hidden": (40, 40), "learning_rate": 3e-3, "prior_weight": 0.0},
@@ -18,6 +20,8 @@ DEFAULTS: dict[str, dict[str, Any]] = {
     "mnist": {"steps": 2000},
     "rotated-mnist": {"steps": 2000},
     "mnist-usps": {"steps": 2000},
+    "long-tail-background": _LONG_TAIL,
+    "long-tail-dilation": _LONG_TAIL,
     "heart": {"steps": 500, "hidden": (64, 64)},
 }
 

@@ -114,7 +114,7 @@ def _shrunk(x: Tensor) -> Tensor:
     return interpolate(x, [max(1, side * SIDE // longest) for side in x.shape[2:]], mode="area")
 
 
-def _thumbnails(x: Tensor) -> list:
+def thumbnails(x: Tensor) -> list:
     x = _shrunk(x.expand(-1, 3, -1, -1) if x.shape[1] == 1 else torch.cat([x, torch.zeros_like(x)], 1)[:, :3])
     return (255 * (x - x.min()) / (x.max() - x.min()).clamp(min=1e-12)).byte().permute(0, 2, 3, 1).tolist()
 
@@ -135,7 +135,7 @@ def worst_examples(head: Classifiers, examples: Examples, where: str) -> list[Pa
     wrong = np.flatnonzero(predicted != labels.codes)
     if not len(rows := wrong[belief[wrong].argsort(kind="stable")[:PICTURES]]):
         return []
-    images = _thumbnails(head.preparation.pixels(examples.inputs.take(rows))[:]) if head.preparation.shape[2:] else []
+    images = thumbnails(head.preparation.pixels(examples.inputs.take(rows))[:]) if head.preparation.shape[2:] else []
     captions = [
         [_whence(examples.inputs, row), labels.values[labels.codes[row]], head.names[predicted[row]]] for row in rows
     ]
@@ -150,7 +150,7 @@ def _saliency(model: nn.Module, x: Tensor, names: list[str], where: str) -> Pane
     maps = _shrunk(_gradients(model, x).abs().sum(2))  # (heads, images, height, width)
     return SaliencyPanel(
         title=f"Where each head looks in {where} images",
-        images=_thumbnails(x),
+        images=thumbnails(x),
         maps=(255 * maps / maps.amax((2, 3), keepdim=True).clamp(min=1e-12)).byte().tolist(),
         predictions=[[names[n] for n in own] for own in probabilities[:, shown].argmax(-1).tolist()],
     )

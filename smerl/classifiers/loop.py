@@ -14,7 +14,7 @@ from smerl.classifiers.checkpoints import validate
 from smerl.classifiers.config import MOST_SNAPSHOTS, TrainConfig
 from smerl.classifiers.method import Method, TrainingData
 from smerl.classifiers.models import Network
-from smerl.classifiers.updater import Updater
+from smerl.classifiers.updater import Updater, moments_of, restore_moments
 from smerl.errors import InputError, TrainingDiverged
 from smerl.runs.files import read_arrays, reading, write_arrays
 from smerl.runs.folder import RunFolder
@@ -70,9 +70,6 @@ class Trainer:
 
     def _start_stage(self) -> None:
         self.update = Updater(self.method)
-        self._weigh_rows()
-
-    def _weigh_rows(self) -> None:
         weights = self.method.sampling()
         if weights is not None and self.config.full_batch:
             raise InputError("This method works by how it draws rows, so it cannot take full_batch.")
@@ -130,8 +127,7 @@ class Trainer:
     def state(self) -> tuple[dict[str, np.ndarray], dict[str, Any]]:
         tensors = {f"method/{name}": x for name, x in self.method.state_dict().items()}
         tensors |= {f"best/{name}": x for name, x in self.best.items()}
-        for number, moments in self.update.optimiser.state_dict()["state"].items():
-            tensors |= {f"optimiser/{number}/{name}": x for name, x in moments.items()}
+        tensors |= moments_of(self.update.optimiser)
         notes = {"steps": self.total, "landmarks": self.landmarks, **asdict(self.course)}
         return {name: x.cpu().numpy() for name, x in tensors.items()}, notes
 
@@ -150,12 +146,8 @@ class Trainer:
             parts[part][name] = torch.tensor(array)
         self.method.load_state_dict(parts["method"])
         self.best = {name: parts["best"][name].to(self.device) for name in self.best}
-        moments: dict[int, dict[str, Tensor]] = {}
-        for key, tensor in parts["optimiser"].items():
-            number, _, name = key.partition("/")
-            moments.setdefault(int(number), {})[name] = tensor
-        self.update.optimiser.load_state_dict(self.update.optimiser.state_dict() | {"state": moments})
-        self._weigh_rows()
+        self._start_stage()
+        restore_moments(self.update.optimiser, arrays)
 
 
 def resume(trainer: Trainer, folder: RunFolder) -> None:

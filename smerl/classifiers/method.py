@@ -13,7 +13,9 @@ from torch.optim import Optimizer
 
 from smerl.classifiers.config import TrainConfig
 from smerl.classifiers.data.inputs import Inputs, batches
+from smerl.classifiers.generators.base import Generator
 from smerl.classifiers.models import Member, Network
+from smerl.harness.panels import Panel
 
 C = TypeVar("C", bound=TrainConfig)
 
@@ -77,6 +79,7 @@ class TrainingData:
     target: Inputs | None = None
     labelled: Rows | None = None
     outliers: Inputs | None = None
+    generator: Generator | None = None
 
 
 def row_losses(outputs: Tensor, y: Tensor) -> Tensor:
@@ -97,6 +100,8 @@ class Method(nn.Module, Generic[C]):
     """Whether it is pointless on a frozen one."""
     regresses: ClassVar[bool] = False
     """Whether it also takes a label that is a number."""
+    generator: ClassVar[str | None] = None
+    """The kind that it works with, if any. It finds it in its data."""
 
     def __init__(self, config: C, data: TrainingData, new_network: Callable[[int, int], Network]) -> None:
         super().__init__()
@@ -123,6 +128,10 @@ class Method(nn.Module, Generic[C]):
     def sampling(self) -> Tensor | None:
         """A weight for each training row, or None to draw them evenly."""
         return None
+
+    def pace(self) -> float:
+        """A factor on the step size of this stage."""
+        return 1.0
 
     def losses(self, batch: Batch) -> Tensor:
         """The first head's loss on each row."""
@@ -168,6 +177,10 @@ class Method(nn.Module, Generic[C]):
 
     def notes(self) -> list[str]:
         """What a user must know about how it went."""
+        return []
+
+    def panels(self, classes: list[str]) -> list[Panel]:
+        """Pictures of its own for the report."""
         return []
 
     def draw(self, rows: Rows | Inputs, count: int | None = None) -> Tensor:

@@ -7,6 +7,7 @@ from itertools import pairwise
 
 import torch
 from torch import Tensor, nn
+from torch.nn.functional import linear, normalize
 
 from smerl.classifiers.config import TrainConfig
 from smerl.errors import InputError
@@ -99,12 +100,25 @@ def make_trunk(config: TrainConfig, shape: Sequence[int]) -> tuple[nn.Module, in
     return trunk.train(), features.shape[1]
 
 
+class Cosine(nn.Linear):
+    """Logits that are scaled cosines between features and weights. The bias stays 0."""
+
+    SCALE = 30
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self.SCALE * linear(normalize(x), normalize(self.weight))
+
+
 class Member(nn.Module):
     """One trunk and its heads. Logits are (heads, batch, classes)."""
 
     def __init__(self, stem: nn.Module, trunk: nn.Module, width: int, heads: int, classes: int) -> None:
         super().__init__()
         self.stem, self.trunk, self.heads, self.classes = stem, trunk, nn.Linear(width, heads * classes), classes
+
+    def use_cosines(self) -> None:
+        weight, self.heads = self.heads.weight, Cosine(self.heads.in_features, self.heads.out_features)
+        self.heads.weight, self.heads.bias = weight, nn.Parameter(weight.new_zeros(len(weight)), requires_grad=False)
 
     def features(self, x: Tensor) -> Tensor:
         return self.trunk(self.stem(x))

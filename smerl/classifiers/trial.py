@@ -31,7 +31,7 @@ class SupervisedTrial:
     """The scored rows' `class` and, where the data has them, `group` and `domain`."""
     seed: Sequence[int] = (0,)
     measured: Mapping[str, np.ndarray] = field(default_factory=dict)
-    """Further metrics, for each candidate. They are not stored."""
+    """Further metrics, for each candidate."""
 
     @classmethod
     def of(cls, heads: Classifiers, world: World, shift: str, level: float, unit: str = "") -> "SupervisedTrial":
@@ -112,6 +112,7 @@ def write_trials(path: Path, trials: Sequence[SupervisedTrial]) -> None:
     arrays |= {
         f"{n}.{kind}": own.codes.astype(np.int32) for n, t in enumerate(trials) for kind, own in t.slices.items()
     }
+    arrays |= {f"{n} {name}": own for n, trial in enumerate(trials) for name, own in trial.measured.items()}
     notes = [[t.shift, t.level, t.unit, t.notes, {kind: own.values for kind, own in t.slices.items()}] for t in trials]
     write_arrays(path, arrays, notes)
 
@@ -123,6 +124,7 @@ def read_trials(path: Path) -> list[SupervisedTrial]:
             SupervisedTrial(
                 shift, level, unit, remarks, *(arrays[f"{n}.{name}"] for name in _ARRAYS),  # type: ignore[arg-type]
                 slices={kind: Names(arrays[f"{n}.{kind}"], values) for kind, values in slices.items()},  # type: ignore[misc]
+                measured={key.partition(" ")[2]: arrays[key] for key in sorted(arrays) if key.startswith(f"{n} ")},
             )
             for n, (shift, level, unit, remarks, slices) in enumerate(notes)
         ]  # fmt: skip

@@ -1,7 +1,11 @@
 """One update of a method, and the optimiser behind it."""
 
+from collections.abc import Mapping
+
+import numpy as np
 import torch
 from torch import Tensor
+from torch.optim import Optimizer
 
 from smerl.classifiers.data.inputs import resident
 from smerl.classifiers.method import Batch, Method
@@ -17,12 +21,25 @@ def can_be_graphed(method: Method) -> bool:
     return ours and uses_graphs(data.train.y.device) and all(resident(x) for x in inputs if x is not None)
 
 
+def moments_of(optimiser: Optimizer) -> dict[str, Tensor]:
+    state = optimiser.state_dict()["state"]
+    return {f"optimiser/{number}/{name}": x for number, own in state.items() for name, x in own.items()}
+
+
+def restore_moments(optimiser: Optimizer, arrays: Mapping[str, np.ndarray]) -> None:
+    moments: dict[int, dict[str, Tensor]] = {}
+    for key in (key for key in arrays if key.startswith("optimiser/")):
+        _, number, name = key.split("/")
+        moments.setdefault(int(number), {})[name] = torch.tensor(arrays[key])
+    optimiser.load_state_dict(optimiser.state_dict() | {"state": moments})
+
+
 class Updater:
     def __init__(self, method: Method) -> None:
         self.method, config = method, method.config
         weights = [(name, weight) for name, weight in method.named_parameters() if weight.requires_grad]
         groups = [
-            {"params": own, "lr": rate}
+            {"params": own, "lr": rate * method.pace()}
             for pretrained, rate in [(False, config.learning_rate), (True, config.encoder_learning_rate)]
             if (own := [weight for name, weight in weights if (".stem.encoder." in name) == pretrained])
         ]

@@ -31,6 +31,8 @@ class Arguments(WorldArguments):
     """For the detector prime: a table with the columns class and attribute."""
     text_model: str | None = None
     """The image-text model that reads those, by default SigLIP."""
+    translator: Path | None = None
+    """A translator's run, to show which of its styles flip each classifier's predictions."""
     trained_on: Annotated[tuple[str, ...], tyro.conf.arg(metavar="PATH [PATH ...]")] = ()
     """Where the run's training data is now, if it has moved."""
     episodes: int = 20
@@ -54,6 +56,7 @@ def run(argv: Sequence[str]) -> None:
         outliers=list(given.outliers),
         attributes=given.attributes,
         text_model=given.text_model,
+        translator=given.translator,
         trained_on=list(given.trained_on) or None,
         episodes=given.episodes,
         overwrite=given.overwrite,

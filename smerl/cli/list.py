@@ -25,6 +25,7 @@ def run(argv: Sequence[str]) -> None:
     from smerl.classifiers.detection.registry import DETECTORS
     from smerl.classifiers.stress.attacks import ATTACKS
     from smerl.classifiers.stress.corruptions import OF_IMAGES, OF_TABLES
+    from smerl.classifiers.stress.shifts import LABEL_SHIFT
     from smerl.envs.making import make_env, task_spec
     from smerl.envs.sweeps import SWEEPS, offered_sweeps
     from smerl.envs.tasks import TASKS
@@ -43,7 +44,10 @@ def run(argv: Sequence[str]) -> None:
         for place, (name, sweep) in enumerate(offered_sweeps(make_env(task)).items())
     ]
     tasks = [[task, _purpose(TASKS[task_spec(task).kwargs["task"]])] for task in SWEEPS]
-    data = [[name, ", ".join(own.shifts or own.flags["hold_out"]), _purpose(own.make)] for name, own in BUILTIN.items()]
+    data = [
+        [name, ", ".join(own.shifts or own.flags.get("hold_out", ())), _purpose(own.make)]
+        for name, own in BUILTIN.items()
+    ]
     for table in (
         [["control method", ""], *([name, _purpose(method_named(name))] for name in agents.METHODS)],
         [["offline method", ""], *([name, _purpose(method_named(name))] for name in agents.OFFLINE_METHODS)],
@@ -51,12 +55,14 @@ def run(argv: Sequence[str]) -> None:
         [["task", "shift", "by default", "level", "default levels"], *levels],
         [["selector of policies", ""], *([name, _purpose(kind)] for name, kind in SELECTORS.items())],
         [["supervised method", ""], *([name, _purpose(method_named(name))] for name in classifiers.METHODS)],
+        [["generator", ""], *([name, _purpose(method_named(name))] for name in classifiers.GENERATORS)],
         [["data", "shifts", ""], *data, ["PATH", "", "A table, a folder of images, or arrays."]],
         [
             ["inputs", "corruptions, at severities 1 to 5"],
             ["images", ", ".join(OF_IMAGES)],
             ["tables", ", ".join(OF_TABLES)],
         ],
+        [["shift of the classes", ""], [LABEL_SHIFT, "The class mix tilts by this ratio. It scores prior correction."]],
         [["attack", ""], *([name, _purpose(kind)] for name, kind in ATTACKS.items())],
         [["detector", ""], *([name, _purpose(kind)] for name, kind in DETECTORS.items())],
         [["outliers", ""], *([name, _purpose(make)] for name, make in OUTLIERS.items())],

@@ -22,6 +22,10 @@ class Arguments:
     """The CSV file to write."""
     head: int | None = None
     """Which head, if the run has several."""
+    prior: Annotated[str | None, tyro.conf.arg(metavar="em | confusion | uniform | A=0.9,B=0.1 | PATH")] = None
+    """Correct for another class mix: estimated from these rows, given, or from a table of shares or labelled rows."""
+    context: Annotated[str | None, tyro.conf.arg(metavar="COLUMN")] = None
+    """A column, such as a place or a season, each of whose values has a mix of its own."""
     abstain: Annotated[float | None, tyro.conf.arg(metavar="ACCURACY")] = None
     """Answer only so much as reaches this accuracy on the validation rows, such as 0.99."""
     detector: str | None = None
@@ -44,7 +48,7 @@ def run(argv: Sequence[str]) -> None:
 
     from smerl.studies.supervised.prediction import predict
 
-    names = "out", "head", "abstain", "detector", "attributes", "text_model", "overwrite", "allow"
+    names = "out", "head", "prior", "context", "abstain", "detector", "attributes", "text_model", "overwrite", "allow"
     options = {name: getattr(given, name) for name in names}
     options["trained_on"] = list(given.trained_on) or None
     found = predict(given.run, given.data, data_options=given.reading.given(), **options)

@@ -35,7 +35,7 @@ def print_table(lines: Sequence[Sequence[str]], numbers: bool = True) -> None:
 
 
 def print_comparisons(comparisons: Iterable["Comparison"], folder: Path) -> None:
-    from smerl.harness import failures, tables
+    from smerl.harness import failures, tables, tails
     from smerl.harness.domains import CONTROL
 
     for comparison in comparisons:
@@ -53,6 +53,9 @@ def print_comparisons(comparisons: Iterable["Comparison"], folder: Path) -> None
         for table in failures.tables(comparison):
             print(f"\n{table.title}:")
             print_table([[world, fill(method, 32), *rest] for world, method, *rest in table.lines])
+        for table in tails.tables(comparison):
+            print(f"\n{table.title}:")
+            print_table([[fill(method, 32), *rest] for method, *rest in table.lines])
         if comparison.settings:
             print(comparison.settings)
         if len(comparison.runs) > 1 and any(len(runs.checkpoints) == 1 for runs in comparison.runs.values()):

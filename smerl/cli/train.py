@@ -23,6 +23,7 @@ USAGE = f"""usage: smerl train METHOD --task ID --out RUN [--seed N] [--steps N]
 On a task: {", ".join(agents.METHODS)}.
 On logs: {", ".join(agents.OFFLINE_METHODS)}.
 On data: {", ".join(classifiers.METHODS)}.
+Generators of images: {", ".join(classifiers.GENERATORS)}.
 For a method's flags: smerl train METHOD --help"""
 
 
@@ -74,21 +75,25 @@ def run(argv: Sequence[str]) -> None:
         print(USAGE)
         return
 
-    from smerl.studies.training import is_offline, is_supervised, method_named, plan, train
+    from smerl.studies.training import is_generator, is_offline, is_supervised, method_named, plan, train
 
     name, *flags = argv
     method, early = method_named(name), peek(flags)
+    on_data = is_supervised(method) or is_generator(method)
     if is_offline(method):
         on_logs = OnLogs(data=tyro.MISSING, out=tyro.MISSING)
         parts = {"run": on_logs, "method": unchecked(method.Config(), without_flags=("over",))}
     else:
-        if early.task if is_supervised(method) else early.data:
+        if early.task if on_data else early.data:
             plan(name, task=early.task, data=early.data)  # says which of the two the method takes
-        parts = _supervised_parts(method, early.data) if is_supervised(method) else _control_parts(method, early.task)
+        parts = _supervised_parts(method, early.data) if on_data else _control_parts(method, early.task)
     kind = make_dataclass("Arguments", [(title, type(part)) for title, part in parts.items()])
     given: Any = parse(f"train {name}", kind, flags, default=kind(**parts), description=method.__doc__)
     settings = {key: value for part in vars(given).values() for key, value in vars(part).items()}
-    if is_supervised(method):
+    if is_generator(method):
+        train(name, **with_lists_split(settings))
+        print(f"Look at {settings['out'] / 'samples.png'} before you rely on it.")
+    elif is_supervised(method):
         print_heads(train(name, **with_lists_split(settings)))
     elif is_offline(method):
         settings["over"] = {key.replace("-", "_"): own for key, own in parse_shifts(given.run.over).items()}
@@ -110,11 +115,13 @@ def _control_parts(method: Any, task: str) -> dict[str, Any]:
 def _supervised_parts(method: Any, data: str | None) -> dict[str, Any]:
     from smerl.classifiers.defaults import default_config
     from smerl.studies.supervised.request import builtin_named, default_spec
+    from smerl.studies.training import is_generator
 
+    builtin = builtin_named(data)
     return {
         "run": OnData(data=tyro.MISSING, out=tyro.MISSING),
-        "rows": unchecked(default_spec(builtin_named(data))),
-        "method": unchecked(default_config(method, builtin_named(data))),
+        "rows": unchecked(default_spec(builtin)),
+        "method": unchecked(method.Config() if is_generator(method) else default_config(method, builtin)),
     }
 
 

@@ -1,6 +1,6 @@
 """Tables of how models fail: calibration, detectors of mistakes and outliers, and a regression's errors and risks."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from itertools import product
 
 from smerl.harness.comparison import PLAIN, Comparison, World
@@ -10,6 +10,7 @@ from smerl.harness.tables import T_INTERVAL, Table
 FEW_WORLDS = 3
 _RANKING = {"auroc": "AUROC", "aupr": "AUPR", "fpr95": "FPR95"}
 _CALIBRATION = {"ece": "ECE", "rms": "RMS error", "scaled_ece": "ECE, scaled", "scaled_rms": "RMS error, scaled"}
+_PRIORS = {"none": "uncorrected", "em": "em", "confusion": "confusion", "true": "true mix"}
 _ERRORS = {"rmse": "RMSE", "mae": "MAE", "worst_group_rmse": "worst group's RMSE", "spread_rank": "spread's rank"}
 
 
@@ -33,6 +34,11 @@ def tables(comparison: Comparison, every_world: bool = False) -> list[Table]:
             comparison, [] if every_world else [PLAIN], "outliers", ["detector", "outliers"], _RANKING,
             "Finding outliers",
             "Outliers are the positives: FPR95 is the share of held-out rows flagged when 95% of the outliers are.",
+        ),
+        _table(
+            comparison, [] if every_world else comparison.shifted, "prior", [], _PRIORS, "Correcting for the class mix",
+            "Accuracy (%) as trained, with the mix estimated from the scored rows' inputs, and with their true mix.",
+            comparison.domain.show,
         ),
         _table(
             comparison, worlds, "error", [], _ERRORS, "Errors",
@@ -60,6 +66,7 @@ def _table(
     columns: Mapping[str, str],
     title: str,
     note: str,
+    show: Callable[[Estimate | None], str] = _text,
 ) -> Table:
     """From the metrics named FAMILY/KEYS…/COLUMN."""
     lines = [["world", "method", *keys, *columns.values()]]
@@ -67,8 +74,8 @@ def _table(
         own = (name for name in series.runs.cells.get((series.rule, world), ()) if name.startswith(f"{family}/"))
         for stem in dict.fromkeys(name.rpartition("/")[0] for name in own):
             names = [*stem.split("/", len(keys))[1:], *[""] * len(keys)][: len(keys)]
-            numbers = (_text(series.mean(f"{stem}/{column}", [world])) for column in columns)
+            numbers = (show(series.mean(f"{stem}/{column}", [world])) for column in columns)
             lines.append([comparison.name(world), series.key, *names, *numbers])
     kept = [column for column in zip(*lines, strict=True) if any(column[1:]) or not lines[1:]]
-    name = family + " by world" * (len(worlds) > FEW_WORLDS + 1)
+    name = family + " by world" * (len(worlds) > FEW_WORLDS + 1 and PLAIN in worlds)
     return Table(name, title, list(zip(*kept, strict=True)), f"{note} {T_INTERVAL}.", names=2 + len(keys))

@@ -10,7 +10,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
-from smerl.harness import aggregates
+from smerl.harness import aggregates, tails
 from smerl.harness.comparison import PLAIN, Comparison, Series, World
 from smerl.harness.domains import SUPERVISED, metric_name
 from smerl.harness.drawing import COLOURS, Chart, colour, fit, legend
@@ -191,6 +191,27 @@ def values(comparison: Comparison) -> Chart | None:
 
     note = "A point for each seed and candidate. Above the dashed line, a method overestimates its policy."
     return Chart("values", "Predicted value against real return", note, draw)
+
+
+def class_sizes(comparison: Comparison) -> Chart | None:
+    if not (measures := [name for name in tails.MEASURES if any(tails.curve(s, name) for s in comparison.series)]):
+        return None
+    everyone, note = _leading(comparison.series, lambda s: s.mean("balanced_accuracy", [PLAIN]), comparison.baseline)
+
+    def draw() -> Figure:
+        figure, grid = _grid(len(measures))
+        for axes, name in zip(grid, measures, strict=True):
+            for number, series in enumerate(everyone):
+                if curve := tails.curve(series, name):
+                    x = np.log(list(curve)) + 0.3 * ((number + 0.5) / len(everyone) - 0.5)
+                    _bars(axes, x, (100 if name == "accuracy" else 1) * _array(list(curve.values())), number)
+                    _ticks(axes, np.log(list(curve)), list(map(str, curve)))
+            axes.set(xlabel="training rows of a class", ylabel=tails.MEASURES[name])
+        _cap(grid[:1])
+        legend(figure, {series.key: _key(number) for number, series in enumerate(everyone)}, KEY)
+        return figure
+
+    return Chart("class sizes", "Against class size", f"{tails.NOTE} {BARS}{note}", draw, len(measures))
 
 
 def _mean(pool: Pool, line: Line, metric: str) -> Estimate | None:

@@ -65,7 +65,20 @@ class CurvesPanel:
     diagonal: bool = False
 
 
-Panel = PathsPanel | GridPanel | SaliencyPanel | ImportancePanel | ExamplesPanel | CurvesPanel
+@dataclass(frozen=True, kw_only=True)
+class SheetPanel:
+    """Images in a grid, each with a prediction that may be marked as changed."""
+
+    title: str
+    images: list[list[list[list[list[int]]]]]  # (rows, columns, height, width, 3)
+    captions: list[list[str]]
+    marked: list[list[bool]]
+    columns: list[str]
+    """Of the first few, as with the rows."""
+    rows: list[str]
+
+
+Panel = PathsPanel | GridPanel | SaliencyPanel | ImportancePanel | ExamplesPanel | CurvesPanel | SheetPanel
 _KINDS: dict[str, type[Panel]] = {
     "paths": PathsPanel,
     "grid": GridPanel,
@@ -73,6 +86,7 @@ _KINDS: dict[str, type[Panel]] = {
     "importance": ImportancePanel,
     "examples": ExamplesPanel,
     "curves": CurvesPanel,
+    "sheet": SheetPanel,
 }
 
 

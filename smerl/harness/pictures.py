@@ -5,11 +5,11 @@ from matplotlib import colormaps
 from matplotlib.figure import Figure
 
 from smerl.harness.drawing import COLOURS, colour, fit
-from smerl.harness.panels import CurvesPanel, ExamplesPanel, ImportancePanel, PathsPanel, SaliencyPanel
+from smerl.harness.panels import CurvesPanel, ExamplesPanel, ImportancePanel, PathsPanel, SaliencyPanel, SheetPanel
 
 MOST_FEATURES, MOST_HEADS, MOST_IMAGES = 12, len(COLOURS), 10
 
-Picture = PathsPanel | SaliencyPanel | ImportancePanel | ExamplesPanel | CurvesPanel
+Picture = PathsPanel | SaliencyPanel | ImportancePanel | ExamplesPanel | CurvesPanel | SheetPanel
 
 
 def draw(panel: Picture, run: str) -> Figure:
@@ -18,6 +18,11 @@ def draw(panel: Picture, run: str) -> Figure:
         figure, more = _paths(panel), ""
     elif isinstance(panel, CurvesPanel):
         figure, more = _curves(panel), ""
+    elif isinstance(panel, SheetPanel):
+        figure, more = (
+            _sheet(panel),
+            ". The prediction stands below" + ", in red if changed" * any(map(any, panel.marked)),
+        )
     elif isinstance(panel, ExamplesPanel):
         figure, more = _examples(panel), ""
     else:
@@ -84,6 +89,32 @@ def _examples(panel: ExamplesPanel) -> Figure:
     return figure
 
 
+def _strip(tiles: np.ndarray) -> tuple[np.ndarray, float]:
+    """One picture for a row, as one for each tile would take ten times as long; and the tiles' pitch in widths."""
+    gap = max(1, (width := tiles.shape[2]) // 8)
+    strip = np.hstack(list(np.pad(tiles, [(0, 0), (0, 0), (0, gap), (0, 0)], constant_values=1)))
+    return strip.clip(0, 1), 1 + gap / width
+
+
+def _sheet(panel: SheetPanel) -> Figure:
+    images = np.array(panel.images)[:MOST_HEADS, :MOST_IMAGES] / 255
+    rows, count, height, width, _ = images.shape
+    step = (tall := float(np.clip(height / width, 0.4, 2))) + 0.35
+    figure = Figure(figsize=(max(4.8, 0.7 * count + bool(panel.rows)), 0.6 * step * rows + 1), layout="constrained")
+    axes = figure.subplots()
+    for row, (tiles, captions, marks) in enumerate(zip(images, panel.captions, panel.marked, strict=False)):
+        strip, pitch = _strip(tiles)
+        axes.imshow(strip, extent=(0, count * pitch, row * step + tall, row * step), interpolation="none")
+        for column, (text, marked) in enumerate(zip(captions[:count], marks, strict=False)):
+            place, ink = (column * pitch + 0.5, row * step + tall + 0.04), "#d00" if marked else "#000"
+            axes.text(*place, fit(text, 10, 1), ha="center", va="top", size=8, color=ink)
+    axes.set(xlim=(0, count * pitch), ylim=(rows * step, 0), frame_on=False)
+    axes.set_xticks(np.arange(len(panel.columns)) * pitch + 0.5, panel.columns)
+    axes.set_yticks(np.arange(len(panel.rows)) * step + tall / 2, panel.rows)
+    axes.tick_params(length=0, labeltop=True, labelbottom=False)
+    return figure
+
+
 def _saliency(panel: SaliencyPanel) -> tuple[Figure, str]:
     images = np.array(panel.images)[:MOST_IMAGES] / 255
     count, height, width, _ = images.shape
@@ -94,12 +125,9 @@ def _saliency(panel: SaliencyPanel) -> tuple[Figure, str]:
     size = max(4.8, 0.95 * count + 0.8 + bool(panel.names)), 0.85 * step * (len(maps) + 1) + 0.7
     figure = Figure(figsize=size, layout="constrained")
     axes = figure.subplots()
-    gap = max(1, width // 8)
-    pitch = 1 + gap / width
     for row, tiles in enumerate([images, *over]):
-        # One strip for a row: an image for each tile would take ten times as long.
-        strip = np.hstack(list(np.pad(tiles, [(0, 0), (0, 0), (0, gap), (0, 0)], constant_values=1)))
-        axes.imshow(strip.clip(0, 1), extent=(0, count * pitch, row * step + tall, row * step), interpolation="none")
+        strip, pitch = _strip(tiles)
+        axes.imshow(strip, extent=(0, count * pitch, row * step + tall, row * step), interpolation="none")
     for row, names in enumerate(panel.predictions[: len(maps)], 1):
         for column, name in enumerate(names[:count]):
             axes.text(column * pitch + 0.5, row * step + tall + 0.04, fit(name, 13, 1), ha="center", va="top", size=8)

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 
-from smerl.harness import failures, figures, pictures, tables
+from smerl.harness import failures, figures, pictures, tables, tails
 from smerl.harness.comparison import Comparison, Runs
 from smerl.harness.domains import CONTROL
 from smerl.harness.drawing import Chart
@@ -68,6 +68,7 @@ def _problem(comparison: Comparison, details: Mapping[RunKey, RunDetails]) -> Se
     metrics, raw = comparison.metrics, Pool.of(comparison, Scale())
     body: list[Table | Chart | None]
     body = [figures.shifts(comparison), *_filled([tables.worst_groups(comparison)]), figures.budgets(raw)]
+    body += [*tails.tables(comparison), figures.class_sizes(comparison)]
     body += [figures.values(comparison), *failures.tables(comparison), _saliencies(views)]
     listed = [comparison.metric, *sorted(comparison.measured & {"balanced_accuracy", "macro_f1", "target_hit_rate"})]
     folded = [tables.by_world(comparison, metric) for metric in listed]

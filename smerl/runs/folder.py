@@ -38,8 +38,12 @@ class RunRecord:
         return "logs" in self.data
 
     @property
+    def generative(self) -> bool:
+        return "generative" in self.data
+
+    @property
     def supervised(self) -> bool:
-        return bool(self.data) and not self.offline
+        return bool(self.data) and not (self.offline or self.generative)
 
     @property
     def task(self) -> str | None:
@@ -49,7 +53,7 @@ class RunRecord:
     @property
     def modules(self) -> set[str]:
         """The user's modules that the run names."""
-        names = self.method, str(self.config.get("model")) if self.supervised else self.problem
+        names = self.method, str(self.config.get("model")) if self.data and not self.offline else self.problem
         return {name.partition(":")[0] for name in names if ":" in name}
 
 
@@ -64,6 +68,8 @@ class RunFolder:
         self.answers = self.path / "answers.json"
         self.held_out = self.path / "held-out.safetensors"
         self.inspection = self.path / "inspection.json"
+        self.samples = self.path / "samples.png"
+        self.generator = self.path / "generator"
         self.to_label = self.path / "to-label.csv"
         self.tensorboard = self.path / "tensorboard"
 

@@ -83,6 +83,6 @@ def with_trainings(jobs: Sequence[Job]) -> list[Job]:
 
 
 def _after_needs(job: Job) -> Iterator[Job]:
-    if job.needs:
-        yield from _after_needs(job.needs)
+    for need in job.needs:
+        yield from _after_needs(need)
     yield job

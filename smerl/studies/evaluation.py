@@ -77,7 +77,7 @@ def _request(runs: Sequence[Any], protocol: Protocol, jobs: Sequence[Job]) -> di
         name: value
         for name, value in vars(protocol).items()
         if name not in ("allow", "unpickle", "data", "data_options", "outliers", "trained_on")
-        and not (value is None and name in ("detect", "attributes", "text_model"))
+        and not (value is None and name in ("detect", "attributes", "text_model", "translator"))
     }
     if len(rules := {rule for job in jobs for rule in job.rules}) == 1:
         settings["selector"], settings["budget"] = rules.pop()
@@ -122,6 +122,7 @@ def evaluate(
     outliers: Any = None,
     attributes: str | Path | None = None,
     text_model: str | None = None,
+    translator: str | Path | None = None,
     trained_on: Any = None,
     episodes: int = Protocol.episodes,
     seed: int = Protocol.seed,
@@ -150,6 +151,7 @@ def evaluate(
         outliers: Inputs of no class for the detectors to find, or a list of such: data, or a built-in name.
         attributes: For the detector `prime`, a table with the columns class and attribute.
         text_model: The image-text model that reads those, by default SigLIP.
+        translator: A translator's run. The report then shows which of its styles flip each classifier's predictions.
         trained_on: The run's training data again, if that was in memory or has moved. Corruptions, attacks and
             detectors read its held-out rows.
         episodes: Fresh episodes on which each policy is scored at each level.
@@ -172,7 +174,7 @@ def evaluate(
         shifts=shifts, shift_options=shift_options, budget=budget, selector=selector, episodes=episodes, seed=seed,
         task=task, data=_sources(data), data_options=data_options, detect=detect, outliers=_sources(outliers),
         attributes=str(attributes) if attributes else None, text_model=text_model, trained_on=trained_on,
-        allow=allow, unpickle=unpickle,
+        translator=str(translator) if translator else None, allow=allow, unpickle=unpickle,
     )  # fmt: skip
     if pool:
         from smerl.studies.supervised.pooled_evaluation import pools_of

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import accumulate
 from pathlib import Path
@@ -35,7 +35,7 @@ def _with_moved(table: Mapping[str, Any], move: Move) -> dict[str, Any]:
 
 
 def with_files_moved(protocol: Protocol, move: Move) -> Protocol:
-    names = "data", "outliers", "attributes", "text_model", "shift_options"
+    names = "data", "outliers", "attributes", "text_model", "translator", "shift_options"
     return replace(protocol, **{name: moved(getattr(protocol, name), move) for name in names})
 
 
@@ -54,8 +54,8 @@ class Training:
     runs: Path
     device: str = "auto"
     threads: int = 1
-    needs: "Training | None" = None
-    """The job whose run it starts from."""
+    origins: Mapping[str, "Training"] = field(default_factory=dict)
+    """The jobs whose runs it uses, by the setting that names each."""
 
     def __str__(self) -> str:
         return f"train {self.name}"
@@ -72,6 +72,10 @@ class Training:
     @cached_property
     def folder(self) -> RunFolder:
         return RunFolder(self.runs / self.name)
+
+    @property
+    def needs(self) -> list["Training"]:
+        return list(self.origins.values())
 
     @property
     def training(self) -> "Training":
@@ -93,20 +97,17 @@ class Training:
             return False
 
     def with_seed(self, seed: int) -> "Training":
-        job = replace(self, record=replace(self.record, seed=seed))
-        return job.after(self.needs.with_seed(seed)) if self.needs else job
-
-    def after(self, origin: "Training") -> "Training":
-        start = {"start_from": str(origin.folder.path)}
-        record = replace(self.record, config=self.record.config | start)
-        return replace(self, needs=origin, record=record, settings=self.settings | start)
+        origins = {name: job.with_seed(seed) for name, job in self.origins.items()}
+        paths = {name: str(job.folder.path) for name, job in origins.items()}
+        record = replace(self.record, seed=seed, config=self.record.config | paths)
+        return replace(self, origins=origins, record=record, settings=self.settings | paths)
 
     def moved(self, runs: Path, move: Move) -> "Training":
         """The same job on another machine."""
         config, data = (_with_moved(table, move) for table in (self.record.config, self.record.data))
         record, source = replace(self.record, config=config, data=data), moved(self.source, move)
         settings = _with_moved(self.settings, move)
-        return replace(self, runs=runs, record=record, source=source, settings=settings, needs=None)
+        return replace(self, runs=runs, record=record, source=source, settings=settings, origins={})
 
     def restate_paths(self) -> None:
         """A run's record must say where its inputs are now: they, or the run, may have moved."""
@@ -145,8 +146,8 @@ class Evaluation:
         return f"evaluate {self.training.name} ({self.key[:6]})"
 
     @property
-    def needs(self) -> Training:
-        return self.training
+    def needs(self) -> list[Training]:
+        return [self.training]
 
     @property
     def file(self) -> Path:

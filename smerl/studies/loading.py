@@ -13,6 +13,8 @@ from smerl.runs.folder import RunFolder, RunRecord
 def open_record(run: str | Path, allow: Collection[str] = ()) -> RunRecord:
     folder = RunFolder(run)
     record = folder.read_record()
+    if record.generative:
+        raise InputError(f"{folder.path} holds a generator, which is for --generator, --translator or smerl invert.")
     for module in sorted(record.modules - ({allow} if isinstance(allow, str) else set(allow))):
         raise InputError(
             f"{folder.path} names the module {module!r}, and importing a module runs its code. "
@@ -24,10 +26,14 @@ def open_record(run: str | Path, allow: Collection[str] = ()) -> RunRecord:
 
 
 def load(run: str | Path, *, allow: Collection[str] = ()) -> Any:
-    """A run's candidates, policies or classifiers, on the CPU.
+    """A run's candidates, policies or classifiers, or its generator, on the CPU.
 
     A run that names a module of the user's opens only if `allow` lists it.
     """
+    if RunFolder(run).read_record().generative:
+        from smerl.studies.supervised.generating import open_generator
+
+        return open_generator(run)
     record = open_record(run, allow)
     if record.supervised:
         from smerl.studies.supervised.loading import open_classifiers

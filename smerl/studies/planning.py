@@ -29,10 +29,12 @@ from smerl.studies.protocol import Protocol, shift_names
 from smerl.studies.records import is_off, variant_text
 from smerl.studies.studyfile import LEAVE_ONE_OUT, Experiment, Study, located
 from smerl.studies.supervised.evaluation import has_shifts
+from smerl.studies.supervised.generating import generator_settings
 from smerl.studies.supervised.loading import open_finished
 from smerl.studies.supervised.pool import Member, check_unspent
 from smerl.studies.supervised.pooled_evaluation import pooled_key
 from smerl.studies.supervised.request import DataRequest
+from smerl.studies.supervised.training import RUN_SETTINGS
 
 MAX_JOBS = 100_000
 
@@ -98,16 +100,20 @@ class _Planner:
         self._count += len(experiment.tuning_seeds)
         if self._count > MAX_JOBS:  # domains and starts multiply the jobs that the file shows
             raise InputError(f"It asks for more than {MAX_JOBS:,} jobs, which is the limit. Shrink its grids.")
-        origin = None
+        kind, origins = training.method_named(method), {}
         if isinstance(start := settings.get("start_from"), dict):
             with located("start_from"):
-                origin = self._origin(experiment, method, source, settings, dict(start))
-            settings = settings | {"start_from": str(origin.folder.path)}
-        record = training.plan(method, origin.record if origin else None, seed=experiment.seeds[0], **source | settings)
+                origins["start_from"] = self._origin(experiment, method, source, settings, dict(start))
+        if training.is_supervised(kind) and kind.generator and not settings.get("generator"):  # so that runs share it
+            origins["generator"] = self._training(experiment, kind.generator, source, generator_settings(settings))
+            settings = settings | {"generator_steps": None}
+        settings = settings | {name: str(job.folder.path) for name, job in origins.items()}
+        planned = {name: job.record for name, job in origins.items()}
+        record = training.plan(method, planned, seed=experiment.seeds[0], **source | settings)
         if record.offline:  # an id in this machine's store must travel as a path
             source = {"data": record.data["paths"][0]}
-        key = _training_key(record, origin)
-        return self._job(record=record, source=source, settings=settings, key=key, needs=origin)
+        key = _training_key(record, origins)
+        return self._job(record=record, source=source, settings=settings, key=key, origins=origins)
 
     def _origin(
         self, experiment: Experiment, method: str, source: dict[str, Any], settings: dict[str, Any], own: dict[str, Any]
@@ -119,6 +125,8 @@ class _Planner:
             raise InputError("Only classifiers can start from a run of the same study. Give a run's folder.")
         check_layer(studyfile.Layer(own, {}), [first])
         shared = {name: x for name, x in settings.items() if name in (*ARCHITECTURE, *names_of(DataSpec))}
+        if Need.TARGET not in training.method_named(first).needs:
+            shared.pop("target_corruption", None)
         job = self._training(experiment, first, source, shared | with_paths(own, self._base))
         self._check_data(job, Protocol())
         return job
@@ -147,15 +155,16 @@ def _check_poolable(job: Training) -> None:
         raise InputError('decide = "labels" is for classifiers.')
     if Need.TARGET_LABELS in training.method_named(job.record.method).needs:
         raise InputError(f"{job.record.method} has spent target labels already, so it cannot be pooled.")
-    if job.needs:
-        _check_poolable(job.needs)
+    if "start_from" in job.origins:
+        _check_poolable(job.origins["start_from"])
     elif start := job.record.config["start_from"]:
         origin = Member(RunFolder(start), RunFolder(start).read_record())
         check_unspent(origin, open_finished(*origin))
 
 
 def _checked(experiment: Experiment, job: Training, grid: Collection[str]) -> Protocol:
-    record = job.record
+    if (record := job.record).generative:
+        raise InputError("A generator has no score. Name git or sista, whose generator the study then trains.")
     protocol = experiment.protocol.allowing(record.modules)
     check_protocol(record, protocol)
     lacks_shifts = protocol.shifts == {} or (record.supervised and not has_shifts(record))
@@ -193,7 +202,7 @@ class _DataCheck:
             self._latest = {key: request.load()}
         problem, spec = self._latest[key]
         needs = training.method_named(record.method).needs
-        check_needs(record.method, needs, record.config["checkpoint"], problem, request.side)
+        check_needs(record.method, needs, record.config["checkpoint"], problem, request.offered)
         for name in (name for name in protocol.shifts or () if name not in (*problem.shifts, *STRESSES)):
             raise unknown("shift", name, problem.shifts)
         for source in protocol.data:
@@ -206,17 +215,17 @@ class _DataCheck:
 
 def _problem_key(record: RunRecord) -> str:
     """By all that changes the scored rows, which a `name` can hide."""
-    others = *FEATURE_FLAGS, "paths", "checksums", "origin"
+    others = *FEATURE_FLAGS, "paths", "checksums", "origin", "generator_weights"
     return digest([record.problem, {name: value for name, value in record.data.items() if name not in others}])
 
 
-def _training_key(record: RunRecord, origin: Training | None) -> str:
+def _training_key(record: RunRecord, origins: Mapping[str, Training]) -> str:
     """A setting that is off does not count, so a later version can add one and still find its jobs done."""
     config = _in_use(record.config, "checkpoint_every")
     if isinstance(config.get("reference"), str):
         config["reference"] = fingerprint(RunFolder(config["reference"]).summary)
-    if config.get("start_from"):
-        config["start_from"] = origin.key if origin else fingerprint(RunFolder(config["start_from"]).weights)
+    for name in filter(config.get, RUN_SETTINGS):
+        config[name] = origins[name].key if name in origins else fingerprint(RunFolder(config[name]).weights)
     return digest([record.method, record.problem, config, _in_use(record.data, "paths")])
 
 

@@ -29,6 +29,7 @@ class Protocol:
     outliers: Sequence[Any] = ()
     attributes: str | None = None
     text_model: str | None = None
+    translator: str | None = None
     trained_on: Any = None
     allow: Collection[str] = ()
     unpickle: bool = False

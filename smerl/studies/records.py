@@ -10,10 +10,12 @@ from smerl.runs.files import plain
 from smerl.runs.folder import RunFolder, RunRecord
 from smerl.settings import resolve
 
+METHODS = agents.METHODS | agents.OFFLINE_METHODS | classifiers.METHODS | classifiers.GENERATORS
+
 
 def _defaults(method: str) -> dict[str, Any]:
     """Of the config's class, not of a task: a new setting's default keeps what a run without it did."""
-    config = resolve("method", method, agents.METHODS | agents.OFFLINE_METHODS | classifiers.METHODS).Config
+    config = resolve("method", method, METHODS).Config
     return plain({field.name: field.default for field in fields(config) if field.default is not MISSING})
 
 
@@ -49,6 +51,7 @@ def work_remains(folder: RunFolder, wanted: RunRecord) -> bool:
     for name, value in differences(ours, theirs).items():
         if name != "steps":
             causes = {"checksums": "on other data", "origin": "that started from other weights"}
+            causes["generator_weights"] = "with another generator"
             other = causes.get(name, f"with {name} = {theirs.get(name)}, not {value}")
             raise InputError(
                 f"{folder.path} holds a run {other}. Repeat its settings to continue it, or choose another folder."

@@ -51,14 +51,17 @@ class Schedule:
                 self._lose(name)
             else:
                 self.unfinished.remove(name)
-                self._ready += self._followers.pop(name, [])
+                self._ready += filter(self._is_ready, self._followers.pop(name, []))
             self._decide()
             self._submit(executor)
             ended(name)
 
+    def _is_ready(self, job: Job) -> bool:
+        return str(job) in self.unfinished and self.unfinished.isdisjoint(map(str, job.needs))
+
     def _lose(self, name: str) -> None:
         self.lost.add(name)
-        self.unfinished.remove(name)
+        self.unfinished.discard(name)
         for follower in self._followers.pop(name, []):
             self._lose(str(follower))
 
@@ -69,16 +72,16 @@ class Schedule:
 
     def _want(self, jobs: Sequence[Job]) -> None:
         for job in with_trainings(jobs):
-            name, needs = str(job), str(job.needs)
+            name, needs = str(job), list(map(str, job.needs))
             if self.jobs.setdefault(name, job) is not job or job.done():
                 continue
-            if needs in self.lost:
+            if self.lost.intersection(needs):
                 self.lost.add(name)
                 continue
             self.unfinished.add(name)
-            if needs in self.unfinished:
-                self._followers.setdefault(needs, []).append(job)
-            else:
+            for need in self.unfinished.intersection(needs):
+                self._followers.setdefault(need, []).append(job)
+            if self._is_ready(job):
                 self._ready.append(job)
 
     def _decide(self) -> None:

@@ -25,7 +25,7 @@ GROUPS = (
     ("methods", "method"),
     *((key,) for key in ("seeds", "tuning_seeds", "decide", "tag", "episodes", "evaluation_seed", "evaluate_task")),
     *((key,) for key in ("shifts", "shift_options", "suite", "evaluate_on", "data_options", "rotate")),
-    *((key,) for key in ("detect", "outliers", "attributes", "text_model")),
+    *((key,) for key in ("detect", "outliers", "attributes", "text_model", "translator")),
 )
 KEYS = (*(key for group in GROUPS for key in group), "config", "grid", *names_of(DataSpec))
 LEAVE_ONE_OUT = "leave-one-domain-out"
@@ -260,6 +260,7 @@ def _protocol(table: Mapping[str, Any], base: Path) -> Protocol:
         detect=table.get("detect") if isinstance(table.get("detect", False), bool) else _listed(table, "detect", str),
         outliers=[name if name in OUTLIERS else source_from(base, name) for name in _listed(table, "outliers", str)],
         attributes=path_from(base, text) if (text := _typed(table, "attributes", str)) else None,
+        translator=path_from(base, text) if (text := _typed(table, "translator", str)) else None,
         text_model=path_from(base, model)
         if (model := _typed(table, "text_model", str)) and (base / model).is_dir()
         else model,

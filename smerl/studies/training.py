@@ -6,7 +6,8 @@ from typing import Any, Protocol
 
 import torch
 
-from smerl import agents, classifiers
+from smerl import classifiers
+from smerl.classifiers.generators.base import Generator
 from smerl.classifiers.method import Method as SupervisedMethod
 from smerl.errors import InputError
 from smerl.learning.devices import choose_device, cpu_threads, release_memory
@@ -16,10 +17,9 @@ from smerl.runs.monitor import Reporter, progress_bars
 from smerl.seeds import check_seed
 from smerl.settings import names_of, resolve
 from smerl.studies.loading import load
-from smerl.studies.records import work_remains
+from smerl.studies.records import METHODS, work_remains
 
-METHODS = agents.METHODS | agents.OFFLINE_METHODS | classifiers.METHODS
-PATH_SETTINGS = ("reference", "start_from", "target", "labelled", "exposure")
+PATH_SETTINGS = ("reference", "start_from", "generator", "target", "labelled", "exposure")
 """Settings whose text may be a path."""
 
 
@@ -31,7 +31,7 @@ class Training(Protocol):
 
 def method_named(name: str) -> Any:
     method = resolve("method", name, METHODS)
-    if isinstance(method, type) and issubclass(method, SupervisedMethod):
+    if isinstance(method, type) and (is_supervised(method) or (name in classifiers.GENERATORS)):
         return method
     from smerl.agents.method import Method
 
@@ -53,9 +53,13 @@ def is_supervised(method: type) -> bool:
     return issubclass(method, SupervisedMethod)
 
 
+def is_generator(method: type) -> bool:
+    return issubclass(method, Generator)
+
+
 def setting_names(method: str) -> list[str]:
     kind = method_named(method)
-    if not is_supervised(kind):
+    if not (is_supervised(kind) or is_generator(kind)):
         return names_of(kind.Config) + ["task"] * is_offline(kind)
     from smerl.classifiers.data.spec import DataSpec
 
@@ -63,16 +67,21 @@ def setting_names(method: str) -> list[str]:
 
 
 def _training(
-    method: str, task: str | None, data: Any, seed: int, settings: Mapping[str, Any], origin: RunRecord | None = None
+    method: str, task: str | None, data: Any, seed: int, settings: Mapping[str, Any], planned: Mapping[str, RunRecord]
 ) -> Training:
     kind = method_named(method)
     check_seed(seed)
+    if (is_supervised(kind) or is_generator(kind)) and (data is None or task is not None):
+        role = "generator" if is_generator(kind) else "supervised method"
+        raise InputError(f"{method} is a {role}: give it --data, and no --task.")
+    if is_generator(kind):
+        from smerl.studies.supervised.generating import GeneratorTraining
+
+        return GeneratorTraining(method, kind, data, int(seed), settings)
     if is_supervised(kind):
-        if data is None or task is not None:
-            raise InputError(f"{method} is a supervised method: give it --data, and no --task.")
         from smerl.studies.supervised.training import SupervisedTraining
 
-        return SupervisedTraining(method, kind, data, int(seed), settings, origin)
+        return SupervisedTraining(method, kind, data, int(seed), settings, planned)
     if is_offline(kind):
         if data is None:
             raise InputError(f"{method} is an offline method: give it logs with --data.")
@@ -88,7 +97,7 @@ def _training(
 
 def plan(
     method: str,
-    origin: RunRecord | None = None,
+    planned: Mapping[str, RunRecord] | None = None,
     /,
     *,
     task: str | None = None,
@@ -98,9 +107,9 @@ def plan(
 ) -> RunRecord:
     """Check a request as `train` would, and return the record of the run that it would make.
 
-    `origin` is the plan of a classifier that is to be in `start_from`.
+    `planned` has the records of runs that its settings name, and that do not exist yet.
     """
-    return _training(method, task, data, seed, settings, origin).record
+    return _training(method, task, data, seed, settings, planned or {}).record
 
 
 def train(
@@ -122,7 +131,7 @@ def train(
     the fields of the method's config, such as `steps`, and of `DataSpec`, such as `label`. The same call again
     continues an interrupted run, and one with more `steps` extends a finished one.
     """
-    training, where = _training(method, task, data, seed, settings), choose_device(str(device))
+    training, where = _training(method, task, data, seed, settings, {}), choose_device(str(device))
     folder = RunFolder(out)
     with cpu_threads(threads), writing_to(folder.path, folder.record.name), progress_bars(progress) as report:
         if work_remains(folder, training.record):

@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from samples import networks, patients, tensors, train, weights
+from samples import networks, patients, stop_at, tensors, train, weights
 from scipy.stats import entropy
 
 import smerl
@@ -18,18 +18,11 @@ from smerl.studies.training import method_named
 SOURCE, TARGET = patients(correlation=0.85) | {"ward": ["a", "b"] * 120}, patients(60, 0.5, seed=1)
 ROLES = {"label": "state", "group": "scanner", "domain": "ward"}
 TABLE = {"data": SOURCE, "target": TARGET, "labelled": TARGET, "exposure": TARGET, **ROLES}
+ON_TABLES = [name for name in METHODS if not method_named(name).generator]
 CUDA = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")
 
 
-def stop_at(step):
-    def report(label, done, total, note=""):
-        if done >= step:
-            raise KeyboardInterrupt
-
-    return report
-
-
-@pytest.mark.parametrize("method", [*METHODS, "samples:Squared"])
+@pytest.mark.parametrize("method", [*ON_TABLES, "samples:Squared"])
 def test_a_method_learns_and_resumes_to_the_weights_of_an_unbroken_run(method, monkeypatch):
     whole = train(method, "whole", **TABLE)
     assert max(np.mean(head.predict(SOURCE) == SOURCE["state"]) for head in whole) > 0.85
@@ -124,7 +117,7 @@ def test_each_rules_score_by_hand():
         assert validate(rule, Signs(), data)["score"] == pytest.approx(expected, abs=1e-5)
 
 
-@pytest.mark.parametrize("name", METHODS)
+@pytest.mark.parametrize("name", ON_TABLES)
 def test_an_update_reads_nothing_back_and_strays_to_no_other_device(name):
     method = trainer(name).method.to("meta")
     method.step = method.warmup()
@@ -140,7 +133,7 @@ def test_an_update_reads_nothing_back_and_strays_to_no_other_device(name):
 
 
 @CUDA
-@pytest.mark.parametrize("name", METHODS)
+@pytest.mark.parametrize("name", ON_TABLES)
 def test_graphed_updates_equal_plain_ones_and_never_wait_for_the_device(name):
     graphed, plain = trainer(name, "cuda"), trainer(name, "cuda")
     assert graphed.update.graphed == graphed.method.replayable
@@ -159,7 +152,7 @@ def test_graphed_updates_equal_plain_ones_and_never_wait_for_the_device(name):
 
 
 @CUDA
-@pytest.mark.parametrize("method", [*METHODS, "samples:Squared"])
+@pytest.mark.parametrize("method", [*ON_TABLES, "samples:Squared"])
 def test_a_run_moves_between_gpu_and_cpu(method, monkeypatch):
     monkeypatch.setattr(loop, "CHECKPOINT_SECONDS", -1)
     for step, device in [(10, "cuda"), (30, "cpu")]:

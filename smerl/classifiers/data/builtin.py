@@ -28,6 +28,7 @@ DIGITS = list(map(str, range(10)))
 LEVELS = {"correlation": (0, 1), "rotation": (-360, 360)}
 HEART_COLUMNS = "age sex cp trestbps chol fbs restecg thalach exang oldpeak slope ca thal num"
 ANGLES = ("0", "15", "30", "45", "60", "75")
+KANA = [f"kana {sound}" for sound in ("o", "ki", "su", "tsu", "na", "ha", "ma", "ya", "re", "wo")]
 HALVES, COLOURS = ["0-4", "5-9"], ["red", "green"]
 
 
@@ -223,6 +224,27 @@ def mnist_usps(spec: DataSpec) -> Problem:
     return Problem(_examples(train), _examples(validation), _examples(test), Arrays.of(target.x), shifts)
 
 
+def characters(spec: DataSpec) -> Problem:
+    """Ten digits and ten kana, with 4,800 down to 5 training images each, under a nuisance. The test rows are even."""
+    (digits, spare), kana = downloads.mnist(), downloads.kmnist()
+    parts: list[list[Examples]] = []
+    for number in range(20):
+        if number < 10:
+            x, test = digits.x[digits.y == number], spare.x[spare.y == number]
+        else:
+            x = test = kana.x[kana.y == number - 10]
+        unit = 800 if number in (2, 5) else 100  # KMNIST's test part has too few for the two largest classes
+        images = x[: 6 * unit], x[6 * unit : 7 * unit], test[-300:]
+        parts.append([_examples(Images(own, np.full(len(own), number)), DIGITS + KANA) for own in images])
+    notes = (
+        [f"KMNIST is the local copy {copy.name}, not the publisher's file."]
+        if (copy := downloads.kmnist_copy())
+        else []
+    )
+    train, validation, test = (concat(list(own)) for own in zip(*parts, strict=True))
+    return Problem(train, validation, test, notes=notes)
+
+
 def heart(spec: DataSpec) -> Problem:
     """Heart disease in four hospitals: cleveland, hungarian, switzerland and va. The last two are held out."""
     files = downloads.heart()
@@ -260,6 +282,8 @@ BUILTIN = {
     "mnist": Builtin(mnist, ["rotation"]),
     "rotated-mnist": Builtin(rotated_mnist, ["rotation"], {"hold_out": ("75",)}),
     "mnist-usps": Builtin(mnist_usps, ["usps"]),
+    "long-tail-background": Builtin(characters, [], {"long_tail": 1000.0, "nuisance": "background"}),
+    "long-tail-dilation": Builtin(characters, [], {"long_tail": 1000.0, "nuisance": "dilation"}),
     "heart": Builtin(
         heart,
         [],

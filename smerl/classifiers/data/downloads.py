@@ -18,6 +18,7 @@ from smerl.runs.files import reading
 MNIST_URL = "https://storage.googleapis.com/cvdf-datasets/mnist/"
 USPS_URL = "https://www.csie.ntu.edu.tw/~cjlin/libsvmtools/datasets/multiclass/"
 CIFAR_URL = "https://www.cs.toronto.edu/~kriz/"
+KMNIST_URL = "https://codh.rois.ac.jp/kmnist/dataset/kmnist/"
 HEART_URL = "https://archive.ics.uci.edu/ml/machine-learning-databases/heart-disease/"
 
 # Of the download, and of its decompressed bytes: a local copy may have been compressed anew.
@@ -26,6 +27,10 @@ MNIST = {
     "train-labels-idx1-ubyte.gz": ("md5:d53e105ee54ea40749a09fcbcd1e9432", "65a50cbbf4e906d7"),
     "t10k-images-idx3-ubyte.gz": ("md5:9fb629c4189551a2d022fa330f9573f3", "0fa7898d509279e4"),
     "t10k-labels-idx1-ubyte.gz": ("md5:ec29112dd5afa0611ce80d1b7f02629c", "ff7bcfd416de3373"),
+}
+KMNIST = {
+    "t10k-images-idx3-ubyte.gz": "md5:5c965bf0a639b31b8f53240b1b52f4d7",
+    "t10k-labels-idx1-ubyte.gz": "md5:7320c461ea6c1c855c0b718fb2a4b134",
 }
 USPS = {"usps.bz2": "md5:ec16c51db3855ca6c91edd34d0e9b197", "usps.t.bz2": "md5:8ea070ee2aca1ac39742fdd1ef5ed118"}
 CIFAR = "cifar-10-binary.tar.gz", "md5:c32a1d4ab5d03f1284b67883e8d87530"
@@ -77,6 +82,24 @@ def _idx(path: Path, sha256: str) -> np.ndarray:
     if not hashlib.sha256(content).hexdigest().startswith(sha256):
         raise InputError(f"{path} is not MNIST's file of that name: its checksum differs.")
     return np.frombuffer(content, np.uint8)
+
+
+def unzipped(folder: str, name: str, url: str, known_hash: str) -> np.ndarray:
+    with reading(path := fetch(folder, name, url, known_hash)):
+        return np.frombuffer(gzip.decompress(path.read_bytes()), np.uint8)
+
+
+def kmnist_copy() -> Path | None:
+    return local("kmnist", "*test-imgs.npz")
+
+
+def kmnist() -> Images:
+    """Its test part alone."""
+    if copy := kmnist_copy():
+        with reading(copy), np.load(copy) as x, np.load(copy.with_name(copy.name.replace("imgs", "labels"))) as y:
+            return Images(x["arr_0"].reshape(-1, 1, 28, 28), y["arr_0"])
+    x, y = (unzipped("kmnist", name, KMNIST_URL, known_hash) for name, known_hash in KMNIST.items())
+    return Images(x[16:].reshape(-1, 1, 28, 28), y[8:])
 
 
 def usps() -> tuple[Images, Images]:

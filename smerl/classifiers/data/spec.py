@@ -59,6 +59,14 @@ class DataSpec(ReadOptions):
     """The side to which images are resized. By default their own, up to 64, or the encoder's."""
     rename: dict[str, str] = field(default_factory=dict)
     """Labels to rename, in pairs: OLD NEW OLD NEW. An empty NEW leaves those rows out."""
+    long_tail: float | None = within(None, 1, 10**6)
+    """Thin the training and validation rows by Zipf's law, until the largest class is so many times the smallest."""
+    nuisance: str | None = None
+    """Give each image a random background, dilation or rotation."""
+    redraw_nuisance: bool = False
+    """Draw it anew whenever a training image is used: the augmentation of one who knows the nuisance."""
+    target_corruption: str | None = None
+    """NAME=SEVERITY: take the validation inputs under that corruption for the unlabelled target."""
     name: str | None = None
     """The problem's name in results. Runs with one name are compared."""
     correlation: float | None = within(None, 0, 1)
@@ -71,6 +79,10 @@ class DataSpec(ReadOptions):
         check_fields(self)
         if (ends := self.hold_out_range) and not (self.regression and len(ends) == 2 and ends[0] < ends[1]):
             raise InputError("--hold-out-range needs --regression, and two numbers with the lower first.")
+        if self.regression and (self.long_tail or self.nuisance):
+            raise InputError("--long-tail and --nuisance are for labels that are classes.")
+        if self.redraw_nuisance and not self.nuisance:
+            raise InputError("--redraw-nuisance needs a --nuisance.")
         if self.regression and self.rename:
             raise InputError("--rename is for classes. For a number that stands for a missing label, use --missing.")
         if not isinstance(self.rename, Mapping):
@@ -78,7 +90,10 @@ class DataSpec(ReadOptions):
         object.__setattr__(self, "rename", {str(old): str(new) for old, new in self.rename.items()})
 
 
-FEATURE_FLAGS = ("drop", "categorical", "numeric", "text", "image_size", "target_correlation")
+FEATURE_FLAGS = (
+    "drop", "categorical", "numeric", "text", "image_size",
+    "target_correlation", "target_corruption", "redraw_nuisance",
+)  # fmt: skip
 """They change what a method sees. The other flags change what is scored, and so make another problem."""
 
 Source = Any

@@ -1,6 +1,5 @@
 """Inputs of no known class: built-in sets of images, which are fitted to a run's size, or the user's own."""
 
-import gzip
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from weakref import WeakValueDictionary
@@ -16,16 +15,14 @@ from smerl.classifiers.data.sources import Reader
 from smerl.classifiers.data.spec import Source
 from smerl.classifiers.preparation import Preparation
 from smerl.errors import InputError, unknown
-from smerl.runs.files import reading
 
 TEST_IMAGES = "t10k-images-idx3-ubyte.gz"
-KMNIST = "https://codh.rois.ac.jp/kmnist/dataset/kmnist/", "md5:5c965bf0a639b31b8f53240b1b52f4d7"
 FASHION = (
     "https://raw.githubusercontent.com/zalandoresearch/fashion-mnist/master/data/fashion/",
     "md5:bef4ecab320f06d8554ea6380940ec79",
 )
 MOST_BYTES = 2**28
-FROM_CIFAR = ("dominoes", "framed-cifar")
+SCORED_ON = {"cifar10": ("dominoes", "framed-cifar"), "kmnist": ("long-tail-background", "long-tail-dilation")}
 _SHARED: WeakValueDictionary[tuple[object, ...], Arrays] = WeakValueDictionary()
 """So that the runs of one evaluation hold one copy."""
 
@@ -34,22 +31,14 @@ def _most_rows(shape: Sequence[int]) -> int:
     return max(100, MOST_BYTES // int(np.prod(shape)))
 
 
-def _idx(folder: str, url: str, known_hash: str) -> np.ndarray:
-    with reading(path := downloads.fetch(folder, TEST_IMAGES, url, known_hash)):
-        return np.frombuffer(gzip.decompress(path.read_bytes()), np.uint8)[16:].reshape(-1, 1, 28, 28)
-
-
 def kmnist(shape: Sequence[int]) -> np.ndarray:
     """Kuzushiji-MNIST's test images (Clanuwat et al., 2018)."""
-    if not (copy := downloads.local("kmnist", "*test-imgs.npz")):
-        return _idx("kmnist", *KMNIST)
-    with reading(copy), np.load(copy) as file:
-        return file["arr_0"].reshape(-1, 1, 28, 28)
+    return downloads.kmnist().x
 
 
 def fashion_mnist(shape: Sequence[int]) -> np.ndarray:
     """Fashion-MNIST's test images (Xiao et al., 2017)."""
-    return _idx("fashion-mnist", *FASHION)
+    return downloads.unzipped("fashion-mnist", TEST_IMAGES, *FASHION)[16:].reshape(-1, 1, 28, 28)
 
 
 def cifar10(shape: Sequence[int]) -> np.ndarray:
@@ -76,8 +65,8 @@ def is_builtin(source: Source) -> bool:
 
 def identity(source: Source, problem: str | None) -> str:
     """A built-in set's name, or a checksum. `problem` is the built-in one that they are for, if any."""
-    if is_builtin(source) and source == "cifar10" and problem in FROM_CIFAR:
-        raise InputError(f"{problem} is scored on CIFAR-10's test images, so they cannot be its outliers.")
+    if is_builtin(source) and problem in SCORED_ON.get(source, ()):
+        raise InputError(f"{problem} is scored on the images of {source}, so they cannot be its outliers.")
     if isinstance(source, str) and not (is_builtin(source) or Path(source).exists() or set(source) & set("./\\")):
         raise InputError(
             f"There is no file or folder {source}. {unknown('built-in set of outliers', source, OUTLIERS)}"

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from smerl.classifiers.candidates import Classifiers
-from smerl.classifiers.data.examples import Examples, Prepared, World
+from smerl.classifiers.data.examples import Examples, Prepared, Raw, World
 from smerl.classifiers.data.inputs import Inputs
 from smerl.classifiers.data.labels import Names
 from smerl.classifiers.stress.attacks import ATTACKS, Attack, Patch, Setting
@@ -19,7 +19,8 @@ from smerl.errors import InputError, unknown
 from smerl.settings import levels_of, updated
 
 EVERY_CORRUPTION = "corruptions"
-STRESSES = tuple(dict.fromkeys([EVERY_CORRUPTION, *OF_IMAGES, *OF_TABLES, *ATTACKS]))
+LABEL_SHIFT, RATIOS, MOST_RATIO = "label-shift", (1, 10, 100), 10**6
+STRESSES = tuple(dict.fromkeys([EVERY_CORRUPTION, *OF_IMAGES, *OF_TABLES, *ATTACKS, LABEL_SHIFT]))
 SEVERITIES = (1, 2, 3, 4, 5)
 ATTACKED_PROBES = 128
 
@@ -32,7 +33,7 @@ class Stress:
 
     def unit(self, space: InputSpace) -> str:
         if not self.attack:
-            return "severity"
+            return "ratio of the classes' weights" if self.name == LABEL_SHIFT else "severity"
         usual = asdict(type(self.attack)())
         given = [f"{name}={value}" for name, value in asdict(self.attack).items() if value != usual[name]]
         return ", ".join([self.attack.unit(space), *given])
@@ -46,6 +47,9 @@ def read_stresses(shifts: Mapping[str, Any], options: Mapping[str, Mapping[str, 
             raise InputError(f"There is an option for the shift {name!r}, which {cause}.")
     found = []
     for name, given in ((name, given) for name, given in shifts.items() if name in STRESSES):
+        if name == LABEL_SHIFT:
+            found.append(Stress(name, levels_of(name, given, RATIOS, MOST_RATIO, least=1 / MOST_RATIO)))
+            continue
         attack = updated(ATTACKS[name](), options.get(name, {}), f"option of {name}") if name in ATTACKS else None
         usual, most = (attack.levels, attack.most) if attack else (SEVERITIES, max(SEVERITIES))
         found.append(Stress(name, levels_of(name, given, usual, most, whole=not attack), attack))
@@ -56,11 +60,13 @@ def fitted(stresses: list[Stress], space: InputSpace) -> list[Stress]:
     """Refuses those that cannot act on these inputs, and spells out `corruptions`."""
     corruptions, found = corruptions_of(space), {}
     attacks = [name for name, kind in ATTACKS.items() if space.movable and (space.images or kind is not Patch)]
-    offered = [EVERY_CORRUPTION] * bool(corruptions) + corruptions + attacks
+    offered = [EVERY_CORRUPTION] * bool(corruptions) + corruptions + attacks + [LABEL_SHIFT]
     for stress in stresses:
         if stress.name not in offered:
-            choices = f" Choose from: {', '.join(offered)}." if offered else ""
-            raise InputError(f"The shift {stress.name!r} has nothing to act on in this run's inputs.{choices}")
+            raise InputError(
+                f"The shift {stress.name!r} has nothing to act on in this run's inputs. "
+                f"Choose from: {', '.join(offered)}."
+            )
         for name in corruptions if stress.name == EVERY_CORRUPTION else [stress.name]:
             if stress.name == name or name not in found:
                 found[name] = replace(stress, name=name)
@@ -78,6 +84,17 @@ def corrupted(world: World, name: str, severity: int, space: InputSpace, seed: i
         _with_inputs(world.probe, Changed(probe, change, [seed, 0])),
         _with_inputs(world.score, Changed(score, change, [seed, 1])),
     )
+
+
+def corrupted_target(examples: Examples, wanted: str, space: InputSpace) -> Raw:
+    """`wanted` is NAME=SEVERITY."""
+    name, _, severity = (part.strip() for part in wanted.partition("="))
+    if name not in corruptions_of(space):
+        raise unknown("corruption of these inputs", name, corruptions_of(space))
+    if severity not in map(str, SEVERITIES):
+        raise InputError(f"--target-corruption needs a severity from 1 to 5, as in {name}=3, not {wanted!r}.")
+    clean = space.read(examples.inputs)
+    return Prepared(Changed(clean, change_for(name, int(severity), space, clean), [0, 2]), examples.inputs)
 
 
 def target_of(attack: Attack, classes: list[str]) -> int | None:

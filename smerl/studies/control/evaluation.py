@@ -34,8 +34,8 @@ EPISODE_BUDGET = 10
 def check_protocol(task: str, candidates: int, protocol: Protocol) -> tuple[dict[str, Sweep], list[Rule]]:
     if protocol.data or protocol.data_options:
         raise InputError("Policies are evaluated under --shift, not on --data.")
-    if protocol.detectors is not None or protocol.trained_on is not None:
-        raise InputError("--detect, --outliers, --attributes and --trained-on are for classifiers.")
+    if protocol.detectors is not None or protocol.trained_on is not None or protocol.translator:
+        raise InputError("--detect, --outliers, --attributes, --translator and --trained-on are for classifiers.")
     shifts, options = (_without_attacks(own) for own in (protocol.shifts, protocol.shift_options))
     read_attacks(protocol.shifts, protocol.shift_options)
     with make_env(task) as env:

@@ -81,8 +81,8 @@ def _fitted(name: str, config: AgentConfig, defaults: AgentConfig, task: str) ->
     config = replace(config, shifts=named or None, shift_options=config.shift_options or None)
     if config.start_from is None:
         return config
-    if RunFolder(config.start_from).read_record().supervised:
-        raise InputError(f"{config.start_from} holds classifiers, and start_from needs a policy.")
+    if (held := RunFolder(config.start_from).read_record()).supervised or held.generative:
+        raise InputError(f"{config.start_from} is a run of {held.method}, and start_from needs a policy.")
     start = read_start(config.start_from, config.start_latent)
     with make_env(task) as env:
         start.check_fits(env)

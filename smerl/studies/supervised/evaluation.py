@@ -13,7 +13,7 @@ from smerl.classifiers.data.spec import DataSpec, Source
 from smerl.classifiers.data.splits import divide
 from smerl.classifiers.detection.outliers import identity
 from smerl.classifiers.detection.registry import check_names
-from smerl.classifiers.stress.shifts import STRESSES, Stress, read_stresses
+from smerl.classifiers.stress.shifts import LABEL_SHIFT, STRESSES, Stress, read_stresses
 from smerl.classifiers.trial import SupervisedTrial
 from smerl.errors import InputError, check_number, unknown
 from smerl.harness.folder import Assessment, RunDetails
@@ -49,6 +49,8 @@ def check_protocol(record: RunRecord, protocol: Protocol) -> list[Rule]:
             "exposure"
         ) and "outlier_weight" in record.config:
             raise InputError(f"The run was trained against {name_of(source)}. Test it on other outliers.")
+    if record.data.get("regression") and (protocol.translator or any(own.name == LABEL_SHIFT for own in stresses)):
+        raise InputError("Label shift and translators are for classes.")
     if record.data.get("regression") and (protocol.detectors is not None or any(own.attack for own in stresses)):
         raise InputError("Attacks and detectors are for classes. A regression has corruptions, and its spread.")
     for name, levels in own_shifts.items():

@@ -1,4 +1,4 @@
-"""The part of an evaluation that runs the model on rows again: corruptions, attacks, detectors and calibration."""
+"""The part of an evaluation that runs the model on rows again: shifts with levels, detectors, calibration, styles."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
@@ -6,6 +6,7 @@ from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
+import torch
 
 from smerl.classifiers.candidates import Classifiers
 from smerl.classifiers.data.examples import World
@@ -15,10 +16,14 @@ from smerl.classifiers.detection.detector import Context
 from smerl.classifiers.detection.outliers import read_outliers
 from smerl.classifiers.detection.registry import detectors_for
 from smerl.classifiers.detection.watch import Seen, Watch
+from smerl.classifiers.generators.translator import Translator
 from smerl.classifiers.inspection import worst_examples
 from smerl.classifiers.stress.attacks import Attack
-from smerl.classifiers.stress.shifts import Stress, attacked, corrupted, fitted, target_of
+from smerl.classifiers.stress.shifts import LABEL_SHIFT, Stress, attacked, corrupted, fitted, target_of
 from smerl.classifiers.stress.space import InputSpace
+from smerl.classifiers.tails.priors import Likelihood, accuracies
+from smerl.classifiers.tails.styles import under_styles
+from smerl.classifiers.tails.thinning import label_shifted
 from smerl.classifiers.trial import SupervisedTrial, pooled
 from smerl.errors import InputError
 from smerl.harness.panels import Panel
@@ -26,6 +31,7 @@ from smerl.harness.results import UNSHIFTED
 from smerl.runs.folder import RunFolder
 from smerl.studies.loading import open_record
 from smerl.studies.protocol import Protocol
+from smerl.studies.supervised.generating import check_shape, open_generator
 from smerl.studies.supervised.loading import open_finished
 from smerl.studies.supervised.subject import Subject
 
@@ -66,6 +72,10 @@ class Ordeal:
         for raw in self.outliers.values():
             self.heads.probabilities(raw.take(np.arange(1)))  # refuses inputs of another kind
         self.validation = None if names is None else subject.world().probe
+        self.translator = open_generator(protocol.translator, "translator") if protocol.translator else None
+        if self.translator:
+            check_shape(self.translator, self.heads.preparation.shape, self.heads.preparation.divisor)
+        self.styles: list[Panel] = []
         self.pictured: dict[bool, Pictured] = {}
         """The unshifted world under False, and the worst of the others under True."""
 
@@ -104,16 +114,37 @@ class Ordeal:
                 trial = self._watched(
                     trial, self.given.get(trial.shift) or self.subject.world(trial.shift, trial.level)
                 )
-            yield trial
+            yield self._restyled(trial, self.translator) if self.translator and trial.shift == UNSHIFTED else trial
         for prefix, base in self.bases.items():
             for stress in self.stresses:
                 for level in stress.levels:
                     key = prefix + stress.name, level, stress.unit(self.space)
                     if stress.attack:
                         yield self._attacked(base, stress.attack, self.sources[stress.name], key)
+                    elif stress.name == LABEL_SHIFT:
+                        world = label_shifted(base, self.heads.names, level, self.protocol.seed)
+                        yield self._corrected(self._watched(self.subject.trial(world, *key), world), world)
                     else:
                         world = corrupted(base, stress.name, int(level), self.space, self.protocol.seed)
                         yield self._watched(self.subject.trial(world, *key), world)
+
+    @cached_property
+    def _likelihoods(self) -> list[Likelihood]:
+        held, summary = self.subject.stored[0], self.heads.summary
+        return [Likelihood.fit(own, held.probe_labels, summary.mix if summary else None) for own in held.probabilities]
+
+    def _corrected(self, trial: SupervisedTrial, world: World) -> SupervisedTrial:
+        """With the accuracy under each way to correct for the class mix."""
+        pairs = zip(self._likelihoods, self.heads.probabilities(world.score.inputs, reused=True), strict=True)
+        found = [accuracies(*own, trial.slices["class"].codes) for own in pairs]
+        measured = {f"prior/{name}": np.array([own[name] for own in found]) for name in found[0]}
+        return replace(trial, measured={**trial.measured, **measured})
+
+    def _restyled(self, trial: SupervisedTrial, translator: Translator) -> SupervisedTrial:
+        with torch.random.fork_rng([self.heads.device] if self.heads.device.type == "cuda" else []):
+            torch.manual_seed(self.protocol.seed)
+            self.styles, measured = under_styles(self.heads, translator, self.subject.world())
+        return replace(trial, measured={**trial.measured, **measured})
 
     def _attacked(self, base: World, attack: Attack, source: Classifiers | None, key: tuple[str, float, str]) -> Any:
         """Each head meets an attack on itself, unless all meet the source's."""
@@ -143,7 +174,7 @@ class Ordeal:
             measured = self.watch.measure(seen)
             for title, raw in self.outliers.items() if plain else ():
                 measured |= self.watch.against(heads, seen, raw, title)
-            trial = replace(trial, measured=measured)
+            trial = replace(trial, measured={**trial.measured, **measured})
         head = max(among, key=trial.probe(0).outcomes.mean(1).__getitem__)
         accuracy = float((trial.predicted[head] == trial.slices["class"].codes).mean())
         if (not plain) not in self.pictured or accuracy < self.pictured[not plain].accuracy:
@@ -152,7 +183,7 @@ class Ordeal:
         return trial
 
     def panels(self) -> list[Panel]:
-        found: list[Panel] = []
+        found = list(self.styles)
         for shifted, (_, name, head, world, seen) in self.pictured.items():
             if shifted:
                 found += worst_examples(self.heads[head], world.score, name)

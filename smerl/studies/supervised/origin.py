@@ -21,7 +21,7 @@ _KEEP_ROWS_IN_PLACE = (*FEATURE_FLAGS, *SIDE_SOURCES, "name", "correlation")
 def inherited(config: TrainConfig, defaults: TrainConfig, origin: RunRecord) -> tuple[TrainConfig, TrainConfig]:
     """The config and its defaults, both with the origin's architecture."""
     if not origin.supervised:
-        raise InputError(f"{config.start_from} holds policies, and start_from needs a classifier.")
+        raise InputError(f"{config.start_from} is a run of {origin.method}, and start_from needs a classifier.")
     theirs = updated(TrainConfig(), {name: x for name, x in origin.config.items() if name in ARCHITECTURE})
     shape = {name: getattr(theirs, name) for name in ARCHITECTURE}
     for name, value in shape.items():
@@ -37,7 +37,7 @@ def inherited(config: TrainConfig, defaults: TrainConfig, origin: RunRecord) -> 
     return replace(config, **shape), replace(defaults, **shape)
 
 
-def check_unseen(data: dict[str, Any], origin: RunRecord) -> None:
+def check_unseen(data: dict[str, Any], origin: RunRecord, role: str = "run to start from") -> None:
     """Two runs on the same rows must divide them alike, or one trains on what the other is scored on."""
     ours, theirs = data["checksums"]["data"], origin.data["checksums"]["data"]
     if {data["builtin"], origin.data["builtin"]} == SHARE_IMAGES:
@@ -49,7 +49,7 @@ def check_unseen(data: dict[str, Any], origin: RunRecord) -> None:
     if ours != theirs or differing:
         cause = "among other files" if ours != theirs else f"with another --{differing[0]}"
         raise InputError(
-            f"The run to start from learnt from this data {cause}, so it may have trained on rows that this run would "
+            f"The {role} learnt from this data {cause}, so it may have trained on rows that this run would "
             "be scored on. Give both the same data and flags."
         )
 

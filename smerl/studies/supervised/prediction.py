@@ -22,6 +22,7 @@ from smerl.classifiers.regression.trial import risks
 from smerl.errors import InputError, check_number, unknown
 from smerl.runs.folder import RunFolder
 from smerl.studies.loading import open_record
+from smerl.studies.supervised.mixes import corrected
 from smerl.studies.supervised.sheets import write_csv
 from smerl.studies.supervised.subject import Subject, open_subject
 
@@ -33,7 +34,7 @@ class Predictions:
     labels: np.ndarray
     """In the input's row order."""
     probabilities: np.ndarray
-    """(rows, classes), as the model gives them."""
+    """(rows, classes), as the model gives them, or as corrected for a prior."""
     classes: np.ndarray
     confidence: np.ndarray
     """The prediction's probability at the temperature that fits the validation rows."""
@@ -42,6 +43,8 @@ class Predictions:
     """With a detector: the share of the validation rows that it finds less suspect."""
     explanations: list[str] | None = None
     abstained: np.ndarray | None = None
+    mixes: dict[str, np.ndarray] | None = None
+    """With a prior: the classes' shares for each value of the context, or under "" without one."""
 
 
 @dataclass(frozen=True)
@@ -58,6 +61,8 @@ def predict(
     *,
     out: str | Path | None = None,
     head: int | None = None,
+    prior: str | Path | Mapping[Any, float] | None = None,
+    context: Any = None,
     abstain: float | None = None,
     detector: str | None = None,
     attributes: str | Path | None = None,
@@ -73,6 +78,10 @@ def predict(
     so much is answered as reaches that accuracy on the validation rows. Rows are ranked by confidence, or by a
     `detector`, for which `evaluate` describes the next three arguments. Earlier predictions in `out` are replaced, and
     any other file only with `overwrite`.
+
+    `prior` corrects for another class mix: shares by class, a table of them or of labelled rows, `uniform`, or an
+    estimate from `data` by `em` or `confusion`. With a `context`, a column's name or a value for each row, each value
+    has a mix of its own, by default from `em`.
     """
     record = open_record(run, allow)
     if not record.supervised:
@@ -88,6 +97,11 @@ def predict(
         check_number("abstain, the accuracy to reach,", abstain, 0, 1)
     if isinstance(heads, Regressor) and (detector or abstain is not None):
         raise InputError("--abstain and --detector are for classes. A run with anchors gives each number a risk.")
+    corrects = prior is not None or context is not None
+    if corrects and isinstance(heads, Regressor):
+        raise InputError("--prior and --context are for classes.")
+    if corrects and abstain is not None:
+        raise InputError("--abstain holds for the class mix of the validation rows, so it cannot go with another.")
     if detector:
         if detector not in DETECTORS:
             raise unknown("detector", detector, DETECTORS)
@@ -103,8 +117,12 @@ def predict(
         found = NumericPredictions(*estimates[:2], None if risk is None else np.take(REGIMES, risk), reader.notes)
         columns = {"prediction": _cells(found.labels, ".7g"), "spread": _cells(found.spread, ".4g"), "risk": found.risk}
     else:
-        context = Context.of(heads, subject.problem.train, attributes, text_model) if detector else None
-        found = _classified(subject, raw, reader.notes, abstain, detector, context)
+        learnt = Context.of(heads, subject.problem.train, attributes, text_model) if detector else None
+        found = _classified(subject, raw, reader.notes, abstain, detector, learnt)
+        if corrects:
+            better, mixes = corrected(subject, found.probabilities, "em" if prior is None else prior, context, reader)
+            labels = heads.classes_[better.argmax(1)]
+            found = replace(found, labels=labels, probabilities=better, confidence=better.max(1), mixes=mixes)
         columns = _columns(found, heads.names)
     if out is not None:
         columns["image"] = raw.paths if isinstance(raw, ImageFiles) else None

@@ -13,12 +13,15 @@ from smerl.classifiers.data.problems import checksum, leaving_out, names_of_sour
 from smerl.classifiers.data.sources import Reader, is_path, name_of
 from smerl.classifiers.data.spec import FEATURE_FLAGS, DataSpec, Source
 from smerl.classifiers.detection.outliers import identity, is_builtin
+from smerl.classifiers.tails.nuisances import NUISANCES
+from smerl.classifiers.tails.thinning import long_tailed, with_nuisance
 from smerl.errors import InputError, unknown
 from smerl.runs.files import plain
 from smerl.settings import updated
 from smerl.studies.records import differences, variant_text
 
 SIDE_SOURCES = ("target", "labelled", "exposure")
+FOR_ANY_DATA = ("name", "leave_out", "long_tail", "nuisance", "redraw_nuisance", "target_corruption")
 
 
 def builtin_named(data: Source) -> str | None:
@@ -52,9 +55,18 @@ class DataRequest:
             name: [identity(x, self.builtin) if name == "exposure" else checksum(x)] for name, x in self.side.items()
         }
 
+    @property
+    def offered(self) -> set[str]:
+        """The further sources that there are."""
+        return {*self.side, *["target"] * bool(self.spec.target_corruption)}
+
     def _check(self) -> None:
+        if self.spec.target_corruption and "target" in self.side:
+            raise InputError("Give --target or --target-corruption, not both.")
+        if self.spec.nuisance not in (None, *NUISANCES):
+            raise unknown("nuisance", self.spec.nuisance, NUISANCES)
         if self.builtin:
-            for flag in self.changed.keys() - {*BUILTIN[self.builtin].flags, "name", "leave_out"}:
+            for flag in self.changed.keys() - {*BUILTIN[self.builtin].flags, *FOR_ANY_DATA}:
                 raise InputError(f"--{flag.replace('_', '-')} does not apply to the built-in {self.builtin}.")
             return
         if not self.sources:
@@ -72,7 +84,11 @@ class DataRequest:
         else:
             reader = Reader(self.spec)
             problem, spec = own_problem(self.sources, reader), reader.spec
-        return problem if spec.leave_out is None else leaving_out(problem, spec.leave_out, spec.split_seed), spec
+        if spec.leave_out is not None:
+            problem = leaving_out(problem, spec.leave_out, spec.split_seed)
+        if spec.long_tail:
+            problem = long_tailed(problem, spec.long_tail, spec.split_seed)
+        return with_nuisance(problem, spec) if spec.nuisance else problem, spec
 
     @property
     def problem_name(self) -> str:
@@ -91,7 +107,7 @@ class DataRequest:
         """What sets a run apart from others on the problem, given which side sources its method uses."""
         shown = {name: x for name, x in self.changed.items() if name in FEATURE_FLAGS}
         if "target" not in used:
-            shown.pop("target_correlation", None)
+            shown = {name: x for name, x in shown.items() if name not in ("target_correlation", "target_corruption")}
         return _joined(shown) | {name: name_of(source) for name, source in self.side.items() if name in used}
 
     def to_json(self) -> dict[str, Any]:

@@ -2,8 +2,9 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 
+import numpy as np
 import torch
 
 from smerl.classifiers.assembly import units_of
@@ -17,6 +18,8 @@ from smerl.classifiers.preparation import Preparation
 from smerl.classifiers.regression.regressor import Regressor
 from smerl.classifiers.regression.trial import RegressionTrial, write_regression_trials
 from smerl.classifiers.starting import Start
+from smerl.classifiers.tails.by_size import by_size, divergence
+from smerl.classifiers.tails.nuisances import twins
 from smerl.classifiers.trial import SupervisedTrial, write_trials
 from smerl.harness.results import UNSHIFTED
 from smerl.runs.files import write_json
@@ -66,8 +69,16 @@ class Saver:
             trials = [RegressionTrial.of(heads, validation, own, *key) for key, own in self.worlds.items()]
             write_regression_trials(folder.held_out, trials)
         else:
-            write_trials(folder.held_out, [SupervisedTrial.of(heads, own, *key) for key, own in self.worlds.items()])
+            plain, *shifted = (SupervisedTrial.of(heads, own, *key) for key, own in self.worlds.items())
+            write_trials(folder.held_out, [replace(plain, measured=self._by_size(heads, plain)), *shifted])
         write_json(folder.summary, asdict(self._summary(step, score, list(notes))))
+
+    def _by_size(self, heads: Classifiers, trial: SupervisedTrial) -> dict[str, np.ndarray]:
+        labels, sizes = trial.slices["class"].codes, torch.bincount(self.trainer.data.train.y).tolist()
+        found = by_size("accuracy", trial.predicted == labels, labels, sizes)
+        if found and (twin := twins(raw := self.problem.test.inputs)):
+            found |= by_size("nuisance_kl", divergence(*map(heads.probabilities, (raw, twin))), labels, sizes)
+        return found
 
     def _summary(self, step: int, score: float, notes: list[str]) -> Summary:
         data, problem, model, disagreement = self.trainer.data, self.problem, self.trainer.method.model, None
@@ -84,6 +95,7 @@ class Saver:
                     f"The heads differ on only {disagreement:.1%} of the target rows, so a choice can gain little."
                 )
         rows = {"training": problem.train, "validation": problem.validation, "test": problem.test}
+        weights = None if self.spec.regression else self.trainer.method.sampling()
         return Summary(
             rows={
                 name: len(own)
@@ -97,4 +109,7 @@ class Saver:
             disagreement=disagreement,
             notes=list(dict.fromkeys(notes)),
             earlier_labels=self.earlier_labels,
+            drawn=None
+            if weights is None
+            else (data.train.y.cpu().bincount(weights.cpu()) / float(weights.sum())).tolist(),
         )

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from smerl.classifiers import METHODS
+from smerl.classifiers import GENERATORS, METHODS
 from smerl.classifiers.adaptation.at_test_time import norms_of
 from smerl.classifiers.assembly import check_needs, rows_of, training_data
 from smerl.classifiers.checkpoints import validate
@@ -24,13 +24,16 @@ from smerl.classifiers.data.table import Table
 from smerl.classifiers.defaults import default_config
 from smerl.classifiers.defences.batches import defend
 from smerl.classifiers.detection.outliers import read_outliers
+from smerl.classifiers.generators.base import Generator
 from smerl.classifiers.inspection import inspect, worst_examples
 from smerl.classifiers.loop import Trainer, fit, resume
 from smerl.classifiers.method import Method, Need, TrainingData
 from smerl.classifiers.models import Member, Network, make_network
 from smerl.classifiers.preparation import Preparation
 from smerl.classifiers.starting import Start
+from smerl.classifiers.stress.shifts import corrupted_target
 from smerl.classifiers.stress.space import InputSpace
+from smerl.classifiers.tails.thinning import image_preparation
 from smerl.errors import InputError, unknown
 from smerl.harness.labels import LABEL_BUDGET, Random
 from smerl.harness.panels import panel_to_json
@@ -39,12 +42,21 @@ from smerl.runs.files import plain, write_json
 from smerl.runs.folder import RunFolder, RunRecord
 from smerl.runs.monitor import Reporter
 from smerl.settings import names_of, resolve, updated
-from smerl.studies.records import differences, variant_text
+from smerl.studies.records import differences, variant_text, work_remains
+from smerl.studies.supervised.generating import (
+    GeneratorTraining,
+    check_shape,
+    generator_record,
+    generator_settings,
+    open_generator,
+)
 from smerl.studies.supervised.loading import open_finished
 from smerl.studies.supervised.origin import check_unseen, inherited, labels_seen, labels_spent, origin_name
 from smerl.studies.supervised.request import DataRequest
 from smerl.studies.supervised.saving import Saver, worlds_of
 
+RUN_SETTINGS = ("start_from", "generator")
+"""They name other runs."""
 SIDE_NEEDS = {"target": Need.TARGET, "labelled": Need.TARGET_LABELS, "exposure": Need.OUTLIERS}
 
 
@@ -58,14 +70,13 @@ class SupervisedTraining:
         data: Source,
         seed: int,
         settings: Mapping[str, Any],
-        origin: RunRecord | None = None,
+        planned: Mapping[str, RunRecord],
     ) -> None:
-        """`origin` stands for the run in `start_from`, while that is only planned."""
+        """`planned` stands for the runs in `start_from` and `generator`, while those do not exist."""
         for setting in settings.keys() - (known := names_of(method.Config) + names_of(DataSpec)):
             raise unknown("setting", setting, known)
         own = {key: value for key, value in settings.items() if key in names_of(method.Config)}
-        if isinstance(own.get("start_from"), str | Path):
-            own["start_from"] = str(Path(own["start_from"]).resolve())
+        own |= {key: str(Path(own[key]).resolve()) for key in RUN_SETTINGS if isinstance(own.get(key), str | Path)}
         self.request = DataRequest(data, {key: value for key, value in settings.items() if key not in own})
         defaults, problem = default_config(method, self.request.builtin), self.request.problem_name
         if self.request.spec.regression:
@@ -75,12 +86,29 @@ class SupervisedTraining:
             self.config = _for_regression(name, method, self.config)
         shown: dict[str, Any] = {}
         if self.config.start_from:
-            if origin is None:
+            if (origin := planned.get("start_from")) is None:
                 origin = (source := RunFolder(self.config.start_from)).read_record()
                 described["origin"] = fingerprint(source.weights)
             self.config, defaults = inherited(self.config, defaults, origin)
             check_unseen(described, origin)
             described["checksums"]["origin"], shown["start_from"] = labels_seen(origin), origin_name(origin, problem)
+        self.own_generator, hidden = None, set[str]()
+        if path := getattr(self.config, "generator", None):
+            if (maker := planned.get("generator")) is None:
+                maker = generator_record(path, method.generator)
+                described["generator_weights"] = fingerprint(RunFolder(path).weights)
+            check_unseen(described, maker, "generator")
+            shown["generator"] = origin_name(maker, problem)
+            hidden = {"generator"} if shown["generator"] == maker.method else hidden
+        elif method.generator:
+            kind = resolve("generator", method.generator, GENERATORS)
+            self.own_generator = GeneratorTraining(method.generator, kind, data, seed, generator_settings(settings))
+        if (
+            self.request.spec.redraw_nuisance
+            and (self.config.freeze_trunk or self.config.encoder)
+            and not self.config.fine_tune
+        ):
+            raise InputError("Features of a frozen trunk or encoder are computed once, so no nuisance can be redrawn.")
         if self.config.freeze_trunk and method.works_through_trunk:
             raise InputError(f"{name} works by changing the trunk, so with freeze_trunk it would be plain ERM.")
         if ":" in (self.config.model or ""):
@@ -92,8 +120,8 @@ class SupervisedTraining:
         used = {side for side, need in SIDE_NEEDS.items() if need in method.needs}
         changed = differences(asdict(self.config), asdict(defaults)) | shown | self.request.variant(used)
         self.record = RunRecord(
-            method=name, problem=problem, seed=seed, config=plain(asdict(self.config)), variant=variant_text(changed),
-            data=described,
+            method=name, problem=problem, seed=seed, config=plain(asdict(self.config)), data=described,
+            variant=variant_text({name: x for name, x in changed.items() if name not in hidden}),
         )  # fmt: skip
 
     def run(self, folder: RunFolder, device: torch.device, report: Reporter) -> None:
@@ -104,12 +132,16 @@ class SupervisedTraining:
     def _run(self, folder: RunFolder, device: torch.device, report: Reporter) -> None:
         config, record, side = self.config, self.record, self.request.side
         problem, spec = self.request.load()
-        check_needs(record.method, self.method.needs, config.checkpoint, problem, side)
+        check_needs(record.method, self.method.needs, config.checkpoint, problem, self.request.offered)
         classes = [NUMBER] if spec.regression else classes_of(problem.train.labels, spec.rename.values())
         preparation, start, earlier_labels = self._preparation(problem, spec, classes, device)
         reader = Reader(spec, preparation.columns)
         if "target" in side:
             problem = replace(problem, target=reader.read(side["target"]).inputs)
+        elif spec.target_corruption and spec.leave_out is None:
+            target = corrupted_target(problem.validation, spec.target_corruption, InputSpace(preparation))
+            problem = replace(problem, target=target)
+        generator = self._generator(problem, preparation)
         data = training_data(problem, classes, preparation, device)
         if Need.TARGET in self.method.needs and problem.target is not None:
             data = replace(data, target=preparation.transform(problem.target, device, reader.notes, reused=True))
@@ -133,6 +165,14 @@ class SupervisedTraining:
         saver = Saver(trainer, problem, worlds, preparation, spec, classes, frozen, earlier_labels)
         if config.adapt:
             norms_of(saver.heads().network, config.adapt)
+        if self.own_generator:
+            if not folder.record.exists():
+                folder.write_record(record)
+            if work_remains(inner := RunFolder(folder.generator), self.own_generator.record):
+                self.own_generator.run(inner, device, report)
+            generator = open_generator(inner.path)
+        if generator:
+            trainer.method.data = replace(trainer.method.data, generator=generator.to(device))
         resume(trainer, folder)
         folder.summary.unlink(missing_ok=True)
         for step, stale in folder.snapshots().items():
@@ -146,9 +186,22 @@ class SupervisedTraining:
         if not spec.regression:
             shown = (problem.validation.inputs, "validation") if problem.target is None else (problem.target, "target")
             panels = [*inspect(saver.heads(), *shown), *worst_examples(saver.heads()[0], problem.test, "held-out rows")]
+            panels = trainer.method.panels(classes) + panels
             write_json(folder.inspection, list(map(panel_to_json, panels)), indent=None)
         notes = [*problem.notes, *(preparation.table.notes if preparation.table else ()), *reader.notes]
         saver.save(folder, trainer.course.best_step, score, notes + trainer.method.notes())
+
+    def _generator(self, problem: Problem, preparation: Preparation) -> Generator | None:
+        """One that is still to be trained comes untrained, so that its shape is checked first."""
+        if own := self.own_generator:
+            shape = image_preparation(problem.train.inputs, self.request.spec, self.record.method).shape
+            generator = own.kind(own.config, shape)
+        elif path := getattr(self.config, "generator", None):
+            generator = open_generator(path)
+        else:
+            return None
+        check_shape(generator, preparation.shape, preparation.divisor)
+        return generator
 
     def _preparation(
         self, problem: Problem, spec: DataSpec, classes: list[str], device: torch.device

@@ -39,7 +39,7 @@ def agreement(examples):
     return np.mean(first == (examples.labels.codes == 0))
 
 
-@pytest.mark.parametrize("name", [name for name in BUILTIN if name != "heart"])
+@pytest.mark.parametrize("name", [name for name in BUILTIN if BUILTIN[name].shifts])
 def test_a_problems_parts_share_no_input_and_its_shortcut_is_as_stated(name, stand_ins, monkeypatch):
     for source, images in stand_ins.items():
         monkeypatch.setattr(downloads, source, partial(tuple, images))
@@ -57,6 +57,25 @@ def test_a_problems_parts_share_no_input_and_its_shortcut_is_as_stated(name, sta
             {"colored-mnist": 0.85, "framed-cifar": 0.95}.get(name, 1), abs=0.002
         )
         assert agreement(world.score) == pytest.approx(sweep.levels[0], abs=0.03)
+
+
+@pytest.mark.parametrize("name", ["long-tail-background", "long-tail-dilation"])
+def test_the_characters_follow_zipfs_law_and_no_image_is_in_two_parts(name, stand_ins, monkeypatch):
+    monkeypatch.setattr(downloads, "mnist", partial(tuple, stand_ins["mnist"]))
+    monkeypatch.setattr(downloads, "kmnist", lambda: Images(noise(10_001, 1, 28, 28).x[1:], np.arange(10_000) % 10))
+    problem = DataRequest(name, {}).load()[0]
+    sizes = np.sort(np.bincount(problem.train.labels.codes))[::-1]
+    assert sizes.tolist() == np.round(4800 / np.arange(1, 21) ** (np.log(1000) / np.log(20))).tolist()
+    assert np.bincount(problem.test.labels.codes).tolist() == [300] * 20
+    clean = [part.inputs.array.clean[:] for part in (problem.train, problem.validation, problem.test)]
+    assert len({row.numpy().tobytes() for x in clean for row in x}) == sum(map(len, clean))
+
+
+def test_kmnist_is_read_in_its_publishers_format(publisher, monkeypatch):
+    x, y = noise(4, 1, 28, 28)
+    files = zip(downloads.KMNIST, [bytes(16) + x.tobytes(), bytes(8) + y.tobytes()], strict=True)
+    monkeypatch.setattr(downloads, "KMNIST", {name: publisher(name, gzip.compress(own)) for name, own in files})
+    assert (downloads.kmnist().x == x).all() and (downloads.kmnist().y == y).all()
 
 
 def test_the_colour_shows_the_attribute_and_the_correlation_can_be_set():
@@ -78,7 +97,7 @@ def publisher(tmp_path, monkeypatch):
     (tmp_path / "site").mkdir()
     server = ThreadingHTTPServer(("127.0.0.1", 0), partial(SimpleHTTPRequestHandler, directory=tmp_path / "site"))
     Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
-    for name in ("MNIST", "USPS", "CIFAR", "HEART"):
+    for name in ("MNIST", "USPS", "CIFAR", "HEART", "KMNIST"):
         monkeypatch.setattr(downloads, f"{name}_URL", f"http://127.0.0.1:{server.server_port}/")
 
     def publish(name, content):

@@ -1,0 +1,1 @@
+"""Small image generators, and what is done with them."""

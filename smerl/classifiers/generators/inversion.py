@@ -1,0 +1,174 @@
+"""Finding what a frozen style-based generator needs to make given images, also from measurements of them."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from itertools import pairwise
+from typing import NamedTuple
+
+import torch
+from torch import Tensor, nn
+from torch.nn.functional import leaky_relu, normalize
+
+from smerl.classifiers.generators.style_networks import SLOPE, STYLE, Synthesis
+from smerl.errors import TrainingDiverged
+
+Measure = Callable[[Tensor], Tensor]
+"""From images to what is known of them. It must let gradients through."""
+BOTTLENECK, CONTENT_INPUTS, LEAST_STEP = 16, 8, 2.0
+
+
+class Code(NamedTuple):
+    """The generator's arguments, for each image."""
+
+    styles: Tensor
+    noise: Sequence[Tensor] = ()
+    content: Tensor | None = None
+
+
+def mean_styles(synthesis: Synthesis) -> Tensor:
+    with torch.no_grad():
+        return synthesis.random_styles(1024).mean(0)
+
+
+class Styles(nn.Module):
+    """Each layer's style is optimised directly, from the mean (Abdal et al., 2019)."""
+
+    rate, noise_rate = 1.0, 0.0
+
+    def __init__(self, synthesis: Synthesis, count: int) -> None:
+        super().__init__()
+        self.start = mean_styles(synthesis).repeat(count, 1, 1)
+        sizes = [layer.size for layer in synthesis.layers if self.noise_rate]
+        self.noise = nn.ParameterList(torch.zeros(count, 1, *size) for size in sizes)
+        self.setup(synthesis, count)
+
+    def setup(self, synthesis: Synthesis, count: int) -> None:
+        self.moves = nn.Parameter(torch.zeros_like(self.start))
+
+    def forward(self) -> Code:
+        return Code(self.start + self.moves, list(self.noise))
+
+
+class NearStyles(Styles):
+    """In small steps, which keep them among the styles that the generator knows."""
+
+    rate = 0.1
+
+
+class StylesAndNoise(Styles):
+    """So is each layer's noise (Abdal et al., 2020)."""
+
+    rate, noise_rate = 0.1, 0.1
+
+
+class Dense(nn.Module):
+    """Separate dense layers along the leading dimensions: (…, rows, inputs) to (…, rows, outputs)."""
+
+    def __init__(self, leading: Sequence[int], widths: Sequence[int]) -> None:
+        super().__init__()
+        pairs = list(pairwise(widths))
+        self.weights = nn.ParameterList(torch.randn(*leading, *pair) for pair in pairs)
+        self.biases = nn.ParameterList(torch.zeros(*leading, 1, outputs) for _, outputs in pairs)
+        nn.init.zeros_(self.weights[-1])
+
+    def forward(self, x: Tensor) -> Tensor:
+        for number, (weight, bias) in enumerate(zip(self.weights, self.biases, strict=True)):
+            x = (leaky_relu(x, SLOPE) if number else x) @ weight / weight.shape[-2] + bias
+        return x
+
+
+class Sphinx(Styles):
+    """SPHInX (Subramanyam et al., 2022): heads map fresh random inputs to the styles and the content, with noise."""
+
+    rate, noise_rate = 0.1, 0.1
+
+    def setup(self, synthesis: Synthesis, count: int) -> None:
+        self.constant = synthesis.content.detach()
+        self.shared = Dense([count], [STYLE, BOTTLENECK])
+        nn.init.normal_(self.shared.weights[0])
+        self.to_styles = Dense(self.start.shape[:2], [BOTTLENECK, 2 * BOTTLENECK, STYLE])
+        self.to_content = Dense([count], [CONTENT_INPUTS, 4 * CONTENT_INPUTS, len(self.constant)])
+        self.places = nn.Parameter(torch.zeros(count, *self.constant.shape))
+
+    def forward(self) -> Code:
+        styles = self.to_styles(self.shared(torch.randn_like(self.start))[:, :, None])[:, :, 0]
+        inputs = torch.randn(len(styles), self.constant[0].numel(), CONTENT_INPUTS, device=styles.device)
+        content = self.to_content(inputs).transpose(1, 2).reshape(self.places.shape)
+        return Code(self.start + styles, list(self.noise), self.constant + self.places + content)
+
+
+WAYS: dict[str, type[Styles]] = {"sphinx": Sphinx, "styles": Styles, "styles-and-noise": StylesAndNoise}
+
+
+class Direction(nn.Module):
+    """For each image, a unit direction in each layer's style, and how far along it each further version lies."""
+
+    def __init__(self, styles: Tensor, versions: int) -> None:
+        super().__init__()
+        self.raw = nn.Parameter(torch.randn_like(styles))
+        self.distances = nn.Parameter(LEAST_STEP * torch.arange(1.0, versions).repeat(len(styles), 1))
+
+    @property
+    def places(self) -> Tensor:
+        """(versions, images)."""
+        return nn.functional.pad(self.distances, [1, 0]).T
+
+    def disorder(self) -> Tensor:
+        """By how much the versions fail to follow one another."""
+        return (LEAST_STEP - self.places.diff(dim=0)).relu().sum()
+
+    def walk(self, synthesis: Synthesis, code: Code, places: Tensor) -> Tensor:
+        """(places, images, *shape)."""
+        unit = normalize(self.raw, dim=-1)
+        return torch.stack([synthesis(code.styles + own[:, None, None] * unit, *code[1:]) for own in places])
+
+
+@dataclass(frozen=True)
+class Search:
+    """Adam on the squared error, with a step size that warms up and then falls to 0. Each image has its own."""
+
+    synthesis: Synthesis
+    way: type[Styles] = Sphinx
+    steps: int = 300
+
+    def _minimise(self, guess: Styles, loss: Callable[[], Tensor], others: Sequence[Tensor] = ()) -> None:
+        own = [weight for name, weight in guess.named_parameters() if not name.startswith("noise.")]
+        groups = [{"params": [*own, *others], "lr": guess.rate}, {"params": list(guess.noise), "lr": guess.noise_rate}]
+        optimiser = torch.optim.Adam(groups, fused=True)
+        rates = torch.optim.lr_scheduler.LambdaLR(
+            optimiser, lambda step: min(1, 20 * (step + 1) / self.steps, 4 * (1 - step / self.steps))
+        )
+        with torch.enable_grad():
+            for _ in range(self.steps):
+                optimiser.zero_grad()
+                (value := loss()).backward()
+                optimiser.step()
+                rates.step()
+        if not value.isfinite():
+            raise TrainingDiverged("The inversion's loss turned NaN or infinite.")
+
+    @torch.no_grad()
+    def invert(self, known: Tensor, measure: Measure = lambda x: x) -> Code:
+        """`known` is what `measure` gives for the images."""
+        guess = self.way(self.synthesis, len(known)).to(known.device)
+        self._minimise(guess, lambda: (measure(self.synthesis(*guess())) - known).square().sum())
+        return guess()
+
+    @torch.no_grad()
+    def edit(self, versions: Tensor, between: int = 1) -> Tensor:
+        """From (versions, images, *shape) with ever more of an attribute: those, and more `between` each two."""
+        guess = self.way(self.synthesis, versions.shape[1]).to(versions.device)
+        line = Direction(guess.start, len(versions)).to(versions.device)
+
+        def loss() -> Tensor:
+            return (line.walk(self.synthesis, guess(), line.places) - versions).square().sum() + line.disorder()
+
+        self._minimise(guess, loss, list(line.parameters()))
+        count = (len(versions) - 1) * (between + 1) + 1
+        places = nn.functional.interpolate(line.places.T[None], count, mode="linear", align_corners=True)[0].T
+        return line.walk(self.synthesis, guess(), places).clamp(0, 1)
+
+
+def psnr(x: Tensor, truth: Tensor) -> Tensor:
+    """Of each image, in decibels, up to 100."""
+    return -10 * (x - truth).square().mean((-3, -2, -1)).clamp(min=1e-10).log10()

@@ -1,0 +1,74 @@
+"""A style-based generator: the non-saturating logistic game, with an R1 penalty, style mixing and averaged weights."""
+
+import copy
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor, nn
+from torch.nn.functional import softplus
+from torch.optim import Optimizer
+
+from smerl.classifiers.generators.base import Generator, GeneratorConfig
+from smerl.classifiers.generators.style_networks import Critic, Synthesis
+from smerl.settings import within
+
+PENALTY_EVERY, MIXED_SHARE, SHEET_SIDE, AT_ONCE = 4, 0.5, 8, 64
+
+
+@dataclass(frozen=True, kw_only=True)
+class StyleGanConfig(GeneratorConfig):
+    learning_rate: float = within(0.01, 0, 1000)
+    """Adam's step size, on weights of unit scale."""
+    depth: int = within(1, 1, 8)
+    """Convolutions at each resolution."""
+    penalty: float = within(2.0, 0, 10**6)
+    """R1's γ: the weight of the critic's squared gradient on real images."""
+
+
+class StyleGan(Generator[StyleGanConfig]):
+    """A small StyleGAN2 (Karras et al., 2020) of your images, for sista and smerl invert."""
+
+    Config, betas = StyleGanConfig, (0.0, 0.99)
+
+    def __init__(self, config: StyleGanConfig, shape: Sequence[int]) -> None:
+        super().__init__(config, shape)
+        self.learner, self.critic = Synthesis(shape, config.width, config.depth), Critic(shape, config.width)
+        self.synthesis = copy.deepcopy(self.learner).requires_grad_(False)
+        """A running mean of the learner over about the last twentieth of its updates."""
+
+    def players(self) -> tuple[nn.Module, nn.Module]:
+        return self.learner, self.critic
+
+    def losses(self, x: Tensor, step: int) -> tuple[Tensor, Tensor]:
+        first, second = self.learner.random_styles(2 * len(x)).chunk(2)
+        layers = first.shape[1]
+        cut = 1 + torch.rand(len(x), 1, 1, device=x.device) * (layers - 1) / MIXED_SHARE
+        styles = torch.where(torch.arange(1, layers + 1, device=x.device)[:, None] <= cut, first, second)
+        made, penalised = (
+            self.critic(self.learner(styles, self.learner.random_noise(len(x)))),
+            step % PENALTY_EVERY == 0,
+        )
+        real = self.critic(x := x.detach().requires_grad_(penalised))
+        critic = softplus(made).mean() + softplus(-real).mean()
+        if penalised:  # on pixels from -1 to 1, as published
+            slope = torch.autograd.grad(real.sum(), x, create_graph=True)[0] / 2
+            critic = critic + PENALTY_EVERY * self.config.penalty / 2 * slope.square().sum() / len(x)
+        return softplus(-made).mean(), critic
+
+    def update(self, x: Tensor, step: int, optimiser: Optimizer) -> Tensor:
+        losses = super().update(x, step, optimiser)
+        for mean, weight in zip(self.synthesis.parameters(), self.learner.parameters(), strict=True):
+            mean.lerp_(weight.detach(), min(1, 20 / (step + 1)))
+        return losses
+
+    def render(self, styles: Tensor) -> Tensor:
+        own = self.synthesis
+        return torch.cat([own(part, own.random_noise(len(part))) for part in styles.split(AT_ONCE)]).clamp(0, 1)
+
+    def sample(self, count: int) -> Tensor:
+        """New images, drawn by torch's generator."""
+        return self.render(self.synthesis.random_styles(count))
+
+    def sheet(self, x: Tensor) -> Tensor:
+        return self.sample(SHEET_SIDE**2).unflatten(0, (SHEET_SIDE, -1))

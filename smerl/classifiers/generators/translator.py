@@ -1,0 +1,114 @@
+"""A translator within one domain: MUNIT's losses (Huang et al., 2018) on a content map and a few numbers of style.
+
+10 ‖x - G(c, s)‖₁ + ‖c - content(x')‖₁ + ‖s' - style(x')‖₁ + (D(x') - 1)², where x' = G(c, s') and s' is Gaussian.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor, nn
+from torch.nn.functional import group_norm, interpolate, l1_loss
+
+from smerl.classifiers.generators.base import Generator, GeneratorConfig, pyramid
+from smerl.settings import within
+
+PIXEL_WEIGHT, SHEET_STYLES = 10, 7
+
+
+@dataclass(frozen=True, kw_only=True)
+class TranslatorConfig(GeneratorConfig):
+    steps: int = within(1500, 1, 10**9)
+    """Updates."""
+    batch_size: int = within(16, 2, 10**4)
+    """Images in one update, drawn with replacement."""
+    style_size: int = within(2, 1, 256)
+    """Numbers in a style."""
+    content_size: int = within(4, 1, 1024)
+    """Channels of the content, at a quarter of the resolution."""
+    content_noise: float = within(0.3, 0, 100)
+    """The deviation of noise on the content in training. It drives what a style can say out of the content."""
+
+
+def _convolution(inputs: int, outputs: int, stride: int = 1) -> nn.Module:
+    return nn.Conv2d(inputs, outputs, 3, stride, padding=1)
+
+
+def _instance_norm(x: Tensor) -> Tensor:
+    return group_norm(x, x.shape[1])
+
+
+def _reader(channels: int, width: int, outputs: int) -> nn.Sequential:
+    """Outputs for each patch of 15×15 pixels."""
+    return nn.Sequential(
+        _convolution(channels, width, 2), nn.LeakyReLU(0.2), _convolution(width, 2 * width, 2), nn.LeakyReLU(0.2),
+        _convolution(2 * width, 2 * width, 2), nn.LeakyReLU(0.2), nn.Conv2d(2 * width, outputs, 1),
+    )  # fmt: skip
+
+
+class Maker(nn.Module):
+    def __init__(self, config: TranslatorConfig, shape: Sequence[int]) -> None:
+        super().__init__()
+        width, channels = config.width, shape[0]
+        self.sizes = pyramid(shape[1:], 1)[-3:]
+        self.contents = nn.Sequential(
+            _convolution(channels, width, 2), nn.GroupNorm(width, width), nn.ReLU(),
+            _convolution(width, 2 * width, 2), nn.GroupNorm(2 * width, 2 * width), nn.ReLU(),
+            _convolution(2 * width, config.content_size),
+        )  # fmt: skip
+        self.styles = _reader(channels, width, config.style_size)
+        self.widths = [2 * width, width, width]
+        inputs = [config.content_size, *self.widths]
+        self.layers = nn.ModuleList(map(_convolution, inputs, self.widths))
+        self.modulation = nn.Sequential(
+            nn.Linear(config.style_size, 4 * width), nn.ReLU(), nn.Linear(4 * width, 2 * sum(self.widths))
+        )
+        self.pixels = nn.Conv2d(width, channels, 1)
+
+    def content(self, x: Tensor) -> Tensor:
+        return _instance_norm(self.contents(2 * x - 1))
+
+    def style(self, x: Tensor) -> Tensor:
+        return self.styles(2 * x - 1).mean((2, 3))
+
+    def forward(self, content: Tensor, style: Tensor) -> Tensor:
+        """A style sets each channel's mean and deviation (Huang and Belongie, 2017)."""
+        gains, shifts = (own.split(self.widths, 1) for own in self.modulation(style)[..., None, None].chunk(2, 1))
+        x = content
+        for layer, size, gain, shift in zip(self.layers, self.sizes, gains, shifts, strict=True):
+            x = torch.addcmul(shift, _instance_norm(layer(interpolate(x, size))), 1 + gain).relu()
+        return self.pixels(x) + 0.5
+
+
+class Translator(Generator[TranslatorConfig]):
+    """Learns, with no labels, to draw an image's content in the styles of the others. It is git's generator."""
+
+    Config, betas = TranslatorConfig, (0.5, 0.999)
+
+    def __init__(self, config: TranslatorConfig, shape: Sequence[int]) -> None:
+        super().__init__(config, shape)
+        self.maker, self.critic = Maker(config, shape), _reader(shape[0], config.width, 1)
+
+    def players(self) -> tuple[nn.Module, nn.Module]:
+        return self.maker, self.critic
+
+    def random_styles(self, count: int) -> Tensor:
+        return torch.randn(count, self.config.style_size, device=self.device)
+
+    def losses(self, x: Tensor, step: int) -> tuple[Tensor, Tensor]:
+        maker, content, other = self.maker, self.maker.content(x), self.random_styles(len(x))
+        noisy = content + self.config.content_noise * torch.randn_like(content)
+        same, made = maker(torch.cat([noisy, content]), torch.cat([maker.style(x), other])).chunk(2)
+        fake, real = self.critic(2 * made - 1), self.critic(2 * x - 1)
+        cycles = l1_loss(maker.content(made), content) + l1_loss(maker.style(made), other)
+        making = PIXEL_WEIGHT * l1_loss(same, x) + cycles + (fake - 1).square().mean()
+        return making, fake.square().mean() + (real - 1).square().mean()
+
+    @torch.no_grad()
+    def translate(self, x: Tensor, styles: Tensor | None = None) -> Tensor:
+        """The images in these styles, or each in a random one."""
+        return self.maker(self.maker.content(x), self.random_styles(len(x)) if styles is None else styles).clamp(0, 1)
+
+    def sheet(self, x: Tensor) -> Tensor:
+        styles = self.random_styles(SHEET_STYLES)
+        return torch.stack([x, *(self.translate(x, style.expand(len(x), -1)) for style in styles)], 1)

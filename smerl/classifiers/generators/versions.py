@@ -1,0 +1,40 @@
+"""What an inversion may be given in an image's place: measurements of it, or versions with more of an attribute."""
+
+import math
+from collections.abc import Callable, Sequence
+
+import torch
+from torch import Tensor
+
+from smerl.classifiers.generators.inversion import Measure
+from smerl.classifiers.stress.corruptions import warp
+from smerl.errors import InputError
+
+MOST_ENTRIES = 2**26
+
+
+def masked(known: Tensor) -> Measure:
+    """`known` is 1 for the pixels that are seen."""
+    return lambda x: x * known.to(x)
+
+
+def compressed(shape: Sequence[int], share: float) -> Measure:
+    """Gaussian projections, that share as many as the image has values."""
+    size = math.prod(shape)
+    if size * (count := max(1, round(share * size))) > MOST_ENTRIES:
+        raise InputError(f"Projecting {size:,} values onto {count:,} takes more than {MOST_ENTRIES:,} numbers.")
+    matrix = torch.randn(size, count) / math.sqrt(count)
+    return lambda x: x.flatten(1) @ matrix.to(x)
+
+
+def _warped(x: Tensor, degrees: float = 0, right: float = 0, scale: float = 1) -> Tensor:
+    return warp(x, x.new_full([len(x)], math.radians(degrees)), x.new_tensor([[right, 0]] * len(x)), scale)
+
+
+EDITS: dict[str, Callable[[Tensor, float], Tensor]] = {
+    "rotate": lambda x, amount: _warped(x, degrees=30 * amount),
+    "translate": lambda x, amount: _warped(x, right=0.15 * amount),
+    "zoom": lambda x, amount: _warped(x, scale=1 + 0.4 * amount),
+    "brightness": lambda x, amount: (x + 0.4 * amount).clamp(0, 1),
+}
+"""Amounts run from 0 to 1."""

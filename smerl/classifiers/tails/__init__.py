@@ -1,0 +1,1 @@
+"""Rare classes, and a class mix that changes."""

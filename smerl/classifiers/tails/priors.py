@@ -1,0 +1,93 @@
+"""Correcting predictions for a class mix that is given, or estimated from unlabelled rows.
+
+It holds if only the mix has changed: p_new(y | x) ∝ p(x | y) · p_new(y).
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.optimize import minimize, nnls
+from scipy.special import log_softmax, softmax
+
+from smerl.classifiers.detection.calibration import MOST_FACTOR, logits_of
+from smerl.errors import InputError
+
+BIAS_DEVIATION, MOST_ROUNDS, MOST_CONFUSED = 1.0, 1000, 1000
+
+
+def smoothed(counts: np.ndarray, usual: np.ndarray) -> np.ndarray:
+    """Shares, after one more row for each class, in the usual mix. A few rows then cannot rule a class out."""
+    return (counts + len(usual) * usual) / (counts.sum() + len(usual))
+
+
+@dataclass(frozen=True)
+class Likelihood:
+    """log p(x | y) up to a term in x: logits at a temperature, plus a bias for each class (Alexandari et al., 2020)."""
+
+    temperature: float
+    bias: np.ndarray
+    usual: np.ndarray
+    """The mix of the validation rows."""
+    confusion: np.ndarray
+    """Counts of those rows: (their label, the prediction) as a pair of columns."""
+
+    @classmethod
+    def fit(cls, probabilities: np.ndarray, labels: np.ndarray, trained: np.ndarray | None = None) -> "Likelihood":
+        """On validation rows. `trained` is the mix that training drew, from which the biases do not stray far."""
+        logits, labels = logits_of(probabilities[labels >= 0]), labels[labels >= 0]
+        counts = np.bincount(labels, minlength=logits.shape[1])
+        usual = (counts + 0.5) / (counts + 0.5).sum()
+        start, rows = -np.log(usual if trained is None else trained), np.arange(len(labels))
+
+        def loss(point: np.ndarray) -> tuple[float, np.ndarray]:
+            scaled = logits / np.exp(point[0])
+            own = log_softmax(scaled + start + point[1:] + np.log(usual), 1)
+            slope = np.exp(own)
+            slope[rows, labels] -= 1
+            pull = point / BIAS_DEVIATION**2
+            return pull @ point / 2 - own[rows, labels].sum(), pull + np.r_[-(slope * scaled).sum(), slope.sum(0)]
+
+        bounds = [np.log([1 / MOST_FACTOR, MOST_FACTOR]), *[(None, None)] * len(usual)]
+        point = minimize(loss, np.zeros(1 + len(usual)), jac=True, bounds=bounds).x
+        temperature, bias = float(np.exp(point[0])), start + point[1:]
+        return cls(temperature, bias, usual, np.c_[labels, (logits / temperature + bias + np.log(usual)).argmax(1)])
+
+    def posterior(self, probabilities: np.ndarray, prior: np.ndarray) -> np.ndarray:
+        with np.errstate(divide="ignore"):
+            return softmax(logits_of(probabilities) / self.temperature + self.bias + np.log(prior), 1)
+
+
+def em(likelihood: Likelihood, probabilities: np.ndarray) -> np.ndarray:
+    """The mix under which the rows are likeliest (Saerens et al., 2002)."""
+    prior = usual = likelihood.usual
+    ratios = likelihood.posterior(probabilities, usual) / usual
+    for _ in range(MOST_ROUNDS):
+        before, prior = prior, smoothed(prior * ((1 / (ratios @ prior)) @ ratios), usual)
+        if np.abs(prior - before).max() < 1e-6:
+            break
+    return prior
+
+
+def confusion(likelihood: Likelihood, probabilities: np.ndarray) -> np.ndarray:
+    """The mix that, through the validation rows' confusion matrix, gives the predicted one (Lipton et al., 2018)."""
+    if (count := len(usual := likelihood.usual)) > MOST_CONFUSED:
+        raise InputError(f"A confusion matrix takes at most {MOST_CONFUSED:,} classes. Use em.")
+    joint, (labels, predicted) = np.zeros((count, count)), likelihood.confusion.T
+    np.add.at(joint, (predicted, labels), 1 / len(labels))
+    seen = np.bincount(likelihood.posterior(probabilities, usual).argmax(1), minlength=count) / len(probabilities)
+    ridge = np.full(count, 1 / len(labels))  # one row's worth, so a class that is never predicted keeps its share
+    weights = nnls(np.vstack([joint, np.diag(ridge)]), np.r_[seen, ridge], maxiter=100 * count)[0]
+    return smoothed(len(probabilities) * weights * usual / (weights @ usual), usual)
+
+
+ESTIMATORS: dict[str, Callable[[Likelihood, np.ndarray], np.ndarray]] = {"em": em, "confusion": confusion}
+
+
+def accuracies(likelihood: Likelihood, probabilities: np.ndarray, labels: np.ndarray) -> dict[str, float]:
+    """With no correction, with each estimate, and with the true mix. Only the last reads the labels to correct."""
+    count = len(likelihood.usual)
+    priors = {name: own(likelihood, probabilities) for name, own in ESTIMATORS.items() if count <= MOST_CONFUSED}
+    priors["true"] = np.bincount(labels, minlength=count)[:count]
+    found = {"none": probabilities} | {name: likelihood.posterior(probabilities, own) for name, own in priors.items()}
+    return {name: float((own.argmax(1) == labels).mean()) for name, own in found.items()}

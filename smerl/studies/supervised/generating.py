@@ -1,0 +1,96 @@
+"""Generators as runs: training one, opening it, and finding the one that a classifier works with."""
+
+from collections.abc import Mapping
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from smerl.classifiers import GENERATORS
+from smerl.classifiers.data.examples import Raw
+from smerl.classifiers.data.sources import Reader, concat
+from smerl.classifiers.data.spec import FEATURE_FLAGS, DataSpec, Source
+from smerl.classifiers.generators.base import Generator
+from smerl.classifiers.generators.loop import arrays_of, fit, load_weights, write_sheet
+from smerl.classifiers.tails.thinning import image_preparation
+from smerl.errors import InputError, unknown
+from smerl.runs.files import plain, read_arrays, reading, write_arrays, write_json
+from smerl.runs.folder import RunFolder, RunRecord
+from smerl.runs.monitor import Reporter
+from smerl.settings import names_of, resolve, updated
+from smerl.studies.records import differences, variant_text
+from smerl.studies.supervised.request import SIDE_SOURCES, DataRequest
+
+SHEET_IMAGES = 12
+
+
+class GeneratorTraining:
+    def __init__(self, name: str, kind: type[Generator], data: Source, seed: int, settings: Mapping[str, Any]) -> None:
+        for setting in settings.keys() - (known := names_of(kind.Config) + names_of(DataSpec)):
+            raise unknown("setting", setting, known)
+        own = {key: value for key, value in settings.items() if key in names_of(kind.Config)}
+        self.request = DataRequest(data, {key: value for key, value in settings.items() if key not in own})
+        self.kind, self.config = kind, updated(kind.Config(), own)
+        changed = differences(asdict(self.config), asdict(kind.Config())) | self.request.variant(set())
+        self.record = RunRecord(
+            method=name, problem=self.request.problem_name, seed=seed, config=plain(asdict(self.config)),
+            variant=variant_text(changed), data=self.request.to_json() | {"generative": True},
+        )  # fmt: skip
+
+    def _images(self) -> Raw:
+        """Of labelled data only the training rows, since a classifier will be scored on the others."""
+        reader = Reader(self.request.spec)
+        if (parts := list(map(reader.read, self.request.sources))) and not any(part.label for part in parts):
+            if self.request.spec.nuisance or self.request.spec.long_tail:
+                raise InputError("--long-tail and --nuisance are for labelled data.")
+            return concat(parts).inputs
+        return self.request.load()[0].train.inputs
+
+    def run(self, folder: RunFolder, device: torch.device, report: Reporter) -> None:
+        raw, record = self._images(), self.record
+        preparation = image_preparation(raw, self.request.spec, record.method)
+        images = preparation.transform(raw, device, reused=True)
+        with torch.random.fork_rng([device] if device.type == "cuda" else []):
+            torch.manual_seed(record.seed)
+            generator = self.kind(self.config, preparation.shape).to(device)
+            if not folder.checkpoint.exists():
+                folder.write_record(record)
+            fit(generator, images, record.seed, folder, report, f"training {record.method}")
+            folder.summary.unlink(missing_ok=True)
+            folder.write_record(record)
+            write_arrays(folder.weights, arrays_of(generator.state_dict()), {"shape": generator.shape})
+            torch.manual_seed(record.seed)
+            write_sheet(folder.samples, generator.sheet(images[torch.randperm(len(raw))[:SHEET_IMAGES].to(device)]))
+        write_json(folder.summary, {"images": len(raw)})
+
+
+def generator_settings(settings: Mapping[str, Any]) -> dict[str, Any]:
+    """From a classifier's, those of a generator that learns from the same training images."""
+    flags = {*names_of(DataSpec)} - {*SIDE_SOURCES, *FEATURE_FLAGS} | {"image_size"}
+    steps = {"steps": own} if (own := settings.get("generator_steps")) else {}
+    return {name: x for name, x in settings.items() if name in flags} | steps
+
+
+def generator_record(run: str | Path, wanted: str | None = None) -> RunRecord:
+    record = (folder := RunFolder(run)).read_record()
+    if not record.generative or record.method not in ([wanted] if wanted else GENERATORS):
+        raise InputError(f"{folder.path} is a run of {record.method}, and this needs one of {wanted or 'a generator'}.")
+    if not folder.summary.exists():
+        raise InputError(f"{folder.path} has not finished training. The same train command continues it.")
+    return record
+
+
+def open_generator(run: str | Path, wanted: str | None = None) -> Any:
+    """On the CPU, and frozen."""
+    record, folder = generator_record(run, wanted), RunFolder(run)
+    kind, (arrays, notes) = resolve("generator", record.method, GENERATORS), read_arrays(folder.weights)
+    with reading(folder.weights), torch.random.fork_rng([]):
+        load_weights(generator := kind(updated(kind.Config(), record.config), notes["shape"]), arrays)
+    return generator.requires_grad_(False)
+
+
+def check_shape(generator: Generator, shape: list[int], divisor: float) -> None:
+    if divisor != 255 or generator.shape != shape:
+        taken = f"images of shape {tuple(shape)}" if divisor == 255 else "no images as bytes"
+        raise InputError(f"The generator makes images of shape {tuple(generator.shape)}, and the model takes {taken}.")

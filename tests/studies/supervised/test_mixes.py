@@ -1,0 +1,121 @@
+"""Predicting and evaluating under another class mix."""
+
+from pathlib import Path
+
+import numpy as np
+import pytest
+from samples import FAST, metric, read_rows, without, write_table
+
+import smerl
+from smerl import InputError
+from smerl.cli import main
+
+
+def sightings(shares, count=1500, seed=0):
+    """A weak measurement, and for each season the share of gulls."""
+    rng = np.random.default_rng(seed)
+    season = np.resize(list(shares), count)
+    gull = rng.random(count) < np.resize(list(shares.values()), count)
+    size = (gull + rng.normal(size=count)).round(2)
+    return {"size": size.tolist(), "season": season.tolist(), "bird": np.where(gull, "gull", "tern").tolist()}
+
+
+OLD, NEW = sightings({"summer": 0.1, "winter": 0.9}, 4000), sightings({"summer": 0.1, "winter": 0.9}, seed=1)
+WINTER = sightings({"winter": 0.9}, seed=2)
+
+
+@pytest.fixture(scope="module")
+def run(tmp_path_factory):
+    root = tmp_path_factory.mktemp("birds")
+    data = write_table(root / "old.csv", OLD)
+    smerl.train("erm", data=data, label="bird", drop=["season"], out=root / "run", **FAST | {"batch_size": 256})
+    return root / "run"
+
+
+def accuracy(run, data, **options):
+    return np.mean(smerl.predict(run, without(data, "bird"), **options).labels == data["bird"])
+
+
+@pytest.mark.parametrize("prior", ["em", "confusion", {"gull": 0.9, "tern": 0.1}])
+def test_a_prior_gains_under_shift(run, prior):
+    assert accuracy(run, WINTER, prior=prior) > 0.88 > 0.75 > accuracy(run, WINTER)
+
+
+@pytest.mark.parametrize("prior", [None, "old.csv"])
+def test_each_context_has_its_own_mix(run, prior):
+    prior = prior and run.parent / prior
+    assert accuracy(run, NEW, prior=prior, context="Season") > 0.88 > 0.75 > accuracy(run, NEW, prior="em")
+    mixes = smerl.predict(run, NEW, prior=prior, context="season").mixes
+    assert [mixes["summer"][0], mixes["winter"][0]] == pytest.approx([0.1, 0.9], abs=0.08)
+
+
+def test_an_estimate_reads_no_label_and_takes_contexts_as_an_array(run):
+    named = smerl.predict(run, NEW, context="season")
+    apart = smerl.predict(run, {"size": NEW["size"], "bird": NEW["bird"][::-1]}, context=NEW["season"])
+    assert (named.probabilities == apart.probabilities).all()
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "Gull=0.9, tern=.1",
+        "gull=90%;tern=0.1",
+        "tern=1,gull=9",
+        "class,share\ngull,0.9\ntern,0.1\n",
+        "Birds in winter\n\nBird;Share\nTERN;0,1\n\ngull;0,9\n",
+        "bird\tcount\ngull\t900\ntern\t100\n",
+    ],
+)
+def test_a_mix_as_people_write_it(run, text):
+    Path("mix.csv").write_text(text)
+    found = smerl.predict(run, WINTER, prior=text if "=" in text else "mix.csv")
+    assert found.mixes[""] == pytest.approx([0.9, 0.1])
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"prior": "gull=0.9"}, "'tern' no shares"),
+        ({"prior": "gull=1,tern=1,Gull=2"}, "'gull' 2 shares"),
+        ({"prior": "gul=0.9,tern=0.1"}, "gull"),
+        ({"prior": "gull=0,9,tern=0,1"}, "decimal points"),
+        ({"prior": "gull=-1,tern=2"}, "share of gull"),
+        ({"prior": "gull=1,tern=many"}, "CLASS=SHARE"),
+        ({"prior": {"gull": 0, "tern": 0}}, "add up to 0"),
+        ({"prior": "confusoin"}, "confusion"),
+        ({"prior": "uniform", "context": "season"}, "no use for --context"),
+        ({"context": "size"}, "count twice"),
+        ({"context": "bird"}, "is the label"),
+        ({"context": ["a"]}, "and the context 1"),
+        ({"prior": "em", "abstain": 0.8}, "--abstain"),
+        ({"prior": "class,fraction\ngull,0.9\ntern,0.1"}, "name it share"),
+        ({"prior": "class,share\ngull,\ntern,0.1"}, "from 0 up"),
+        ({"prior": "class,season,share\ngull,summer,1\ntern,summer,1", "context": "season"}, "context 'winter'"),
+        ({"prior": "class,season,share\ngull,a,1\ntern,a,1\ngull,b,1\ntern,b,3"}, "2 shares"),
+    ],
+)
+def test_a_bad_mix_is_named(run, options, message):
+    if "\n" in str(options.get("prior")):
+        Path("mix.csv").write_text(options["prior"])
+        options = options | {"prior": "mix.csv"}
+    with pytest.raises(InputError, match=message):
+        smerl.predict(run, NEW, **options)
+
+
+def test_the_command_writes_corrected_predictions_and_says_the_mix(run, capsys):
+    write_table("new.csv", WINTER)
+    assert main(["predict", str(run), "--data", "new.csv", "--prior", "gull=1,tern=0", "--out", "p.csv"]) == 0
+    assert {(row["prediction"], row["confidence"]) for row in read_rows("p.csv")} == {("gull", "1.0000")}
+    assert "gull 100.0%" in capsys.readouterr().out
+
+
+def test_label_shift_is_neutral_at_1_and_scores_each_correction(run):
+    rows = smerl.evaluate(run, shifts={"label-shift": [1, 10]}, out="results", progress=False)
+    plain, none, estimated, true = (
+        metric(rows, name, "label-shift") for name in ("accuracy", "prior/none", "prior/em", "prior/true")
+    )
+    assert plain == none and plain[1] == metric(rows, "accuracy")[0]
+    assert estimated[10] - none[10] > 0.8 * (true[10] - none[10]) > 0.1
+    assert "Correcting for the class mix" in Path("results/report.html").read_text()
+    with pytest.raises(InputError, match="level of label-shift"):
+        smerl.evaluate(run, shifts={"label-shift": 0}, out="other")
