@@ -29,7 +29,8 @@ def main(runs: tyro.conf.Positional[list[Path]]) -> None:
         ours = attacked(World(test.some(1), test), Pgd(steps=STEPS), RADIUS, heads, 0).score.inputs.inputs[:]
         middle, model = time.process_time(), nn.Sequential(heads.network, nn.Flatten(0, 1)).eval()
         torch.manual_seed(0)
-        attack, wrapped = foolbox.attacks.LinfPGD(2.5 / STEPS, steps=STEPS), foolbox.PyTorchModel(model, (0, 1), "cpu")
+        attack = foolbox.attacks.LinfPGD(rel_stepsize=2.5 / STEPS, steps=STEPS)
+        wrapped = foolbox.PyTorchModel(model, (0, 1), "cpu")
         parts = zip(heads.preparation.pixels(test.inputs)[:].split(256), labels.split(256), strict=True)
         theirs = torch.cat([attack(wrapped, *part, epsilons=RADIUS)[1] for part in parts])
         ratio = (middle - start) / (time.process_time() - middle)

@@ -98,6 +98,8 @@ class Method(nn.Module, Generic[C]):
     """Whether every update launches the same kernels, whatever `step` is."""
     works_through_trunk: ClassVar[bool] = False
     """Whether it is pointless on a frozen one."""
+    keeps_head: ClassVar[bool] = False
+    """Whether it goes on with the head of the run that it starts from, as it has no labels to learn one."""
     regresses: ClassVar[bool] = False
     """Whether it also takes a label that is a number."""
     generator: ClassVar[str | None] = None

@@ -7,12 +7,12 @@ from torch import nn
 from smerl.classifiers.candidates import Classifiers
 from smerl.classifiers.data.inputs import InMemory, Inputs
 from smerl.classifiers.method import Rows, TrainingData, outputs
-from smerl.classifiers.models import Member, Network
+from smerl.classifiers.models import Cosine, Member, Network
 from smerl.errors import InputError
 
 
 class Start:
-    def __init__(self, source: Classifiers, classes: list[str]) -> None:
+    def __init__(self, source: Classifiers, classes: list[str], keep_head: bool = False) -> None:
         places = [divmod(head, source.network.size[1]) for head in source.heads]
         if len({member for member, _ in places}) > 1:
             raise InputError(
@@ -23,6 +23,10 @@ class Start:
         rows = slice(head * self.classes, (head + 1) * self.classes)
         fits = len(source) == 1 and source.names == classes
         self.head = {name: x[rows] for name, x in self.member.heads.state_dict().items()} if fits else None
+        self.cosines = keep_head and isinstance(self.member.heads, Cosine)
+        if keep_head and not fits:
+            cause = "several heads: choose one with smerl select" if len(source) > 1 else "other classes than the data"
+            raise InputError(f"This method adapts the head of the run that it starts from, which has {cause}.")
 
     def adopt(self, network: Network) -> Network:
         for member in network.members:
@@ -33,6 +37,8 @@ class Start:
     def _with_head(self, network: Network) -> Network:
         if self.head and network.size == (1, 1):  # several that started alike would stay alike
             network.members[0].heads.load_state_dict(self.head)
+            if self.cosines:
+                network.members[0].use_cosines()
         return network
 
     def features_of(self, data: TrainingData) -> TrainingData:

@@ -29,6 +29,14 @@ def release_memory(device: torch.device) -> None:
 
 
 @contextmanager
+def seeded(seed: int, device: torch.device) -> Iterator[None]:
+    """Afterwards, the caller has its own random state back."""
+    with torch.random.fork_rng([device] if device.type == "cuda" else []):
+        torch.manual_seed(seed)
+        yield
+
+
+@contextmanager
 def cpu_threads(count: int) -> Iterator[None]:
     check_number("threads", count, 1, 1024, whole=True)
     before = torch.get_num_threads()

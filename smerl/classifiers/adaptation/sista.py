@@ -71,7 +71,7 @@ class Sista(Method[SistaConfig]):
 
     Config = SistaConfig
     needs = (Need.TARGET,)
-    generator, replayable = "style-gan", False
+    generator, replayable, keeps_head = "style-gan", False, True
     shots: Tensor
     made: Tensor
     features: Tensor

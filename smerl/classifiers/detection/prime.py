@@ -19,6 +19,7 @@ from smerl.classifiers.detection.attributes import embed, read_attributes
 from smerl.classifiers.detection.detector import TEXT_MODEL, Context, Detector, View
 from smerl.classifiers.method import outputs
 from smerl.classifiers.models import Member, cnn, mlp
+from smerl.learning.devices import seeded
 
 WIDTH, BATCH, PASSES, MOST_STEPS, SHARPNESS = 256, 64, 20, 2000, 30.0
 EXPLAINING_STEPS, EXPLAINING_COST = 100, 0.05
@@ -47,8 +48,7 @@ class Prime(Detector):
         self.directions = embed(self.attributes.texts, context.text_model or TEXT_MODEL).to(self.device)
         self.owners, self.classes = torch.tensor(self.attributes.owners, device=self.device), heads.names
         self.early = early_layers(heads.network.members[heads.heads[0] // heads.network.size[1]])
-        with torch.random.fork_rng([self.device] if self.device.type == "cuda" else []):
-            torch.manual_seed(0)
+        with seeded(0, self.device):
             self._fit(context)
 
     def _fit(self, context: Context) -> None:

@@ -42,7 +42,7 @@ def fit(generator: Generator, images: Inputs, seed: int, folder: RunFolder, repo
             load_weights(generator, arrays)
             restore_moments(optimiser, arrays)
             if (done := notes["step"]) > config.steps:
-                raise InputError(f"The run has trained for {done:,} steps. It can be extended, not cut.")
+                raise InputError(f"{folder.path} has trained for {done:,} steps. It can be extended, not cut.")
     saved_at = time.monotonic()
     with closing(ScalarLog(folder.tensorboard, done)) as log:
         for step in range(done + 1, config.steps + 1):

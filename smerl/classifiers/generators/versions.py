@@ -18,13 +18,13 @@ def masked(known: Tensor) -> Measure:
     return lambda x: x * known.to(x)
 
 
-def compressed(shape: Sequence[int], share: float) -> Measure:
+def compressed(shape: Sequence[int], share: float, device: torch.device | str = "cpu") -> Measure:
     """Gaussian projections, that share as many as the image has values."""
     size = math.prod(shape)
     if size * (count := max(1, round(share * size))) > MOST_ENTRIES:
         raise InputError(f"Projecting {size:,} values onto {count:,} takes more than {MOST_ENTRIES:,} numbers.")
-    matrix = torch.randn(size, count) / math.sqrt(count)
-    return lambda x: x.flatten(1) @ matrix.to(x)
+    matrix = torch.randn(size, count).to(device) / math.sqrt(count)
+    return lambda x: x.flatten(1) @ matrix
 
 
 def _warped(x: Tensor, degrees: float = 0, right: float = 0, scale: float = 1) -> Tensor:

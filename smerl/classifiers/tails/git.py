@@ -11,7 +11,7 @@ from smerl.classifiers.generators.translator import Translator
 from smerl.classifiers.method import Batch
 from smerl.classifiers.tails.losses import Drs, FocalConfig, LdamConfig, focal, ldam
 from smerl.classifiers.tails.styles import style_panels
-from smerl.errors import unknown
+from smerl.errors import InputError, unknown
 from smerl.harness.panels import Panel
 from smerl.settings import within
 
@@ -31,6 +31,8 @@ class GitConfig(FocalConfig, LdamConfig, GenerativeConfig):
         super().__post_init__()
         if self.loss not in LOSSES:
             raise unknown("loss", self.loss, LOSSES)
+        if self.delay == 1:
+            raise InputError("git restyles images after the delay, so with a delay of 1 it would do nothing.")
 
 
 class Git(Drs[GitConfig]):
@@ -51,7 +53,7 @@ class Git(Drs[GitConfig]):
 
     def inputs(self, batch: Batch) -> Tensor:
         x, small = batch.x, self.sizes <= (self.config.small or self.sizes.mean())
-        if self.step < self.switch < self.total:
+        if self.step < self.switch:
             return x
         chosen = small[batch.y] & (torch.rand(len(x), device=x.device) < self.config.restyled)
         return x.index_put((chosen,), self.translator.translate(x[chosen])) if chosen.any() else x

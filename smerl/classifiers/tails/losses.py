@@ -10,6 +10,7 @@ from torch.nn.functional import cross_entropy, one_hot
 from smerl.classifiers.method import Batch, Method, balanced
 from smerl.classifiers.methods.resampling import ClassConfig
 from smerl.classifiers.models import Cosine
+from smerl.errors import InputError
 from smerl.settings import within
 
 
@@ -17,6 +18,11 @@ from smerl.settings import within
 class DrsConfig(ClassConfig):
     delay: float = within(0.6, 0, 1)
     """The share of the steps after which classes are drawn equally often. At 1 they never are."""
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.full_batch and self.delay < 1:
+            raise InputError("Resampling works by how it draws rows, so full_batch needs a delay of 1.")
 
 
 @dataclass(frozen=True, kw_only=True)

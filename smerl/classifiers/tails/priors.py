@@ -87,7 +87,8 @@ ESTIMATORS: dict[str, Callable[[Likelihood, np.ndarray], np.ndarray]] = {"em": e
 def accuracies(likelihood: Likelihood, probabilities: np.ndarray, labels: np.ndarray) -> dict[str, float]:
     """With no correction, with each estimate, and with the true mix. Only the last reads the labels to correct."""
     count = len(likelihood.usual)
-    priors = {name: own(likelihood, probabilities) for name, own in ESTIMATORS.items() if count <= MOST_CONFUSED}
+    able = {name: own for name, own in ESTIMATORS.items() if own is not confusion or count <= MOST_CONFUSED}
+    priors = {name: own(likelihood, probabilities) for name, own in able.items()}
     priors["true"] = np.bincount(labels, minlength=count)[:count]
     found = {"none": probabilities} | {name: likelihood.posterior(probabilities, own) for name, own in priors.items()}
     return {name: float((own.argmax(1) == labels).mean()) for name, own in found.items()}

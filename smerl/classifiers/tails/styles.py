@@ -54,6 +54,7 @@ def style_panels(
 
 def under_styles(heads: Classifiers, translator: Translator, world: World) -> tuple[list[Panel], dict[str, np.ndarray]]:
     """Pictures of the first head on the probes, and every head's invariance on the scored rows."""
+    heads = heads.adapted_to(world.score.inputs, reused=True)
     space, translator = InputSpace(heads.preparation), translator.to(heads.device)
     model, (probe, score) = (
         space.through(heads.network),

@@ -41,9 +41,12 @@ def label_shifted(world: World, classes: Sequence[str], ratio: float, seed: int)
     return World(*(thinned(part, classes, weights / weights.max(), seed) for part in (world.probe, world.score)))
 
 
-def with_nuisance(problem: Problem, spec: DataSpec) -> Problem:
+def with_nuisance(problem: Problem, spec: DataSpec, config: TrainConfig | None = None) -> Problem:
     """Every image gets a draw of its own, once and for all."""
-    nuisance, preparation = NUISANCES[str(spec.nuisance)], image_preparation(problem.train.inputs, spec, "--nuisance")
+    nuisance, preparation = (
+        NUISANCES[str(spec.nuisance)],
+        image_preparation(problem.train.inputs, spec, "--nuisance", config),
+    )
 
     def raw(inputs: Raw, part: int | None) -> Raw:
         return varied(preparation.pixels(inputs), nuisance, None if part is None else [spec.split_seed, part])
@@ -64,7 +67,7 @@ def with_nuisance(problem: Problem, spec: DataSpec) -> Problem:
     )
 
 
-def image_preparation(raw: Raw, spec: DataSpec, what: str) -> Preparation:
-    if isinstance(raw, Table) or (preparation := Preparation.fit(raw, spec, TrainConfig())).divisor != 255:
+def image_preparation(raw: Raw, spec: DataSpec, what: str, config: TrainConfig | None = None) -> Preparation:
+    if isinstance(raw, Table) or (preparation := Preparation.fit(raw, spec, config or TrainConfig())).divisor != 255:
         raise InputError(f"{what} is for images: files, or arrays of bytes.")
     return preparation

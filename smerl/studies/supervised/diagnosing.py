@@ -47,6 +47,8 @@ def diagnose(data: Source, **flags: Any) -> Diagnosis:
     `data` and `flags` are as `train` takes them. Labels in `target` are read if it has them.
     """
     request, rng = DataRequest(data, flags), np.random.default_rng(0)
+    if request.spec.redraw_nuisance or request.spec.target_corruption:
+        raise InputError("--redraw-nuisance and --target-corruption are for training.")
     problem, spec = request.load()
     if spec.regression:
         raise InputError("A diagnosis is for labels that are classes.")

@@ -8,7 +8,7 @@ from typing import Any
 from smerl.classifiers.data.builtin import BUILTIN, LEVELS
 from smerl.classifiers.data.examples import World
 from smerl.classifiers.data.problems import checksum, names_of_sources
-from smerl.classifiers.data.sources import is_path, name_of
+from smerl.classifiers.data.sources import name_of
 from smerl.classifiers.data.spec import DataSpec, Source
 from smerl.classifiers.data.splits import divide
 from smerl.classifiers.detection.outliers import identity
@@ -25,8 +25,9 @@ from smerl.runs.folder import RunFolder, RunRecord
 from smerl.runs.monitor import Reporter
 from smerl.settings import as_list, updated
 from smerl.studies.protocol import Protocol
+from smerl.studies.supervised.generating import generator_record
 from smerl.studies.supervised.ordeal import Ordeal
-from smerl.studies.supervised.origin import labels_spent
+from smerl.studies.supervised.origin import check_generator_unseen, labels_spent, shares_images
 from smerl.studies.supervised.subject import Subject, open_subject
 
 TARGET_LABELS = "target-labels"
@@ -44,6 +45,8 @@ def check_protocol(record: RunRecord, protocol: Protocol) -> list[Rule]:
     builtin = BUILTIN.get(record.data.get("builtin") or "")
     stresses, own_shifts = _two_kinds(record, protocol)
     check_names(protocol.detectors or ())
+    if protocol.translator:
+        check_generator_unseen(record.data, generator_record(protocol.translator, "translator"), protocol.trained_on)
     for source in protocol.outliers:
         if [identity(source, record.data.get("builtin"))] == record.data.get("checksums", {}).get(
             "exposure"
@@ -64,7 +67,7 @@ def check_protocol(record: RunRecord, protocol: Protocol) -> list[Rule]:
     for source, name in zip(protocol.data, names_of_sources(protocol.data), strict=True):
         if (own := checksum(source)) == record.data.get("selection", {}).get("data"):
             raise InputError(f"Labels of {name} chose this head. Evaluate the run that it was chosen from instead.")
-        if own in sums.get("data", ()) or _shares_images(source, record.data.get("paths", {}).get("data", ())):
+        if own in sums.get("data", ()) or shares_images(source, record.data.get("paths", {}).get("data", ())):
             raise InputError(f"The run was trained from {name}. Without --data, its held-out rows are scored.")
         if own in sums.get("origin", ()):
             raise InputError(f"The run started from one that learnt from the labels in {name}.")
@@ -83,16 +86,6 @@ def _two_kinds(record: RunRecord, protocol: Protocol) -> tuple[list[Stress], dic
 
 def _levels(given: Any) -> list[Any]:
     return [] if given is None else as_list(given)
-
-
-def _shares_images(source: Source, trained_on: Sequence[str]) -> bool:
-    if not (is_path(source) and (folder := Path(source).resolve()).is_dir()):
-        return False
-    return any(
-        folder.is_relative_to(other) or other.is_relative_to(folder)
-        for other in map(Path, trained_on)
-        if other.is_dir()
-    )
 
 
 def shifted_trials(subject: Subject, shifts: Mapping[str, Any]) -> Iterator[Any]:

@@ -15,6 +15,7 @@ from smerl.classifiers.generators.base import Generator
 from smerl.classifiers.generators.loop import arrays_of, fit, load_weights, write_sheet
 from smerl.classifiers.tails.thinning import image_preparation
 from smerl.errors import InputError, unknown
+from smerl.learning.devices import seeded
 from smerl.runs.files import plain, read_arrays, reading, write_arrays, write_json
 from smerl.runs.folder import RunFolder, RunRecord
 from smerl.runs.monitor import Reporter
@@ -31,6 +32,8 @@ class GeneratorTraining:
             raise unknown("setting", setting, known)
         own = {key: value for key, value in settings.items() if key in names_of(kind.Config)}
         self.request = DataRequest(data, {key: value for key, value in settings.items() if key not in own})
+        for side in self.request.offered:
+            raise InputError(f"A generator learns from --data alone, and has no use for --{side}.")
         self.kind, self.config = kind, updated(kind.Config(), own)
         changed = differences(asdict(self.config), asdict(kind.Config())) | self.request.variant(set())
         self.record = RunRecord(
@@ -40,7 +43,7 @@ class GeneratorTraining:
 
     def _images(self) -> Raw:
         """Of labelled data only the training rows, since a classifier will be scored on the others."""
-        reader = Reader(self.request.spec)
+        reader = Reader(self.request.spec, None if self.request.spec.label else ())
         if (parts := list(map(reader.read, self.request.sources))) and not any(part.label for part in parts):
             if self.request.spec.nuisance or self.request.spec.long_tail:
                 raise InputError("--long-tail and --nuisance are for labelled data.")
@@ -51,8 +54,7 @@ class GeneratorTraining:
         raw, record = self._images(), self.record
         preparation = image_preparation(raw, self.request.spec, record.method)
         images = preparation.transform(raw, device, reused=True)
-        with torch.random.fork_rng([device] if device.type == "cuda" else []):
-            torch.manual_seed(record.seed)
+        with seeded(record.seed, device):
             generator = self.kind(self.config, preparation.shape).to(device)
             if not folder.checkpoint.exists():
                 folder.write_record(record)
@@ -67,7 +69,7 @@ class GeneratorTraining:
 
 def generator_settings(settings: Mapping[str, Any]) -> dict[str, Any]:
     """From a classifier's, those of a generator that learns from the same training images."""
-    flags = {*names_of(DataSpec)} - {*SIDE_SOURCES, *FEATURE_FLAGS} | {"image_size"}
+    flags = {*names_of(DataSpec)} - {*SIDE_SOURCES, *FEATURE_FLAGS} | {"image_size", "drop"}
     steps = {"steps": own} if (own := settings.get("generator_steps")) else {}
     return {name: x for name, x in settings.items() if name in flags} | steps
 

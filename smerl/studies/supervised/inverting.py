@@ -1,6 +1,5 @@
 """Inverting images in a style-based generator: to restore them, to edit them, or to make more like them."""
 
-import shutil
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -22,7 +21,7 @@ from smerl.classifiers.generators.style_gan import AT_ONCE, StyleGan
 from smerl.classifiers.generators.versions import EDITS, compressed, masked
 from smerl.classifiers.preparation import Preparation
 from smerl.errors import InputError, check_number, unknown
-from smerl.learning.devices import choose_device
+from smerl.learning.devices import choose_device, seeded
 from smerl.runs.checksums import fingerprint
 from smerl.runs.files import plain, read_json, write_json, writing_to
 from smerl.runs.folder import RunFolder
@@ -93,8 +92,7 @@ def invert(
     if out is not None:
         _claim(Path(out), request, overwrite)
     generator.to(where := choose_device(str(device)))
-    with torch.random.fork_rng([where] if where.type == "cuda" else []), progress_bars(progress) as report:
-        torch.manual_seed(seed)
+    with seeded(seed, where), progress_bars(progress) as report:
         search = Search(generator.synthesis, NearStyles if samples else WAYS[way], steps)
         measure = _measure(generator, mask, compress)
         parts: list[tuple[Tensor, ...]] = []
@@ -136,9 +134,16 @@ def _check(
 
 def _measure(generator: StyleGan, mask: Any, compress: float | None) -> Measure:
     size = [1, *generator.shape[1:]]
+    if compress is not None:
+        return compressed(generator.shape, compress, generator.device)
     if is_path(mask):  # a pixel that the hole touches after resizing is unknown
-        return masked(torch.from_numpy(ImageFiles.of([mask]).read([0], size) > 250))
-    return masked(torch.rand(size) >= (mask or 0)) if compress is None else compressed(generator.shape, compress)
+        grey = ImageFiles.of([mask]).read([0], size)
+        known = torch.from_numpy(grey > 0.98 * grey.max())
+    else:
+        known = torch.rand(size) >= (mask or 0)
+    if not known.any():
+        raise InputError("The mask hides every pixel.")
+    return masked(known)
 
 
 def _remade(search: Search, x: Tensor, measure: Measure) -> tuple[Tensor, ...]:
@@ -172,7 +177,8 @@ def _write(
         write_json(out / REQUEST, request)
         made = made if made.ndim == 5 else made[:, None]
         for name, strips in zip(FOLDERS, (made, made[:0] if drawn is None else drawn[:, None]), strict=True):
-            shutil.rmtree(out / name, ignore_errors=True)
+            for earlier in (out / name).glob(f"{'[0-9]' * 5}.png"):
+                earlier.unlink()
             for number, strip in enumerate(strips):
                 (out / name).mkdir(exist_ok=True)
                 write_sheet(out / name / f"{number:05}.png", strip[None], gap=0)

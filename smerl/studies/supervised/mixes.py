@@ -1,7 +1,9 @@
 """What `prior` and `context` mean in a prediction: the class mix of each row, and the correction for it."""
 
+import os
 import re
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -12,12 +14,15 @@ from smerl.classifiers.data.labels import MAX_GROUPS, Names, key_of
 from smerl.classifiers.data.read_options import ReadOptions
 from smerl.classifiers.data.reading import read_table
 from smerl.classifiers.data.sources import Reader, is_path
+from smerl.classifiers.data.spec import DataSpec
 from smerl.classifiers.data.table import Table
 from smerl.classifiers.tails.priors import ESTIMATORS, Likelihood, smoothed
 from smerl.errors import InputError, check_number, unknown
+from smerl.settings import names_of
 from smerl.studies.supervised.subject import Subject
 
-UNIFORM, CLASS, SHARES, SHOWN = "uniform", "class", ("share", "count", "prior"), 8
+UNIFORM, CLASS, SHOWN = "uniform", "class", 8
+SHARES = ("share", "prior", "proportion", "percent", "count")
 Mix = Callable[[str, np.ndarray], np.ndarray]
 """From a context's value and the probabilities of its rows, to the classes' shares."""
 
@@ -30,7 +35,7 @@ def corrected(
     trained = heads.summary.mix if heads.summary else None
     likelihood = Likelihood.fit(held.probabilities.mean(0), held.probe_labels, trained)
     contexts = _contexts(context, reader, heads, len(probabilities))
-    mix = _mix(prior, context, heads, likelihood, reader.notes)
+    mix = _mix(prior, context, heads, likelihood, reader)
     found, mixes, order = np.empty_like(probabilities), {}, contexts.codes.argsort(kind="stable")
     for rows in np.split(order, np.flatnonzero(np.diff(contexts.codes[order])) + 1):
         name = contexts.values[contexts.codes[rows[0]]]
@@ -42,9 +47,13 @@ def corrected(
     return found, mixes
 
 
+def _one_context(count: int) -> Names:
+    return Names(np.zeros(count, int), [""])
+
+
 def _contexts(context: Any, reader: Reader, heads: Classifiers, count: int) -> Names:
     if context is None:
-        return Names(np.zeros(count, int), [""])
+        return _one_context(count)
     if not isinstance(context, str):
         found = Names.of(context, "contexts")
     elif reader.table is None:
@@ -64,18 +73,20 @@ def _contexts(context: Any, reader: Reader, heads: Classifiers, count: int) -> N
     return found.filled()
 
 
-def _mix(prior: Any, context: Any, heads: Classifiers, likelihood: Likelihood, notes: list[str]) -> Mix:
+def _mix(prior: Any, context: Any, heads: Classifiers, likelihood: Likelihood, reader: Reader) -> Mix:
     word = prior.strip().lower() if isinstance(prior, str) else None
     if word in ESTIMATORS:
         return lambda _, own: ESTIMATORS[str(word)](likelihood, own)
-    if is_path(prior) and word != UNIFORM and Path(prior).is_file():
-        return _from_table(Path(prior), context, heads, likelihood.usual, notes)
+    if is_path(prior) and word != UNIFORM and os.path.isfile(prior):  # noqa: PTH113 (Path raises for a long mix)
+        return _from_table(Path(prior), context, heads, likelihood.usual, reader)
     if isinstance(prior, Mapping):
         pairs = [(str(name), share) for name, share in prior.items()]
     elif word == UNIFORM:
         pairs = [(name, 1) for name in heads.names]
     elif word and "=" in word:
         pairs = _pairs(prior)
+    elif not is_path(prior):
+        raise InputError(f"A prior is text, a path or a mapping from classes to shares, not a {type(prior).__name__}.")
     else:
         raise InputError(f"There is no file {prior}. {unknown('prior', str(prior), [*ESTIMATORS, UNIFORM])}")
     if context is not None:
@@ -94,11 +105,11 @@ def _pairs(text: str) -> list[tuple[str, float]]:
     return [(name, float(share) / (100 if percent else 1)) for name, share, percent in re.findall(pair, text)]
 
 
-def _codes(labels: Names, heads: Classifiers) -> np.ndarray:
-    """A class goes by its own name before any that training renamed to it."""
+def _codes(labels: Names, heads: Classifiers, raw: bool = False) -> np.ndarray:
+    """Labels that are `raw` are renamed as in training, and others only if they are not all classes."""
+    if raw or len(labels.among(heads.names).values) > len(heads.names):
+        labels = labels.renamed(heads.spec.rename)
     named = labels.among(heads.names)
-    if len(named.values) > len(heads.names):
-        named = labels.renamed(heads.spec.rename).among(heads.names)
     for name in named.take(named.codes >= len(heads.names)).present():
         raise unknown("class", name, heads.names)
     return named.codes
@@ -116,34 +127,45 @@ def _shares(codes: np.ndarray, given: np.ndarray, classes: list[str], where: str
     return shares / shares.sum()
 
 
-def _read(path: Path, heads: Classifiers) -> tuple[Table, str]:
-    """With its column of classes. Labelled rows may be laid out as the training data is, even without a header."""
-    if heads.spec.columns and len((table := read_table(path, ReadOptions())).names) == len(heads.spec.columns):
-        (reader := heads.reader()).read(path)
-        table = reader.table or table
-    else:
-        table = read_table(path, ReadOptions(encoding=heads.spec.encoding))
-    for column in filter(table.has, filter(None, [heads.spec.label, CLASS])):
-        return table, table.find(column)
-    raise InputError(f"{path} needs a column {heads.spec.label or CLASS!r}. It has: {', '.join(table.names)}.")
+def _read(path: Path, spec: DataSpec) -> tuple[Table, str]:
+    """With its column of classes. It is laid out as the data is, or else as an ordinary table."""
+    names, causes = [name for name in (spec.label, CLASS) if name], []
+    for options in (ReadOptions(**{name: getattr(spec, name) for name in names_of(ReadOptions)}), ReadOptions()):
+        try:
+            for column in filter((table := read_table(path, options)).has, names):
+                return table, table.find(column)
+            causes.append(f"{path} needs a column {names[0]!r}. It has: {', '.join(table.names)}.")
+        except InputError as error:
+            causes.append(str(error))
+    raise InputError(" Or: ".join(dict.fromkeys(causes)))
 
 
-def _from_table(path: Path, context: Any, heads: Classifiers, usual: np.ndarray, notes: list[str]) -> Mix:
+def _weights(table: Table, roles: list[str], heads: Classifiers, path: Path) -> np.ndarray | None:
+    """Each row's share; or None if the rows are to be counted. `roles` are the columns of classes and contexts."""
+    rest, features = table.without(roles), heads.preparation.columns
+    if not rest.names or (features and all(map(table.has, features))):
+        return None
+    for column in map(rest.find, filter(rest.has, SHARES)):
+        weights = table.numbers(column)
+        for row in np.flatnonzero(~(weights >= 0) | np.isinf(weights))[:1]:
+            raise InputError(f"{table.where(int(row))}: {column!r} must be a number from 0 up.")
+        return weights
+    counts = np.unique(table.spellings(roles[0])[0], return_counts=True)[1]
+    if counts.min() == counts.max() or counts.max() <= len(table.spellings(roles[-1])[1]) * len(roles[1:]):
+        raise InputError(f"{path} looks like a summary. Of {', '.join(rest.names)}, name the one with the mix share.")
+    return None
+
+
+def _from_table(path: Path, context: Any, heads: Classifiers, usual: np.ndarray, reader: Reader) -> Mix:
     """A row for each class with its share, or else labelled rows to count."""
     if context is not None and not isinstance(context, str):
         raise InputError("With a table as the prior, the context must be the name of a column that both have.")
-    table, label = _read(path, heads)
-    codes, others = _codes(Names(*table.spellings(label)), heads), [label, *[table.find(context or label)]]
-    places = (
-        Names(*table.spellings(others[1])).renamed({}).filled() if context else Names(np.zeros(len(table), int), [""])
-    )
-    rest, weights = table.without(others).names, None
-    if (named := [name for name in rest if key_of(name) in SHARES]) and len(rest) <= 2:
-        weights = table.numbers(named[0])
-        for row in np.flatnonzero(~(weights >= 0) | np.isinf(weights))[:1]:
-            raise InputError(f"{table.where(int(row))}: {named[0]!r} must be a number from 0 up.")
-    elif len(rest) == 1 and len(np.unique(places.codes * len(usual) + codes)) == len(codes):
-        raise InputError(f"If {rest[0]!r} in {path} holds the classes' shares, name it share.")
+    (table, label), notes = _read(path, reader.spec), reader.notes
+    roles = [label, table.find(context)] if context else [label]
+    places = Names(*table.spellings(roles[1])).renamed({}).filled() if context else _one_context(len(table))
+    weights = _weights(table, roles, heads, path)
+    codes = _codes(Names(*table.spellings(label)), replace(heads, spec=reader.spec), raw=weights is None)
+    notes += [f"The mix is counted from {(codes >= 0).sum():,} rows of {path.name}."] * (weights is None)
 
     def counted(rows: np.ndarray | slice, usual: np.ndarray) -> np.ndarray:
         return smoothed(np.bincount(codes[rows][codes[rows] >= 0], minlength=len(usual)), usual)

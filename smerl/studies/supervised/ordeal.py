@@ -6,7 +6,6 @@ from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
-import torch
 
 from smerl.classifiers.candidates import Classifiers
 from smerl.classifiers.data.examples import World
@@ -28,6 +27,7 @@ from smerl.classifiers.trial import SupervisedTrial, pooled
 from smerl.errors import InputError
 from smerl.harness.panels import Panel
 from smerl.harness.results import UNSHIFTED
+from smerl.learning.devices import seeded
 from smerl.runs.folder import RunFolder
 from smerl.studies.loading import open_record
 from smerl.studies.protocol import Protocol
@@ -141,8 +141,7 @@ class Ordeal:
         return replace(trial, measured={**trial.measured, **measured})
 
     def _restyled(self, trial: SupervisedTrial, translator: Translator) -> SupervisedTrial:
-        with torch.random.fork_rng([self.heads.device] if self.heads.device.type == "cuda" else []):
-            torch.manual_seed(self.protocol.seed)
+        with seeded(self.protocol.seed, self.heads.device):
             self.styles, measured = under_styles(self.heads, translator, self.subject.world())
         return replace(trial, measured={**trial.measured, **measured})
 

@@ -1,12 +1,16 @@
 """The run that a classifier starts from: what is inherited, and whether it has seen rows that will be scored."""
 
+from collections.abc import Sequence
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 from smerl.classifiers.candidates import Summary
 from smerl.classifiers.config import ARCHITECTURE, TrainConfig
 from smerl.classifiers.data.builtin import SHARE_IMAGES
-from smerl.classifiers.data.spec import FEATURE_FLAGS, DataSpec
+from smerl.classifiers.data.problems import checksum
+from smerl.classifiers.data.sources import is_path
+from smerl.classifiers.data.spec import FEATURE_FLAGS, DataSpec, Source
 from smerl.errors import InputError
 from smerl.harness.labels import LABEL_BUDGET
 from smerl.runs.files import plain
@@ -45,12 +49,35 @@ def check_unseen(data: dict[str, Any], origin: RunRecord, role: str = "run to st
     if data["builtin"] != origin.data["builtin"] if data["builtin"] else set(ours).isdisjoint(labels_seen(origin)):
         return
     flags = [name for name in names_of(DataSpec) if name not in _KEEP_ROWS_IN_PLACE]
-    differing = [name.replace("_", "-") for name in differences({name: data[name] for name in flags}, origin.data)]
+    differing = [
+        name.replace("_", "-")
+        for name in differences({name: data[name] for name in flags if name in data}, origin.data)
+    ]
     if ours != theirs or differing:
         cause = "among other files" if ours != theirs else f"with another --{differing[0]}"
         raise InputError(
             f"The {role} learnt from this data {cause}, so it may have trained on rows that this run would "
             "be scored on. Give both the same data and flags."
+        )
+
+
+def shares_images(source: Source, others: Sequence[str]) -> bool:
+    """Whether it is a folder inside or around one of them."""
+    if not (is_path(source) and (folder := Path(source).resolve()).is_dir()):
+        return False
+    return any(folder.is_relative_to(own) or own.is_relative_to(folder) for own in map(Path, others) if own.is_dir())
+
+
+def check_generator_unseen(data: dict[str, Any], generator: RunRecord, source: Source) -> None:
+    """It needs no labels, so it may also have had the same images without them. `source` is our data, if at hand."""
+    check_unseen(data, generator, "generator")
+    if (theirs := generator.data["checksums"]["data"]) != data["checksums"]["data"] and (
+        any(shares_images(path, generator.data["paths"]["data"]) for path in data.get("paths", {}).get("data", ()))
+        or (isinstance(source, tuple) and checksum(source[0]) in theirs)
+    ):
+        raise InputError(
+            "The generator learnt from some of these images, and may have seen those that are scored. "
+            "Give it the same data and flags as the classifier."
         )
 
 

@@ -7,6 +7,7 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
+from smerl.classifiers.config import TrainConfig
 from smerl.classifiers.data.builtin import BUILTIN
 from smerl.classifiers.data.examples import Problem
 from smerl.classifiers.data.problems import checksum, leaving_out, names_of_sources, own_problem
@@ -77,8 +78,8 @@ class DataRequest:
             if isinstance(source, str) and not Path(source).exists() and not set(source) & set("./\\"):
                 raise InputError(f"There is no file or folder {source}. {unknown('built-in problem', source, BUILTIN)}")
 
-    def load(self) -> tuple[Problem, DataSpec]:
-        """And the spec with what was detected filled in."""
+    def load(self, config: TrainConfig | None = None) -> tuple[Problem, DataSpec]:
+        """And the spec with what was detected filled in. Files under a nuisance take the size of `config`'s encoder."""
         if self.builtin:
             problem, spec = BUILTIN[self.builtin].make(self.spec), self.spec
         else:
@@ -88,7 +89,7 @@ class DataRequest:
             problem = leaving_out(problem, spec.leave_out, spec.split_seed)
         if spec.long_tail:
             problem = long_tailed(problem, spec.long_tail, spec.split_seed)
-        return with_nuisance(problem, spec) if spec.nuisance else problem, spec
+        return with_nuisance(problem, spec, config) if spec.nuisance else problem, spec
 
     @property
     def problem_name(self) -> str:

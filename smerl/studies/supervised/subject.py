@@ -8,6 +8,7 @@ from typing import Any
 from weakref import WeakValueDictionary
 
 from smerl.classifiers.candidates import Classifiers
+from smerl.classifiers.config import TrainConfig
 from smerl.classifiers.data.examples import Problem, World
 from smerl.classifiers.data.spec import DataSpec, Source
 from smerl.classifiers.regression.regressor import Regressor
@@ -56,7 +57,7 @@ class Subject:
 def open_subject(folder: RunFolder, record: RunRecord, trained_on: Source = None) -> Subject:
     heads = open_finished(folder, record)
     stored = (read_regression_trials if isinstance(heads, Regressor) else read_trials)(folder.held_out)
-    load, rule = partial(_problem_of, folder, record, trained_on), heads.preparation.config.checkpoint
+    load, rule = partial(_problem_of, folder, record, trained_on, config := heads.preparation.config), config.checkpoint
     return Subject(heads, record, stored, rule, load, partial(_panels, folder))
 
 
@@ -65,7 +66,7 @@ def _panels(folder: RunFolder) -> list[Panel]:
         return list(map(panel_from_json, read_json(folder.inspection))) if folder.inspection.exists() else []
 
 
-def _problem_of(folder: RunFolder, record: RunRecord, trained_on: Source) -> Problem:
+def _problem_of(folder: RunFolder, record: RunRecord, trained_on: Source, config: TrainConfig) -> Problem:
     """Read and divided again as in training. The checksums make sure that no training row is taken for a test row."""
     data, sums = record.data, record.data["checksums"]["data"]
     if data["builtin"] or trained_on is None:
@@ -78,5 +79,5 @@ def _problem_of(folder: RunFolder, record: RunRecord, trained_on: Source) -> Pro
     request = DataRequest(trained_on, {name: data[name] for name in names_of(DataSpec) if name in data})
     if request.checksums["data"] != sums:
         raise InputError(f"The data is not what {folder.path} was trained on, or has changed since. See --trained-on.")
-    key = digest([data["builtin"], sums, asdict(request.spec)])
-    return _SHARED.get(key) or _SHARED.setdefault(key, request.load()[0])
+    key = digest([data["builtin"], sums, asdict(request.spec), request.spec.nuisance and config.encoder])
+    return _SHARED.get(key) or _SHARED.setdefault(key, request.load(config)[0])

@@ -37,6 +37,7 @@ from smerl.classifiers.tails.thinning import image_preparation
 from smerl.errors import InputError, unknown
 from smerl.harness.labels import LABEL_BUDGET, Random
 from smerl.harness.panels import panel_to_json
+from smerl.learning.devices import seeded
 from smerl.runs.checksums import fingerprint
 from smerl.runs.files import plain, write_json
 from smerl.runs.folder import RunFolder, RunRecord
@@ -51,7 +52,14 @@ from smerl.studies.supervised.generating import (
     open_generator,
 )
 from smerl.studies.supervised.loading import open_finished
-from smerl.studies.supervised.origin import check_unseen, inherited, labels_seen, labels_spent, origin_name
+from smerl.studies.supervised.origin import (
+    check_generator_unseen,
+    check_unseen,
+    inherited,
+    labels_seen,
+    labels_spent,
+    origin_name,
+)
 from smerl.studies.supervised.request import DataRequest
 from smerl.studies.supervised.saving import Saver, worlds_of
 
@@ -97,7 +105,7 @@ class SupervisedTraining:
             if (maker := planned.get("generator")) is None:
                 maker = generator_record(path, method.generator)
                 described["generator_weights"] = fingerprint(RunFolder(path).weights)
-            check_unseen(described, maker, "generator")
+            check_generator_unseen(described, maker, data)
             shown["generator"] = origin_name(maker, problem)
             hidden = {"generator"} if shown["generator"] == maker.method else hidden
         elif method.generator:
@@ -125,13 +133,12 @@ class SupervisedTraining:
         )  # fmt: skip
 
     def run(self, folder: RunFolder, device: torch.device, report: Reporter) -> None:
-        with torch.random.fork_rng([device] if device.type == "cuda" else []):  # the caller's random state is theirs
-            torch.manual_seed(self.record.seed)
+        with seeded(self.record.seed, device):
             self._run(folder, device, report)
 
     def _run(self, folder: RunFolder, device: torch.device, report: Reporter) -> None:
         config, record, side = self.config, self.record, self.request.side
-        problem, spec = self.request.load()
+        problem, spec = self.request.load(config)
         check_needs(record.method, self.method.needs, config.checkpoint, problem, self.request.offered)
         classes = [NUMBER] if spec.regression else classes_of(problem.train.labels, spec.rename.values())
         preparation, start, earlier_labels = self._preparation(problem, spec, classes, device)
@@ -218,7 +225,7 @@ class SupervisedTraining:
         assert origin.summary is not None
         if spent := labels_spent(record, origin.summary):
             problem.notes.append(f"The run that it started from had spent {spent:,} target labels.")
-        return preparation, Start(origin, classes), spent
+        return preparation, Start(origin, classes, self.method.keeps_head), spent
 
     def _networks(
         self, data: TrainingData, preparation: Preparation, start: Start | None

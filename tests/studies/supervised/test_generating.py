@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 import torch
 from PIL import Image
-from samples import FAST, metric, patients, photos, read_rows, stop_at, strokes, train, weights
+from samples import FAST, metric, patients, photos, read_rows, stop_at, strokes, train, weights, write_table
 
 import smerl
 from smerl import InputError
@@ -116,6 +116,24 @@ def test_sista_adapts_without_the_source_rows():
     assert not weights(ours).equal(weights(smerl.load("erm")))
 
 
+def test_sista_goes_on_with_the_very_head_or_not_at_all():
+    generator()
+    settings = SISTA | {"generator": "style-gan", "adapting_pace": 0}
+    before, after = train("ldam", "ldam", data=DATA), train("sista", data=DATA, start_from="ldam", **settings)
+    assert after.predict_proba(DATA[0]) == pytest.approx(before.predict_proba(DATA[0]))
+    train("divdis", "heads", data=DATA, target=DATA[0])
+    for start, data, message in [("heads", DATA, "smerl select"), ("ldam", strokes((20, 20)), "other classes")]:
+        with pytest.raises(InputError, match=message):
+            train("sista", "other", data=data, start_from=start, **settings)
+
+
+def test_a_generator_takes_tables_of_images_with_or_without_labels():
+    paths = sorted(map(str, Path(photos(count=8)).glob("*/*")))
+    assert generator(data=write_table("plain.csv", {"file": paths})).shape == [3, 10, 12]
+    table = write_table("two.csv", {"file": paths, "mask": paths, "label": [path[7] for path in paths]})
+    assert train("git", data=table, drop=["mask"], generator_steps=2).summary.rows["training"] < 16
+
+
 def test_any_classifier_is_shown_under_a_translators_styles():
     sizes = train(data=DATA).summary.class_rows
     generator("translator")
@@ -143,7 +161,18 @@ def test_a_study_trains_each_generator_once_and_before_all_that_need_it():
 
 def test_generators_are_refused_where_they_would_mislead():
     generator(), generator("translator", split_seed=1), generator("translator", "photos-t", data=photos())
+    generator("translator", "whole", data=DATA[0]), train(out="erm", data=DATA)
     for call, message in [
+        (lambda: train("git", data=DATA, generator="whole"), "may have seen"),
+        (
+            lambda: train("git", data="photos", generator=generator("translator", "day", data="photos/day") and "day"),
+            "may have seen",
+        ),
+        (lambda: smerl.evaluate("erm", translator="translator", trained_on=DATA, out="results"), "generator learnt"),
+        (lambda: train("git", data=DATA, delay=1), "do nothing"),
+        (lambda: train("git", data=DATA, full_batch=True), "full_batch"),
+        (lambda: generator(out="other", target=DATA[0]), "no use for --target"),
+        (lambda: smerl.invert("style-gan", DATA[0], mask=1), "every pixel"),
         (lambda: train("git", data=DATA, generator="style-gan"), "needs one of translator"),
         (lambda: train("git", data=DATA, generator="translator"), "generator learnt from this data"),
         (lambda: train("git", data=DATA, generator="photos-t"), r"makes images of shape \(3, 10, 12\)"),
@@ -165,7 +194,7 @@ def test_generators_are_refused_where_they_would_mislead():
 
 def test_an_inversion_never_reads_what_a_mask_hides():
     generator()
-    hole = np.full((8, 10), 255, np.uint8)
+    hole = np.ones((8, 10), np.uint8)
     hole[2:5, 3:6] = 0
     Image.fromarray(hole).save("hole.png")
     first, second = (
@@ -183,8 +212,10 @@ def test_the_commands_from_a_folder_of_pictures(capsys):
     assert len(list(Path("made/samples").iterdir())) == 3 and Image.open("made/samples/00000.png").size == (12, 10)
     assert [Path(row["source"]).parent.name for row in read_rows("made/psnr.csv")] == ["day"] * 6 + ["night"] * 6
     assert main([*invert, "--edit", "zoom"]) == 2 and "another inversion" in capsys.readouterr().err
+    Path("made/samples/mine.txt").touch()
     assert main([*invert, "--edit", "zoom", "--overwrite"]) == 0
-    assert Image.open("made/images/00011.png").size == (60, 10) and not Path("made/samples").exists()
+    assert Image.open("made/images/00011.png").size == (60, 10)
+    assert [path.name for path in Path("made/samples").iterdir()] == ["mine.txt"]
     assert main([*invert, "--mask", "0.5", "--overwrite"]) == 0
     assert main([*invert[:-1], "photos"]) == 2 and "holds other files" in capsys.readouterr().err
 

@@ -63,6 +63,10 @@ def test_an_estimate_reads_no_label_and_takes_contexts_as_an_array(run):
         "tern=1,gull=9",
         "class,share\ngull,0.9\ntern,0.1\n",
         "Birds in winter\n\nBird;Share\nTERN;0,1\n\ngull;0,9\n",
+        ",bird,proportion\n0,gull,0.9\n1,tern,0.1\n",
+        "bird,n,percent\ngull,9,90\ntern,1,10\n",
+        "id,class,count,share,year\n1,gull,9,0.9,2020\n2,tern,1,0.1,2020\n",
+        f"gull=0.9,{' ' * 300}tern=0.1",
         "bird\tcount\ngull\t900\ntern\t100\n",
     ],
 )
@@ -88,7 +92,10 @@ def test_a_mix_as_people_write_it(run, text):
         ({"context": "bird"}, "is the label"),
         ({"context": ["a"]}, "and the context 1"),
         ({"prior": "em", "abstain": 0.8}, "--abstain"),
-        ({"prior": "class,fraction\ngull,0.9\ntern,0.1"}, "name it share"),
+        ({"prior": "class,fraction\ngull,0.9\ntern,0.1"}, "like a summary"),
+        ({"prior": ",season,bird,n\n0,a,gull,9\n1,a,tern,1\n2,b,gull,2\n3,b,tern,7"}, "like a summary"),
+        ({"prior": "season,bird,n\na,gull,9\na,tern,1\nb,gull,2", "context": "season"}, "like a summary"),
+        ({"prior": [0.9, 0.1]}, "not a list"),
         ({"prior": "class,share\ngull,\ntern,0.1"}, "from 0 up"),
         ({"prior": "class,season,share\ngull,summer,1\ntern,summer,1", "context": "season"}, "context 'winter'"),
         ({"prior": "class,season,share\ngull,a,1\ntern,a,1\ngull,b,1\ntern,b,3"}, "2 shares"),
@@ -100,6 +107,16 @@ def test_a_bad_mix_is_named(run, options, message):
         options = options | {"prior": "mix.csv"}
     with pytest.raises(InputError, match=message):
         smerl.predict(run, NEW, **options)
+
+
+def test_labelled_rows_are_counted_as_training_read_them():
+    lines = [f"{n % 7}.5;{'unk' if n % 50 == 1 else int(n % 10 > 0)}" for n in range(500)]
+    Path("old.txt").write_text("\n".join(lines), encoding="utf-16")
+    flags = {"header": False, "label": "c2", "encoding": "utf-16", "missing": ["unk"], "rename": {"0": "1", "1": "0"}}
+    smerl.train("erm", data="old.txt", out="run", **flags | FAST)
+    assert smerl.predict("run", "old.txt", prior="old.txt").mixes[""] == pytest.approx([0.9, 0.1], abs=0.01)
+    Path("mix.csv").write_text("class,share\n0,0.3\n1,0.7")
+    assert smerl.predict("run", "old.txt", prior="mix.csv").mixes[""] == pytest.approx([0.3, 0.7])
 
 
 def test_the_command_writes_corrected_predictions_and_says_the_mix(run, capsys):
