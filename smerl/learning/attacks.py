@@ -50,11 +50,18 @@ class Ball:
 
 
 def ascend(
-    objective: Objective, x: Tensor, ball: Ball, starts: Iterable[Tensor], steps: int, step_size: float | None = None
+    objective: Objective,
+    x: Tensor,
+    ball: Ball,
+    starts: Iterable[Tensor],
+    steps: int,
+    step_size: float | None = None,
+    falling: bool = False,
 ) -> Tensor:
     """Each row's best point: itself, or one on the way from any of `starts`, which are moves.
 
-    By default the steps add up to 2.5 radii, so that they can cross the ball (Madry et al., 2018).
+    By default the steps add up to 2.5 radii, so that they can cross the ball (Madry et al., 2018). If they are
+    `falling`, they shrink from that size to 0 along a cosine.
     """
     size, x = 2.5 * ball.radius / steps if step_size is None else step_size, x.detach()
     with torch.no_grad():
@@ -68,5 +75,6 @@ def ascend(
             point, merit = point.detach(), merit.detach()
             best, highest = torch.where(per_row(merit > highest, x), point, best), torch.fmax(merit, highest)
             if gradient is not None:
-                point = ball.project(x, point + size * ball.steepest(gradient.nan_to_num()))
+                share = (1 + math.cos(math.pi * step / steps)) / 2 if falling else 1
+                point = ball.project(x, point + share * size * ball.steepest(gradient.nan_to_num()))
     return best

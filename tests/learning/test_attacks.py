@@ -45,3 +45,9 @@ def test_each_row_keeps_its_best_restart():
 def test_random_moves_fill_an_l2_ball_evenly():
     lengths = Ball(2, 2).random_move(torch.zeros(4000, 3), torch.Generator().manual_seed(0)).norm(dim=1)
     assert (lengths < 1).float().mean() == pytest.approx(1 / 8, abs=0.02)
+
+
+def test_falling_steps_follow_a_cosine():
+    """Four steps of 1, 0.854, 0.5 and 0.146 times the first."""
+    x = torch.zeros(1, 1)
+    assert ascend(lambda own: (own[:, 0], own[:, 0]), x, Ball(10), [x], 4, 2, falling=True).item() == pytest.approx(5)

@@ -14,6 +14,7 @@ from smerl.classifiers.stress.goal import Goal
 from smerl.classifiers.stress.patch import fit_patch, pasted
 from smerl.classifiers.stress.space import InputSpace, range_of
 from smerl.classifiers.stress.square import search
+from smerl.errors import InputError
 from smerl.learning.attacks import Ball, ascend
 from smerl.settings import check_fields, within
 
@@ -87,14 +88,23 @@ class Pgd(Attack):
 
     steps: int = within(40, 1, 100_000)
     step_size: float | None = within(None, 0, 10**6)
+    first_step: float | None = within(None, 0, 100)
+    """In radii, and in the place of `step_size`: the steps then fall from that to 0."""
     restarts: int = within(1, 1, 1000)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.step_size is not None and self.first_step is not None:
+            raise InputError("Give PGD a step_size or a first_step, not both.")
 
     def move(self, setting: Setting, ball: Ball, x: Tensor, labels: Tensor) -> Tensor:
         space, start = setting.space, setting.space.coordinates(x)
         starts = (ball.random_move(start, setting.generator) for _ in range(self.restarts))
+        size = self.step_size if self.first_step is None else self.first_step * ball.radius
         return ascend(
-            lambda own: setting.goal(space.moved(x, own), labels), start, ball, starts, self.steps, self.step_size
-        )
+            lambda own: setting.goal(space.moved(x, own), labels), start, ball, starts, self.steps, size,
+            falling=self.first_step is not None,
+        )  # fmt: skip
 
 
 @dataclass(frozen=True, kw_only=True)
