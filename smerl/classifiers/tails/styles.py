@@ -46,7 +46,7 @@ def style_panels(
         sheet("Validation images in the translator's random styles", random, [], []),
         sheet(
             f"Each number of the style, and the share of {len(x)} predictions that it flips",
-            torch.stack([examples[n] for n in worst]), [f"{step:+d}" for step in SWEEP],
+            torch.stack([examples[n] for n in worst]), list(map(str, SWEEP)),
             [f"style {n + 1}: {rates[n]:.0%}" for n in worst],
         ),
     ]  # fmt: skip
