@@ -18,10 +18,10 @@ COMMANDS = {
     "diagnose": "Before training: how two data sets differ, and how much a random split flatters.",
     "run": "Run a study file: many methods, seeds and shifts, here or on a Ray cluster.",
     "report": "Rebuild report.html from saved results; merge folders; export tables and figures.",
-    "invert": "Remake, restore or edit images with a trained generator.",
     "collect": "Log a run's episodes as a Minari data set, for offline methods.",
     "render": "Write a video of a run's latents side by side.",
     "export": "Write a policy or a classifier as ONNX.",
+    "invert": "Remake, restore or edit images with a trained generator.",
 }
 
 USAGE = "\n".join(

@@ -120,8 +120,8 @@ def _supervised_parts(method: Any, data: str | None) -> dict[str, Any]:
     builtin = builtin_named(data)
     return {
         "run": OnData(data=tyro.MISSING, out=tyro.MISSING),
-        "rows": unchecked(default_spec(builtin)),
         "method": unchecked(method.Config() if is_generator(method) else default_config(method, builtin)),
+        "rows": unchecked(default_spec(builtin)),
     }
 
 

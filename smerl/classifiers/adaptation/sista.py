@@ -32,7 +32,7 @@ class SistaConfig(AdaptingConfig, GenerativeConfig):
     """What the generator's lowest activations become: rewind (a fifth, to the source's), zero (half), or none."""
     tuning_steps: int = within(300, 0, 10**6)
     """Updates of the generator on the target."""
-    tuning_rate: float = within(2e-3, 0, 1000)
+    tuning_rate: float = within(0.01, 0, 1000)
     """Their step size."""
     samples: int = within(2000, 16, 100_000)
     """Images to make."""

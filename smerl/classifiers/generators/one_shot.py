@@ -3,14 +3,14 @@
 import copy
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.nn.functional import l1_loss
 
 from smerl.classifiers.generators.inversion import NearStyles, Search
 from smerl.classifiers.generators.style_gan import AT_ONCE, StyleGan
 from smerl.classifiers.generators.style_networks import Synthesis
 
-FINE_FROM, VARIANTS, INVERSION_STEPS = 0.5, 2, 100
+FINE_FROM, VARIANTS, INVERSION_STEPS, PIXEL_WEIGHT = 0.5, 2, 100, 5
 
 
 def first_fine(synthesis: Synthesis) -> int:
@@ -20,16 +20,20 @@ def first_fine(synthesis: Synthesis) -> int:
 
 @torch.enable_grad()
 def fine_tuned(source: StyleGan, target: Tensor, steps: int, rate: float) -> Synthesis:
-    """With any fine styles, the target's coarse styles must give the critic's features of the target."""
+    """Under any fine styles, the target's coarse ones must give its features in the critic, and its pixels.
+
+    Only the fine layers learn, so that other coarse styles still give other classes.
+    """
     styles = Search(source.synthesis, NearStyles, INVERSION_STEPS).invert(target).styles.repeat(VARIANTS, 1, 1)
-    tuned, cut = copy.deepcopy(source.synthesis).requires_grad_(), first_fine(source.synthesis)
-    wanted = source.critic.features(target.repeat(VARIANTS, 1, 1, 1))
-    optimiser = torch.optim.Adam(tuned.parameters(), rate, (0.0, 0.99), fused=True)
+    tuned, cut, target = copy.deepcopy(source.synthesis), first_fine(source.synthesis), target.repeat(VARIANTS, 1, 1, 1)
+    wanted, fine = source.critic.features(target), nn.ModuleList([*tuned.layers[cut:], tuned.pixels]).requires_grad_()
+    optimiser = torch.optim.Adam([*fine.parameters(), tuned.noisiness.requires_grad_()], rate, (0.0, 0.99), fused=True)
     for _ in range(steps):
         mixed = torch.cat([styles[:, :cut], source.synthesis.random_styles(len(styles))[:, cut:]], 1)
-        found = source.critic.features(tuned(mixed, tuned.random_noise(len(mixed))))
+        made = tuned(mixed, tuned.random_noise(len(mixed)))
+        loss = torch.stack(list(map(l1_loss, source.critic.features(made), wanted))).mean()
         optimiser.zero_grad()
-        torch.stack(list(map(l1_loss, found, wanted))).mean().backward()
+        (loss + PIXEL_WEIGHT * l1_loss(made, target)).backward()
         optimiser.step()
     return tuned.requires_grad_(False)
 

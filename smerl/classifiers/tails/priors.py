@@ -9,11 +9,13 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.optimize import minimize, nnls
 from scipy.special import log_softmax, softmax
+from scipy.stats import norm
 
 from smerl.classifiers.detection.calibration import MOST_FACTOR, logits_of
 from smerl.errors import InputError
 
 BIAS_DEVIATION, MOST_ROUNDS, MOST_CONFUSED = 1.0, 1000, 1000
+FALSE_ALARMS, DOUBTED_ROWS = 0.05, 3
 
 
 def smoothed(counts: np.ndarray, usual: np.ndarray) -> np.ndarray:
@@ -29,13 +31,15 @@ class Likelihood:
     bias: np.ndarray
     usual: np.ndarray
     """The mix of the validation rows."""
-    confusion: np.ndarray
-    """Counts of those rows: (their label, the prediction) as a pair of columns."""
+    held: np.ndarray
+    """The model's probabilities for those rows."""
+    labels: np.ndarray
 
     @classmethod
     def fit(cls, probabilities: np.ndarray, labels: np.ndarray, trained: np.ndarray | None = None) -> "Likelihood":
         """On validation rows. `trained` is the mix that training drew, from which the biases do not stray far."""
-        logits, labels = logits_of(probabilities[labels >= 0]), labels[labels >= 0]
+        held, labels = probabilities[labels >= 0], labels[labels >= 0]
+        logits = logits_of(held)
         counts = np.bincount(labels, minlength=logits.shape[1])
         usual = (counts + 0.5) / (counts + 0.5).sum()
         start, rows = -np.log(usual if trained is None else trained), np.arange(len(labels))
@@ -51,7 +55,9 @@ class Likelihood:
         bounds = [np.log([1 / MOST_FACTOR, MOST_FACTOR]), *[(None, None)] * len(usual)]
         point = minimize(loss, np.zeros(1 + len(usual)), jac=True, bounds=bounds).x
         temperature, bias = float(np.exp(point[0])), start + point[1:]
-        return cls(temperature, bias, usual, np.c_[labels, (logits / temperature + bias + np.log(usual)).argmax(1)])
+        # So that a class is on average as probable in these rows as it is common. Otherwise EM runs away with it.
+        mean = softmax(logits / temperature + bias + np.log(usual), 1).mean(0).clip(1e-6 * usual)
+        return cls(temperature, bias + np.log(usual / mean), usual, held, labels)
 
     def posterior(self, probabilities: np.ndarray, prior: np.ndarray) -> np.ndarray:
         with np.errstate(divide="ignore"):
@@ -59,11 +65,16 @@ class Likelihood:
 
 
 def em(likelihood: Likelihood, probabilities: np.ndarray) -> np.ndarray:
-    """The mix under which the rows are likeliest (Saerens et al., 2002)."""
+    """The mix under which the rows are likeliest (Saerens et al., 2002).
+
+    A class with few validation rows is calibrated poorly, so it needs more evidence to grow.
+    """
     prior = usual = likelihood.usual
     ratios = likelihood.posterior(probabilities, usual) / usual
+    doubt = DOUBTED_ROWS / (len(likelihood.labels) * usual)
     for _ in range(MOST_ROUNDS):
-        before, prior = prior, smoothed(prior * ((1 / (ratios @ prior)) @ ratios), usual)
+        counts = prior * ((1 / (ratios @ prior)) @ ratios) / (1 + doubt * (1 - usual / prior).clip(0))
+        before, prior = prior, smoothed(counts * len(ratios) / counts.sum(), usual)
         if np.abs(prior - before).max() < 1e-6:
             break
     return prior
@@ -73,10 +84,10 @@ def confusion(likelihood: Likelihood, probabilities: np.ndarray) -> np.ndarray:
     """The mix that, through the validation rows' confusion matrix, gives the predicted one (Lipton et al., 2018)."""
     if (count := len(usual := likelihood.usual)) > MOST_CONFUSED:
         raise InputError(f"A confusion matrix takes at most {MOST_CONFUSED:,} classes. Use em.")
-    joint, (labels, predicted) = np.zeros((count, count)), likelihood.confusion.T
-    np.add.at(joint, (predicted, labels), 1 / len(labels))
+    joint, labels = np.zeros((count, count)), likelihood.labels
+    np.add.at(joint, (likelihood.posterior(likelihood.held, usual).argmax(1), labels), 1 / len(labels))
     seen = np.bincount(likelihood.posterior(probabilities, usual).argmax(1), minlength=count) / len(probabilities)
-    ridge = np.full(count, 1 / len(labels))  # one row's worth, so a class that is never predicted keeps its share
+    ridge = np.full(count, DOUBTED_ROWS / len(labels))  # so that a class that is never predicted keeps its share
     weights = nnls(np.vstack([joint, np.diag(ridge)]), np.r_[seen, ridge], maxiter=100 * count)[0]
     return smoothed(len(probabilities) * weights * usual / (weights @ usual), usual)
 
@@ -84,11 +95,19 @@ def confusion(likelihood: Likelihood, probabilities: np.ndarray) -> np.ndarray:
 ESTIMATORS: dict[str, Callable[[Likelihood, np.ndarray], np.ndarray]] = {"em": em, "confusion": confusion}
 
 
+def estimate(name: str, likelihood: Likelihood, probabilities: np.ndarray) -> np.ndarray:
+    """The usual mix, unless some class's mean probability has moved by more than chance would move it."""
+    old, new = (likelihood.posterior(own, likelihood.usual) for own in (likelihood.held, probabilities))
+    error = np.concatenate([old, new]).std(0) * np.sqrt(1 / len(old) + 1 / len(new))
+    moved = np.abs(new.mean(0) - old.mean(0)) > error * norm.isf(FALSE_ALARMS / 2 / len(error))
+    return ESTIMATORS[name](likelihood, probabilities) if moved.any() else likelihood.usual
+
+
 def accuracies(likelihood: Likelihood, probabilities: np.ndarray, labels: np.ndarray) -> dict[str, float]:
     """With no correction, with each estimate, and with the true mix. Only the last reads the labels to correct."""
     count = len(likelihood.usual)
-    able = {name: own for name, own in ESTIMATORS.items() if own is not confusion or count <= MOST_CONFUSED}
-    priors = {name: own(likelihood, probabilities) for name, own in able.items()}
+    able = (name for name in ESTIMATORS if name != "confusion" or count <= MOST_CONFUSED)
+    priors = {name: estimate(name, likelihood, probabilities) for name in able}
     priors["true"] = np.bincount(labels, minlength=count)[:count]
     found = {"none": probabilities} | {name: likelihood.posterior(probabilities, own) for name, own in priors.items()}
     return {name: float((own.argmax(1) == labels).mean()) for name, own in found.items()}

@@ -16,7 +16,7 @@ from smerl.classifiers.data.reading import read_table
 from smerl.classifiers.data.sources import Reader, is_path
 from smerl.classifiers.data.spec import DataSpec
 from smerl.classifiers.data.table import Table
-from smerl.classifiers.tails.priors import ESTIMATORS, Likelihood, smoothed
+from smerl.classifiers.tails.priors import ESTIMATORS, Likelihood, estimate, smoothed
 from smerl.errors import InputError, check_number, unknown
 from smerl.settings import names_of
 from smerl.studies.supervised.subject import Subject
@@ -76,7 +76,7 @@ def _contexts(context: Any, reader: Reader, heads: Classifiers, count: int) -> N
 def _mix(prior: Any, context: Any, heads: Classifiers, likelihood: Likelihood, reader: Reader) -> Mix:
     word = prior.strip().lower() if isinstance(prior, str) else None
     if word in ESTIMATORS:
-        return lambda _, own: ESTIMATORS[str(word)](likelihood, own)
+        return lambda _, own: estimate(str(word), likelihood, own)
     if is_path(prior) and word != UNIFORM and os.path.isfile(prior):  # noqa: PTH113 (Path raises for a long mix)
         return _from_table(Path(prior), context, heads, likelihood.usual, reader)
     if isinstance(prior, Mapping):
