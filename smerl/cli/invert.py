@@ -21,7 +21,7 @@ class Arguments:
     out: Path
     """The folder for the images, sheet.png and psnr.csv."""
     way: str | None = None
-    """sphinx, the default; styles, the default with --samples; or styles-and-noise."""
+    """sphinx, the default; styles, the default with --mask, --compress or --samples; or styles-and-noise."""
     steps: int = 300
     """Of Adam, for each image."""
     mask: Annotated[float | str | None, tyro.conf.arg(metavar="SHARE | IMAGE")] = None

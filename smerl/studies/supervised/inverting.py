@@ -67,7 +67,7 @@ def invert(
         run: A run of `style-gan`.
         data: Images: files, or an array of bytes of the generator's shape. They need no labels.
         out: The folder for the images, a sheet of some, and their PSNR.
-        way: `sphinx`, the default; `styles`, the default with `samples`; or `styles-and-noise`.
+        way: `sphinx`, the default; `styles`, the default with `mask`, `compress` or `samples`; or `styles-and-noise`.
         steps: Of Adam, for each image.
         mask: The share of pixels to hide at random, or an image that is black where pixels are unknown.
         compress: See only random projections of each image, this share as many as it has values.
@@ -79,7 +79,9 @@ def invert(
         overwrite: Replace another inversion in `out`.
         progress: Show a progress bar.
     """
-    way, generator = way or ("sphinx" if samples is None else "styles"), open_generator(run, "style-gan")
+    # Learnt noise would soak up the measurements, and a sampler has no place for it.
+    way = way or ("sphinx" if mask is compress is samples is None else "styles")
+    generator = open_generator(run, "style-gan")
     _check(way, steps, mask, compress, edit, samples, seed)
     raw = Reader(updated(DataSpec(), data_options or {}, "data option"), ()).read(data).inputs
     if not (1 if samples is None else FEWEST_FOR_SAMPLER) <= len(raw) <= MOST_IMAGES:
