@@ -5,6 +5,8 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import torch
+from samples import metric, strokes
 
 import smerl
 from smerl.harness.folder import ResultsFolder
@@ -15,7 +17,7 @@ from smerl.runs.folder import RunFolder
 
 @pytest.fixture(autouse=True)
 def format1(tmp_path):
-    for name in ("format1", "format1-supervised"):
+    for name in ("format1", "format1-supervised", "format1-generative"):
         shutil.copytree(Path(__file__).parent / name, tmp_path, dirs_exist_ok=True)
 
 
@@ -53,3 +55,15 @@ def test_a_format_1_classifier_is_evaluated_as_it_was_and_can_be_extended():
     settings = RunFolder("heads").read_record().config | {"steps": 50}
     smerl.train("divdis", data="ward.csv", out="heads", progress=False, **flags, **settings)
     assert RunFolder("heads").read_record().variant.endswith("extended")
+
+
+def test_format_1_generators_draw_as_they_did():
+    made = smerl.load("style-gan").synthesis(torch.ones(1, 4, 64))
+    assert made[0, 0, 0, :3].tolist() == pytest.approx([0.1245, 0.1319, 0.1232], abs=1e-3)
+    made = smerl.load("translator").translate(torch.linspace(0, 1, 80).view(1, 1, 8, 10), torch.ones(1, 2))
+    assert made[0, 0, 1, :3].tolist() == pytest.approx([1.0, 1.0, 0.839], abs=1e-3)
+
+
+def test_a_format_1_long_tailed_run_keeps_its_cosines_and_its_measures():
+    assert smerl.load("ldam").predict_proba(strokes()[0][-1:])[0] == pytest.approx([0, 0.026, 0.974], abs=1e-3)
+    assert metric(smerl.evaluate("ldam", out="by-size", progress=False), "by_size/84/nuisance_kl")
