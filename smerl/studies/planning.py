@@ -29,7 +29,7 @@ from smerl.studies.protocol import Protocol, shift_names
 from smerl.studies.records import is_off, variant_text
 from smerl.studies.studyfile import LEAVE_ONE_OUT, Experiment, Study, located
 from smerl.studies.supervised.evaluation import has_shifts
-from smerl.studies.supervised.generating import generator_settings
+from smerl.studies.supervised.generator_use import generator_settings
 from smerl.studies.supervised.loading import open_finished
 from smerl.studies.supervised.pool import Member, check_unspent
 from smerl.studies.supervised.pooled_evaluation import pooled_key

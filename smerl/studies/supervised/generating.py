@@ -1,4 +1,4 @@
-"""Generators as runs: training one, opening it, and finding the one that a classifier works with."""
+"""Generators as runs: training one, and opening it."""
 
 from collections.abc import Mapping
 from dataclasses import asdict
@@ -10,9 +10,10 @@ import torch
 from smerl.classifiers import GENERATORS
 from smerl.classifiers.data.examples import Raw
 from smerl.classifiers.data.sources import Reader, concat
-from smerl.classifiers.data.spec import FEATURE_FLAGS, DataSpec, Source
+from smerl.classifiers.data.spec import DataSpec, Source
 from smerl.classifiers.generators.base import Generator
 from smerl.classifiers.generators.loop import arrays_of, fit, load_weights, write_sheet
+from smerl.classifiers.preparation import Preparation
 from smerl.classifiers.tails.thinning import image_preparation
 from smerl.errors import InputError, unknown
 from smerl.learning.devices import seeded
@@ -21,7 +22,7 @@ from smerl.runs.folder import RunFolder, RunRecord
 from smerl.runs.monitor import Reporter
 from smerl.settings import names_of, resolve, updated
 from smerl.studies.records import differences, variant_text
-from smerl.studies.supervised.request import SIDE_SOURCES, DataRequest
+from smerl.studies.supervised.request import DataRequest
 
 SHEET_IMAGES = 12
 
@@ -67,13 +68,6 @@ class GeneratorTraining:
         write_json(folder.summary, {"images": len(raw)})
 
 
-def generator_settings(settings: Mapping[str, Any]) -> dict[str, Any]:
-    """From a classifier's, those of a generator that learns from the same training images."""
-    flags = {*names_of(DataSpec)} - {*SIDE_SOURCES, *FEATURE_FLAGS} | {"image_size", "drop"}
-    steps = {"steps": own} if (own := settings.get("generator_steps")) else {}
-    return {name: x for name, x in settings.items() if name in flags} | steps
-
-
 def generator_record(run: str | Path, wanted: str | None = None) -> RunRecord:
     record = (folder := RunFolder(run)).read_record()
     if not record.generative or record.method not in ([wanted] if wanted else GENERATORS):
@@ -92,7 +86,8 @@ def open_generator(run: str | Path, wanted: str | None = None) -> Any:
     return generator.requires_grad_(False)
 
 
-def check_shape(generator: Generator, shape: list[int], divisor: float) -> None:
+def check_shape(generator: Generator, preparation: Preparation) -> None:
+    shape, divisor = preparation.shape, preparation.divisor
     if divisor != 255 or generator.shape != shape:
         taken = f"images of shape {tuple(shape)}" if divisor == 255 else "no images as bytes"
         raise InputError(f"The generator makes images of shape {tuple(generator.shape)}, and the model takes {taken}.")

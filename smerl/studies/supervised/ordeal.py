@@ -74,7 +74,7 @@ class Ordeal:
         self.validation = None if names is None else subject.world().probe
         self.translator = open_generator(protocol.translator, "translator") if protocol.translator else None
         if self.translator:
-            check_shape(self.translator, self.heads.preparation.shape, self.heads.preparation.divisor)
+            check_shape(self.translator, self.heads.preparation)
         self.styles: list[Panel] = []
         self.pictured: dict[bool, Pictured] = {}
         """The unshifted world under False, and the worst of the others under True."""

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from smerl.classifiers import GENERATORS, METHODS
+from smerl.classifiers import METHODS
 from smerl.classifiers.adaptation.at_test_time import norms_of
 from smerl.classifiers.assembly import check_needs, rows_of, training_data
 from smerl.classifiers.checkpoints import validate
@@ -24,7 +24,6 @@ from smerl.classifiers.data.table import Table
 from smerl.classifiers.defaults import default_config
 from smerl.classifiers.defences.batches import defend
 from smerl.classifiers.detection.outliers import read_outliers
-from smerl.classifiers.generators.base import Generator
 from smerl.classifiers.inspection import inspect, worst_examples
 from smerl.classifiers.loop import Trainer, fit, resume
 from smerl.classifiers.method import Method, Need, TrainingData
@@ -33,7 +32,6 @@ from smerl.classifiers.preparation import Preparation
 from smerl.classifiers.starting import Start
 from smerl.classifiers.stress.shifts import corrupted_target
 from smerl.classifiers.stress.space import InputSpace
-from smerl.classifiers.tails.thinning import image_preparation
 from smerl.errors import InputError, unknown
 from smerl.harness.labels import LABEL_BUDGET, Random
 from smerl.harness.panels import panel_to_json
@@ -43,17 +41,10 @@ from smerl.runs.files import plain, write_json
 from smerl.runs.folder import RunFolder, RunRecord
 from smerl.runs.monitor import Reporter
 from smerl.settings import names_of, resolve, updated
-from smerl.studies.records import differences, variant_text, work_remains
-from smerl.studies.supervised.generating import (
-    GeneratorTraining,
-    check_shape,
-    generator_record,
-    generator_settings,
-    open_generator,
-)
+from smerl.studies.records import differences, variant_text
+from smerl.studies.supervised.generator_use import NamedGenerator, OwnGenerator
 from smerl.studies.supervised.loading import open_finished
 from smerl.studies.supervised.origin import (
-    check_generator_unseen,
     check_unseen,
     inherited,
     labels_seen,
@@ -100,24 +91,17 @@ class SupervisedTraining:
             self.config, defaults = inherited(self.config, defaults, origin)
             check_unseen(described, origin)
             described["checksums"]["origin"], shown["start_from"] = labels_seen(origin), origin_name(origin, problem)
-        self.own_generator, hidden = None, set[str]()
-        if path := getattr(self.config, "generator", None):
-            if (maker := planned.get("generator")) is None:
-                maker = generator_record(path, method.generator)
-                described["generator_weights"] = fingerprint(RunFolder(path).weights)
-            check_generator_unseen(described, maker, data)
-            shown["generator"] = origin_name(maker, problem)
-            hidden = {"generator"} if shown["generator"] == maker.method else hidden
+        changed, frozen = differences(asdict(self.config), asdict(defaults)), self.config.freeze_trunk
+        self.generator: NamedGenerator | OwnGenerator | None = None
+        if method.generator and (path := changed.pop("generator", None)):
+            self.generator = NamedGenerator(method.generator, path, data, described, planned.get("generator"))
+            if (maker := origin_name(self.generator.record, problem)) != method.generator:
+                shown["generator"] = maker
         elif method.generator:
-            kind = resolve("generator", method.generator, GENERATORS)
-            self.own_generator = GeneratorTraining(method.generator, kind, data, seed, generator_settings(settings))
-        if (
-            self.request.spec.redraw_nuisance
-            and (self.config.freeze_trunk or self.config.encoder)
-            and not self.config.fine_tune
-        ):
+            self.generator = OwnGenerator(method.generator, data, seed, settings)
+        if self.request.spec.redraw_nuisance and (frozen or (self.config.encoder and not self.config.fine_tune)):
             raise InputError("Features of a frozen trunk or encoder are computed once, so no nuisance can be redrawn.")
-        if self.config.freeze_trunk and method.works_through_trunk:
+        if frozen and method.works_through_trunk:
             raise InputError(f"{name} works by changing the trunk, so with freeze_trunk it would be plain ERM.")
         if ":" in (self.config.model or ""):
             resolve("model", str(self.config.model), {})
@@ -126,10 +110,9 @@ class SupervisedTraining:
                 f"The checkpoint rule val-accuracy-mi is for heads trained on target data, not for {name}."
             )
         used = {side for side, need in SIDE_NEEDS.items() if need in method.needs}
-        changed = differences(asdict(self.config), asdict(defaults)) | shown | self.request.variant(used)
         self.record = RunRecord(
             method=name, problem=problem, seed=seed, config=plain(asdict(self.config)), data=described,
-            variant=variant_text({name: x for name, x in changed.items() if name not in hidden}),
+            variant=variant_text(changed | shown | self.request.variant(used)),
         )  # fmt: skip
 
     def run(self, folder: RunFolder, device: torch.device, report: Reporter) -> None:
@@ -148,7 +131,8 @@ class SupervisedTraining:
         elif spec.target_corruption and spec.leave_out is None:
             target = corrupted_target(problem.validation, spec.target_corruption, InputSpace(preparation))
             problem = replace(problem, target=target)
-        generator = self._generator(problem, preparation)
+        if self.generator:
+            self.generator.check(problem.train.inputs, preparation, record.method)
         data = training_data(problem, classes, preparation, device)
         if Need.TARGET in self.method.needs and problem.target is not None:
             data = replace(data, target=preparation.transform(problem.target, device, reader.notes, reused=True))
@@ -172,14 +156,10 @@ class SupervisedTraining:
         saver = Saver(trainer, problem, worlds, preparation, spec, classes, frozen, earlier_labels)
         if config.adapt:
             norms_of(saver.heads().network, config.adapt)
-        if self.own_generator:
-            if not folder.record.exists():
+        if self.generator:
+            if not folder.record.exists():  # it marks the folder as a run's, should the generator be cut short
                 folder.write_record(record)
-            if work_remains(inner := RunFolder(folder.generator), self.own_generator.record):
-                self.own_generator.run(inner, device, report)
-            generator = open_generator(inner.path)
-        if generator:
-            trainer.method.data = replace(trainer.method.data, generator=generator.to(device))
+            trainer.method.data = replace(trainer.method.data, generator=self.generator.ready(folder, device, report))
         resume(trainer, folder)
         folder.summary.unlink(missing_ok=True)
         for step, stale in folder.snapshots().items():
@@ -197,18 +177,6 @@ class SupervisedTraining:
             write_json(folder.inspection, list(map(panel_to_json, panels)), indent=None)
         notes = [*problem.notes, *(preparation.table.notes if preparation.table else ()), *reader.notes]
         saver.save(folder, trainer.course.best_step, score, notes + trainer.method.notes())
-
-    def _generator(self, problem: Problem, preparation: Preparation) -> Generator | None:
-        """One that is still to be trained comes untrained, so that its shape is checked first."""
-        if own := self.own_generator:
-            shape = image_preparation(problem.train.inputs, self.request.spec, self.record.method).shape
-            generator = own.kind(own.config, shape)
-        elif path := getattr(self.config, "generator", None):
-            generator = open_generator(path)
-        else:
-            return None
-        check_shape(generator, preparation.shape, preparation.divisor)
-        return generator
 
     def _preparation(
         self, problem: Problem, spec: DataSpec, classes: list[str], device: torch.device

@@ -3,6 +3,7 @@
 import json
 from dataclasses import replace
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -20,6 +21,10 @@ from smerl.classifiers.method import Batch, Rows, TrainingData
 from smerl.classifiers.models import make_network
 from smerl.classifiers.tails.git import Git
 from smerl.cli import main
+from smerl.studies.executor import Failure
+from smerl.studies.planning import plan_study
+from smerl.studies.schedule import Schedule
+from smerl.studies.studyfile import read_study
 from smerl.studies.supervised.request import DataRequest
 
 DATA = strokes()
@@ -157,6 +162,21 @@ def test_a_study_trains_each_generator_once_and_before_all_that_need_it():
     assert sorted(record["method"] for record in records) == ["erm", "sista", "sista", "style-gan"]
     assert len({row.variant for row in rows}) == 2 and not any("/" in row.variant for row in rows)
     assert not smerl.run_study("study.toml", out="out", progress=False).ran
+
+
+@pytest.mark.parametrize("failing", ["erm", "style-gan"])
+def test_a_job_that_needs_two_runs_is_lost_with_either(failing):
+    Path("study.toml").write_text("""
+        [[experiment]]
+        data = "mnist-usps"
+        methods = ["sista"]
+        config.start_from = { method = "erm" }
+    """)
+    queue, schedule = [], Schedule(plan_study(read_study("study.toml"), Path("out")))
+    ended = ((job, Failure("no") if job.training.record.method == failing else None) for job in queue)
+    schedule.run(SimpleNamespace(submit=queue.append, finished=lambda: ended), lambda name: None)
+    assert [job.record.method for job in queue] == ["erm", "style-gan"]
+    assert (len(schedule.failures), len(schedule.lost), schedule.unfinished) == (1, 3, set())
 
 
 def test_generators_are_refused_where_they_would_mislead():
