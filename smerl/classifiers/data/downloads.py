@@ -93,13 +93,20 @@ def kmnist_copy() -> Path | None:
     return local("kmnist", "*test-imgs.npz")
 
 
+def _kmnist_part(copied: str, published: str, header: int) -> np.ndarray:
+    if copy := kmnist_copy():
+        with reading(path := copy.with_name(copy.name.replace("imgs", copied))), np.load(path) as file:
+            return file["arr_0"]
+    return unzipped("kmnist", published, KMNIST_URL, KMNIST[published])[header:]
+
+
+def kmnist_images() -> np.ndarray:
+    return _kmnist_part("imgs", "t10k-images-idx3-ubyte.gz", 16).reshape(-1, 1, 28, 28)
+
+
 def kmnist() -> Images:
     """Its test part alone."""
-    if copy := kmnist_copy():
-        with reading(copy), np.load(copy) as x, np.load(copy.with_name(copy.name.replace("imgs", "labels"))) as y:
-            return Images(x["arr_0"].reshape(-1, 1, 28, 28), y["arr_0"])
-    x, y = (unzipped("kmnist", name, KMNIST_URL, known_hash) for name, known_hash in KMNIST.items())
-    return Images(x[16:].reshape(-1, 1, 28, 28), y[8:])
+    return Images(kmnist_images(), _kmnist_part("labels", "t10k-labels-idx1-ubyte.gz", 8))
 
 
 def usps() -> tuple[Images, Images]:

@@ -33,7 +33,7 @@ def _most_rows(shape: Sequence[int]) -> int:
 
 def kmnist(shape: Sequence[int]) -> np.ndarray:
     """Kuzushiji-MNIST's test images (Clanuwat et al., 2018)."""
-    return downloads.kmnist().x
+    return downloads.kmnist_images()
 
 
 def fashion_mnist(shape: Sequence[int]) -> np.ndarray:

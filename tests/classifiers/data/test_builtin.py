@@ -18,6 +18,7 @@ from smerl import InputError
 from smerl.classifiers.data import builtin, downloads
 from smerl.classifiers.data.builtin import BUILTIN
 from smerl.classifiers.data.downloads import Images
+from smerl.classifiers.detection.outliers import OUTLIERS
 from smerl.studies.supervised.request import DataRequest
 
 REAL = pytest.mark.skipif(not os.environ.get("SMERL_DATA"), reason="needs the data sets in SMERL_DATA")
@@ -76,6 +77,13 @@ def test_kmnist_is_read_in_its_publishers_format(publisher, monkeypatch):
     files = zip(downloads.KMNIST, [bytes(16) + x.tobytes(), bytes(8) + y.tobytes()], strict=True)
     monkeypatch.setattr(downloads, "KMNIST", {name: publisher(name, gzip.compress(own)) for name, own in files})
     assert (downloads.kmnist().x == x).all() and (downloads.kmnist().y == y).all()
+
+
+def test_kmnist_as_outliers_needs_no_labels(monkeypatch):
+    Path("kmnist").mkdir()
+    np.savez("kmnist/kmnist-test-imgs.npz", x := noise(4, 28, 28).x)
+    monkeypatch.setenv("SMERL_DATA", ".")
+    assert (OUTLIERS["kmnist"]([1, 28, 28])[:, 0] == x).all()
 
 
 def test_the_colour_shows_the_attribute_and_the_correlation_can_be_set():
