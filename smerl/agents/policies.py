@@ -15,6 +15,7 @@ from smerl.agents.layout import Entry, Layout, describe, flatten, layout_of
 from smerl.agents.offline.summary import OfflineSummary
 from smerl.agents.summary import Summary
 from smerl.errors import InputError
+from smerl.learning.devices import arrays_of
 from smerl.runs.files import read_arrays, reading, write_arrays
 
 
@@ -104,7 +105,7 @@ class Policies(Sequence["Policy"]):
             raise InputError(f"The run does not fit {name}: it acts in {self.action_space}, not in {env.action_space}.")
 
     def save(self, path: Path) -> None:
-        arrays = {name: tensor.cpu().numpy() for name, tensor in self.actor.tensors().items()}
+        arrays = arrays_of(self.actor.tensors())
         arrays |= {"action_low": self.action_space.low, "action_high": self.action_space.high}
         notes = {name: getattr(self, name) for name in ("observation_shape", "steps", "latents", "feasible_at")}
         if isinstance(self.actor, ActorSet):

@@ -20,6 +20,7 @@ from smerl.agents.replay import Replay
 from smerl.agents.start import adopt, read_start
 from smerl.agents.world import levels_of
 from smerl.errors import InputError
+from smerl.learning.devices import arrays_of
 from smerl.learning.graphs import graphed
 from smerl.seeds import Use, episode_seeds
 
@@ -182,7 +183,7 @@ class Trainer:
 
     def state(self) -> tuple[dict[str, np.ndarray], dict[str, Any]]:
         """Arrays and JSON from which `restore` continues. A state that is not finite is refused."""
-        arrays = {name: tensor.cpu().numpy() for name, tensor in self._tensors().items()}
+        arrays = arrays_of(self._tensors())
         for name in self.method.tensors():
             require_finite(arrays[name], "the networks' weights")
         return arrays | self.collector.arrays(), {

@@ -19,6 +19,7 @@ from smerl.classifiers.method import outputs
 from smerl.classifiers.models import Cosine, Network, make_network
 from smerl.classifiers.preparation import Preparation
 from smerl.errors import InputError
+from smerl.learning.devices import arrays_of
 from smerl.runs.files import read_arrays, reading, write_arrays
 from smerl.settings import updated
 
@@ -144,7 +145,7 @@ class Classifiers(Sequence["Classifiers"]):
             "cosines": isinstance(self.network.members[0].heads, Cosine),
             **{name: getattr(self, name) for name in ("names", "heads", "averaged", "text_labels", "units")},
         }
-        write_arrays(path, {name: tensor.cpu().numpy() for name, tensor in self.network.state_dict().items()}, notes)
+        write_arrays(path, arrays_of(self.network.state_dict()), notes)
 
     @classmethod
     def read(cls, path: Path, config: TrainConfig) -> "Classifiers":

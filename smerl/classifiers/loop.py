@@ -16,6 +16,7 @@ from smerl.classifiers.method import Method, TrainingData
 from smerl.classifiers.models import Network
 from smerl.classifiers.updater import Updater, moments_of, restore_moments
 from smerl.errors import InputError, TrainingDiverged
+from smerl.learning.devices import arrays_of
 from smerl.runs.files import read_arrays, reading, write_arrays
 from smerl.runs.folder import RunFolder
 from smerl.runs.monitor import Reporter, ScalarLog
@@ -129,7 +130,7 @@ class Trainer:
         tensors |= {f"best/{name}": x for name, x in self.best.items()}
         tensors |= moments_of(self.update.optimiser)
         notes = {"steps": self.total, "landmarks": self.landmarks, **asdict(self.course)}
-        return {name: x.cpu().numpy() for name, x in tensors.items()}, notes
+        return arrays_of(tensors), notes
 
     def restore(self, arrays: dict[str, np.ndarray], notes: dict[str, Any]) -> None:
         steps = notes.pop("steps")
@@ -140,10 +141,11 @@ class Trainer:
         if self.course.step > self.total or (self.course.step == self.total != steps):
             raise InputError(f"The run has trained for {self.course.step:,} steps. It can be extended, not cut.")
         self.course.extended |= steps != self.total
-        parts: dict[str, dict[str, Tensor]] = {"method": {}, "best": {}, "optimiser": {}}
+        parts: dict[str, dict[str, Tensor]] = {"method": {}, "best": {}}
         for key, array in arrays.items():
             part, _, name = key.partition("/")
-            parts[part][name] = torch.tensor(array)
+            if part != "optimiser":
+                parts[part][name] = torch.tensor(array)
         self.method.load_state_dict(parts["method"])
         self.best = {name: parts["best"][name].to(self.device) for name in self.best}
         self._start_stage()

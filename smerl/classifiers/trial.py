@@ -54,6 +54,9 @@ class SupervisedTrial:
         arrays = {name: getattr(self, name)[candidates] for name in ("probabilities", "predicted")}
         return replace(self, measured=measured, **arrays)
 
+    def with_measured(self, more: Mapping[str, np.ndarray]) -> "SupervisedTrial":
+        return replace(self, measured={**self.measured, **more})
+
     def probe(self, budget: int) -> LabelProbes:
         return LabelProbes(self.probabilities, self.probe_labels, self.seed)
 

@@ -50,7 +50,7 @@ def scores(comparison: Comparison, metric: str) -> Table:
     note.append(
         f"Checkpoint is the rule that chose a run's weights. {T_INTERVAL}; one seed gives none, and proves little."
     )
-    return Table(metric_name(metric), _capital(domain.axis(metric)), lines, " ".join(note), names=4)
+    return Table(metric_name(metric), capital(domain.axis(metric)), lines, " ".join(note), names=4)
 
 
 def by_world(comparison: Comparison, metric: str) -> Table:
@@ -65,7 +65,7 @@ def by_world(comparison: Comparison, metric: str) -> Table:
     lines = [["world", *(series.key for series in comparison.series)]]
     lines += [[comparison.name(w), *(cell(s, w) for s in comparison.series)] for w in [PLAIN, *comparison.shifted]]
     note = f"After each method stands its checkpoint rule. {_intervals(lines)}"
-    title = f"{_capital(comparison.domain.axis(metric))} in each world"
+    title = f"{capital(comparison.domain.axis(metric))} in each world"
     return Table(f"{metric_name(metric)} by world", title, lines, note, names=1)
 
 
@@ -207,5 +207,5 @@ def _span(sizes: Iterable[float]) -> str:
     return "–".join(dict.fromkeys(f"{size:,.0f}" for size in known[:1] + known[-1:]))
 
 
-def _capital(text: str) -> str:
+def capital(text: str) -> str:
     return text[:1].upper() + text[1:]

@@ -2,7 +2,7 @@
 
 from smerl.harness.comparison import PLAIN, Comparison, Series
 from smerl.harness.statistics import Estimate
-from smerl.harness.tables import T_INTERVAL, Table
+from smerl.harness.tables import T_INTERVAL, Table, capital
 
 MEASURES = {"accuracy": "accuracy (%)", "nuisance_kl": "KL under the nuisance", "style_kl": "KL under random styles"}
 NOTE = (
@@ -28,6 +28,6 @@ def tables(comparison: Comparison) -> list[Table]:
             cells = [*[series.mean("balanced_accuracy", [PLAIN])] * balanced, *map(own.get, sizes)]
             lines.append([series.key, *(comparison.domain.show(x) if balanced or not x else x.text(2) for x in cells)])
         if curves:
-            heading = f"{title[0].upper()}{title[1:]} by class size"
+            heading = f"{capital(title)} by class size"
             found.append(Table(f"{measure} by class size", heading, lines, f"{NOTE} {T_INTERVAL}.", names=1))
     return found

@@ -1,9 +1,10 @@
 """Choosing a device and a number of threads."""
 
 import gc
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 
+import numpy as np
 import torch
 
 from smerl.errors import InputError, check_number, unknown
@@ -19,6 +20,11 @@ def choose_device(name: str) -> torch.device:
     if name not in ("cpu", "cuda", *gpus):
         raise unknown("device", name, ["auto", "cpu", "cuda", *gpus])
     return torch.device(name)
+
+
+def arrays_of(tensors: Mapping[str, torch.Tensor]) -> dict[str, np.ndarray]:
+    """From any device, to be saved."""
+    return {name: x.cpu().numpy() for name, x in tensors.items()}
 
 
 def release_memory(device: torch.device) -> None:

@@ -81,6 +81,10 @@ class RunFolder:
         steps = sorted(int(path.name) for path in self.path.glob("snapshots/*") if path.name.isdecimal())
         return {step: self.snapshot(step) for step in steps}
 
+    def check_finished(self) -> None:
+        if not self.summary.exists():
+            raise InputError(f"{self.path} has not finished training. The same train command continues it.")
+
     def write_record(self, record: RunRecord) -> None:
         write_json(self.record, {"format": FORMAT, **asdict(record)})
 

@@ -15,7 +15,7 @@ from torch.utils.data import Dataset
 from smerl.classifiers.data.examples import Arrays, DatasetItems, Examples, Raw, first_of
 from smerl.classifiers.data.images import ImageFiles, files_in, image_column, images_of, is_image
 from smerl.classifiers.data.labels import NUMBER, Names, key_of
-from smerl.classifiers.data.reading import ReadOptions, read_table
+from smerl.classifiers.data.reading import read_table
 from smerl.classifiers.data.spec import DataSpec, Source
 from smerl.classifiers.data.splits import PART_NAMES, SPLITS, parts_of
 from smerl.classifiers.data.table import Table
@@ -106,7 +106,7 @@ class Reader:
             raise InputError(f"Cannot read arrays from {path}: {error}") from None
 
     def _read_table(self, path: Path) -> Table:
-        options = ReadOptions(**{flag.name: getattr(self.spec, flag.name) for flag in fields(ReadOptions)})
+        options = self.spec.read_options
         if self.needed is not None and options.columns:
             # The training file had no header. This one may have one, or lack the label's column.
             unlabelled = [name for name in options.columns if name.casefold() != str(self.spec.label).casefold()]

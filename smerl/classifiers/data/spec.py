@@ -6,7 +6,7 @@ from typing import Any
 
 from smerl.classifiers.data.read_options import ReadOptions
 from smerl.errors import InputError
-from smerl.settings import check_fields, within
+from smerl.settings import check_fields, names_of, within
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -88,6 +88,10 @@ class DataSpec(ReadOptions):
         if not isinstance(self.rename, Mapping):
             raise InputError(f"rename must map old labels to new ones, not be {self.rename!r}.")
         object.__setattr__(self, "rename", {str(old): str(new) for old, new in self.rename.items()})
+
+    @property
+    def read_options(self) -> ReadOptions:
+        return ReadOptions(**{name: getattr(self, name) for name in names_of(ReadOptions)})
 
 
 FEATURE_FLAGS = (

@@ -65,7 +65,7 @@ class Generator(nn.Module, Generic[C]):
 
     def optimiser(self) -> Optimizer:
         weights = [weight for player in self.players() for weight in player.parameters()]
-        return torch.optim.Adam(weights, self.config.learning_rate, self.betas, fused=self.device.type != "meta")
+        return torch.optim.Adam(weights, self.config.learning_rate, self.betas, fused=True)
 
     def update(self, x: Tensor, step: int, optimiser: Optimizer) -> Tensor:
         """Both players move at once, so the critic reads each made image once. Returns their losses."""

@@ -155,8 +155,8 @@ class Search:
         return guess()
 
     @torch.no_grad()
-    def edit(self, versions: Tensor, between: int = 1) -> Tensor:
-        """From (versions, images, *shape) with ever more of an attribute: those, and more `between` each two."""
+    def edit(self, versions: Tensor) -> Tensor:
+        """From (versions, images, *shape) with ever more of an attribute: those, and one between each two."""
         guess = self.way(self.synthesis, versions.shape[1]).to(versions.device)
         line = Direction(guess.start, len(versions)).to(versions.device)
 
@@ -164,7 +164,7 @@ class Search:
             return (line.walk(self.synthesis, guess(), line.places) - versions).square().sum() + line.disorder()
 
         self._minimise(guess, loss, list(line.parameters()))
-        count = (len(versions) - 1) * (between + 1) + 1
+        count = 2 * len(versions) - 1
         places = nn.functional.interpolate(line.places.T[None], count, mode="linear", align_corners=True)[0].T
         return line.walk(self.synthesis, guess(), places).clamp(0, 1)
 

@@ -15,15 +15,12 @@ from smerl.classifiers.generators.base import Generator
 from smerl.classifiers.loop import CHECKPOINT_SECONDS
 from smerl.classifiers.updater import moments_of, restore_moments
 from smerl.errors import InputError, TrainingDiverged
+from smerl.learning.devices import arrays_of
 from smerl.runs.files import read_arrays, reading, replacing, write_arrays
 from smerl.runs.folder import RunFolder
 from smerl.runs.monitor import Reporter, ScalarLog
 
 BLOCK = 10
-
-
-def arrays_of(tensors: dict[str, Tensor]) -> dict[str, np.ndarray]:
-    return {name: x.cpu().numpy() for name, x in tensors.items()}
 
 
 def load_weights(generator: Generator, arrays: dict[str, np.ndarray]) -> None:

@@ -45,10 +45,8 @@ class StyleGan(Generator[StyleGanConfig]):
         layers = first.shape[1]
         cut = 1 + torch.rand(len(x), 1, 1, device=x.device) * (layers - 1) / MIXED_SHARE
         styles = torch.where(torch.arange(1, layers + 1, device=x.device)[:, None] <= cut, first, second)
-        made, penalised = (
-            self.critic(self.learner(styles, self.learner.random_noise(len(x)))),
-            step % PENALTY_EVERY == 0,
-        )
+        made = self.critic(self.learner(styles, self.learner.random_noise(len(x))))
+        penalised = step % PENALTY_EVERY == 0
         real = self.critic(x := x.detach().requires_grad_(penalised))
         critic = softplus(made).mean() + softplus(-real).mean()
         if penalised:  # on pixels from -1 to 1, as published

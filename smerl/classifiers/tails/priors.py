@@ -5,6 +5,7 @@ It holds if only the mix has changed: p_new(y | x) ∝ p(x | y) · p_new(y).
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 from scipy.optimize import minimize, nnls
@@ -59,6 +60,11 @@ class Likelihood:
         mean = softmax(logits / temperature + bias + np.log(usual), 1).mean(0).clip(1e-6 * usual)
         return cls(temperature, bias + np.log(usual / mean), usual, held, labels)
 
+    @cached_property
+    def calibrated(self) -> np.ndarray:
+        """The validation rows' probabilities in their own mix."""
+        return self.posterior(self.held, self.usual)
+
     def posterior(self, probabilities: np.ndarray, prior: np.ndarray) -> np.ndarray:
         with np.errstate(divide="ignore"):
             return softmax(logits_of(probabilities) / self.temperature + self.bias + np.log(prior), 1)
@@ -85,7 +91,7 @@ def confusion(likelihood: Likelihood, probabilities: np.ndarray) -> np.ndarray:
     if (count := len(usual := likelihood.usual)) > MOST_CONFUSED:
         raise InputError(f"A confusion matrix takes at most {MOST_CONFUSED:,} classes. Use em.")
     joint, labels = np.zeros((count, count)), likelihood.labels
-    np.add.at(joint, (likelihood.posterior(likelihood.held, usual).argmax(1), labels), 1 / len(labels))
+    np.add.at(joint, (likelihood.calibrated.argmax(1), labels), 1 / len(labels))
     seen = np.bincount(likelihood.posterior(probabilities, usual).argmax(1), minlength=count) / len(probabilities)
     ridge = np.full(count, DOUBTED_ROWS / len(labels))  # so that a class that is never predicted keeps its share
     weights = nnls(np.vstack([joint, np.diag(ridge)]), np.r_[seen, ridge], maxiter=100 * count)[0]
@@ -97,7 +103,7 @@ ESTIMATORS: dict[str, Callable[[Likelihood, np.ndarray], np.ndarray]] = {"em": e
 
 def estimate(name: str, likelihood: Likelihood, probabilities: np.ndarray) -> np.ndarray:
     """The usual mix, unless some class's mean probability has moved by more than chance would move it."""
-    old, new = (likelihood.posterior(own, likelihood.usual) for own in (likelihood.held, probabilities))
+    old, new = likelihood.calibrated, likelihood.posterior(probabilities, likelihood.usual)
     error = np.concatenate([old, new]).std(0) * np.sqrt(1 / len(old) + 1 / len(new))
     moved = np.abs(new.mean(0) - old.mean(0)) > error * norm.isf(FALSE_ALARMS / 2 / len(error))
     return ESTIMATORS[name](likelihood, probabilities) if moved.any() else likelihood.usual

@@ -56,10 +56,8 @@ def under_styles(heads: Classifiers, translator: Translator, world: World) -> tu
     """Pictures of the first head on the probes, and every head's invariance on the scored rows."""
     heads = heads.adapted_to(world.score.inputs, reused=True)
     space, translator = InputSpace(heads.preparation), translator.to(heads.device)
-    model, (probe, score) = (
-        space.through(heads.network),
-        (own.labels.among(heads.names) for own in (world.probe, world.score)),
-    )
+    model = space.through(heads.network)
+    probe, score = (own.labels.among(heads.names) for own in (world.probe, world.score))
     panels = style_panels(
         model, translator, space.read(world.probe.inputs), torch.tensor(probe.codes), heads.names, heads.heads[0]
     )

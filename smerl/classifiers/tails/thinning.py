@@ -43,10 +43,8 @@ def label_shifted(world: World, classes: Sequence[str], ratio: float, seed: int)
 
 def with_nuisance(problem: Problem, spec: DataSpec, config: TrainConfig | None = None) -> Problem:
     """Every image gets a draw of its own, once and for all."""
-    nuisance, preparation = (
-        NUISANCES[str(spec.nuisance)],
-        image_preparation(problem.train.inputs, spec, "--nuisance", config),
-    )
+    nuisance = NUISANCES[str(spec.nuisance)]
+    preparation = image_preparation(problem.train.inputs, spec, "--nuisance", config)
 
     def raw(inputs: Raw, part: int | None) -> Raw:
         return varied(preparation.pixels(inputs), nuisance, None if part is None else [spec.split_seed, part])

@@ -10,29 +10,27 @@ import torch
 from smerl.classifiers import GENERATORS
 from smerl.classifiers.data.examples import Raw
 from smerl.classifiers.data.sources import Reader, concat
-from smerl.classifiers.data.spec import DataSpec, Source
+from smerl.classifiers.data.spec import Source
 from smerl.classifiers.generators.base import Generator
-from smerl.classifiers.generators.loop import arrays_of, fit, load_weights, write_sheet
+from smerl.classifiers.generators.loop import fit, load_weights, write_sheet
 from smerl.classifiers.preparation import Preparation
 from smerl.classifiers.tails.thinning import image_preparation
-from smerl.errors import InputError, unknown
-from smerl.learning.devices import seeded
+from smerl.errors import InputError
+from smerl.learning.devices import arrays_of, seeded
 from smerl.runs.files import plain, read_arrays, reading, write_arrays, write_json
 from smerl.runs.folder import RunFolder, RunRecord
 from smerl.runs.monitor import Reporter
-from smerl.settings import names_of, resolve, updated
+from smerl.settings import resolve, updated
 from smerl.studies.records import differences, variant_text
-from smerl.studies.supervised.request import DataRequest
+from smerl.studies.supervised.request import DataRequest, split_settings
 
 SHEET_IMAGES = 12
 
 
 class GeneratorTraining:
     def __init__(self, name: str, kind: type[Generator], data: Source, seed: int, settings: Mapping[str, Any]) -> None:
-        for setting in settings.keys() - (known := names_of(kind.Config) + names_of(DataSpec)):
-            raise unknown("setting", setting, known)
-        own = {key: value for key, value in settings.items() if key in names_of(kind.Config)}
-        self.request = DataRequest(data, {key: value for key, value in settings.items() if key not in own})
+        own, flags = split_settings(settings, kind.Config)
+        self.request = DataRequest(data, flags)
         for side in self.request.offered:
             raise InputError(f"A generator learns from --data alone, and has no use for --{side}.")
         self.kind, self.config = kind, updated(kind.Config(), own)
@@ -72,8 +70,7 @@ def generator_record(run: str | Path, wanted: str | None = None) -> RunRecord:
     record = (folder := RunFolder(run)).read_record()
     if not record.generative or record.method not in ([wanted] if wanted else GENERATORS):
         raise InputError(f"{folder.path} is a run of {record.method}, and this needs one of {wanted or 'a generator'}.")
-    if not folder.summary.exists():
-        raise InputError(f"{folder.path} has not finished training. The same train command continues it.")
+    folder.check_finished()
     return record
 
 

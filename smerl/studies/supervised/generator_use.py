@@ -1,6 +1,7 @@
 """The generator that a classifier works with: a run that it names, or one that it first trains in its own folder."""
 
 from collections.abc import Mapping
+from functools import cached_property
 from typing import Any
 
 import torch
@@ -36,11 +37,15 @@ class NamedGenerator:
             data["generator_weights"] = fingerprint(RunFolder(path).weights)
         check_generator_unseen(data, self.record, source)
 
+    @cached_property
+    def _opened(self) -> Generator:
+        return open_generator(self.path)
+
     def check(self, images: Raw, preparation: Preparation, method: str) -> None:
-        check_shape(open_generator(self.path), preparation)
+        check_shape(self._opened, preparation)
 
     def ready(self, folder: RunFolder, device: torch.device, report: Reporter) -> Generator:
-        return open_generator(self.path).to(device)
+        return self._opened.to(device)
 
 
 class OwnGenerator:

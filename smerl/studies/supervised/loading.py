@@ -3,7 +3,6 @@
 from smerl.classifiers.candidates import Classifiers, Summary
 from smerl.classifiers.config import TrainConfig
 from smerl.classifiers.regression.regressor import Regressor
-from smerl.errors import InputError
 from smerl.learning.devices import choose_device
 from smerl.runs.files import read_json, reading
 from smerl.runs.folder import RunFolder, RunRecord
@@ -22,7 +21,6 @@ def open_classifiers(folder: RunFolder, record: RunRecord) -> Classifiers:
 
 def open_finished(folder: RunFolder, record: RunRecord) -> Classifiers:
     """For commands. A model with an encoder goes to a GPU if there is one; the others gain nothing there."""
-    if not folder.summary.exists():
-        raise InputError(f"{folder.path} has not finished training. The same train command continues it.")
+    folder.check_finished()
     heads = open_classifiers(folder, record)
     return heads.to(choose_device("auto")) if heads.preparation.source else heads

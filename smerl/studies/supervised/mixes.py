@@ -18,7 +18,6 @@ from smerl.classifiers.data.spec import DataSpec
 from smerl.classifiers.data.table import Table
 from smerl.classifiers.tails.priors import ESTIMATORS, Likelihood, estimate, smoothed
 from smerl.errors import InputError, check_number, unknown
-from smerl.settings import names_of
 from smerl.studies.supervised.subject import Subject
 
 UNIFORM, CLASS, SHOWN = "uniform", "class", 8
@@ -130,7 +129,7 @@ def _shares(codes: np.ndarray, given: np.ndarray, classes: list[str], where: str
 def _read(path: Path, spec: DataSpec) -> tuple[Table, str]:
     """With its column of classes. It is laid out as the data is, or else as an ordinary table."""
     names, causes = [name for name in (spec.label, CLASS) if name], []
-    for options in (ReadOptions(**{name: getattr(spec, name) for name in names_of(ReadOptions)}), ReadOptions()):
+    for options in (spec.read_options, ReadOptions()):
         try:
             for column in filter((table := read_table(path, options)).has, names):
                 return table, table.find(column)

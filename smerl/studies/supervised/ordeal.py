@@ -138,12 +138,12 @@ class Ordeal:
         pairs = zip(self._likelihoods, self.heads.probabilities(world.score.inputs, reused=True), strict=True)
         found = [accuracies(*own, trial.slices["class"].codes) for own in pairs]
         measured = {f"prior/{name}": np.array([own[name] for own in found]) for name in found[0]}
-        return replace(trial, measured={**trial.measured, **measured})
+        return trial.with_measured(measured)
 
     def _restyled(self, trial: SupervisedTrial, translator: Translator) -> SupervisedTrial:
         with seeded(self.protocol.seed, self.heads.device):
             self.styles, measured = under_styles(self.heads, translator, self.subject.world())
-        return replace(trial, measured={**trial.measured, **measured})
+        return trial.with_measured(measured)
 
     def _attacked(self, base: World, attack: Attack, source: Classifiers | None, key: tuple[str, float, str]) -> Any:
         """Each head meets an attack on itself, unless all meet the source's."""
@@ -156,7 +156,7 @@ class Ordeal:
         target = target_of(attack, self.heads.names)
         if target is not None and (others := trial.slices["class"].codes != target).any():
             hits = {"target_hit_rate": (trial.predicted[:, others] == target).mean(1)}
-            trial = replace(trial, measured={**trial.measured, **hits})
+            trial = trial.with_measured(hits)
         cut = f"{len(world.score):,} of the {len(base.score):,} rows are attacked and scored."
         notes = [cut] * (len(world.score) < len(base.score))
         if self.heads.preparation.config.adapt:
@@ -173,7 +173,7 @@ class Ordeal:
             measured = self.watch.measure(seen)
             for title, raw in self.outliers.items() if plain else ():
                 measured |= self.watch.against(heads, seen, raw, title)
-            trial = replace(trial, measured={**trial.measured, **measured})
+            trial = trial.with_measured(measured)
         head = max(among, key=trial.probe(0).outcomes.mean(1).__getitem__)
         accuracy = float((trial.predicted[head] == trial.slices["class"].codes).mean())
         if (not plain) not in self.pictured or accuracy < self.pictured[not plain].accuracy:

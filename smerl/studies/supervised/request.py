@@ -18,7 +18,7 @@ from smerl.classifiers.tails.nuisances import NUISANCES
 from smerl.classifiers.tails.thinning import long_tailed, with_nuisance
 from smerl.errors import InputError, unknown
 from smerl.runs.files import plain
-from smerl.settings import updated
+from smerl.settings import names_of, updated
 from smerl.studies.records import differences, variant_text
 
 SIDE_SOURCES = ("target", "labelled", "exposure")
@@ -33,6 +33,14 @@ def builtin_named(data: Source) -> str | None:
 
 def default_spec(builtin: str | None) -> DataSpec:
     return DataSpec(**BUILTIN[builtin].flags) if builtin else DataSpec()
+
+
+def split_settings(settings: Mapping[str, Any], config: type) -> tuple[dict[str, Any], dict[str, Any]]:
+    """Those of the config, and the data's flags."""
+    for setting in settings.keys() - (known := names_of(config) + names_of(DataSpec)):
+        raise unknown("setting", setting, known)
+    own = {key: value for key, value in settings.items() if key in names_of(config)}
+    return own, {key: value for key, value in settings.items() if key not in own}
 
 
 def _joined(flags: Mapping[str, Any]) -> dict[str, Any]:

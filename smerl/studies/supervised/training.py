@@ -32,7 +32,7 @@ from smerl.classifiers.preparation import Preparation
 from smerl.classifiers.starting import Start
 from smerl.classifiers.stress.shifts import corrupted_target
 from smerl.classifiers.stress.space import InputSpace
-from smerl.errors import InputError, unknown
+from smerl.errors import InputError
 from smerl.harness.labels import LABEL_BUDGET, Random
 from smerl.harness.panels import panel_to_json
 from smerl.learning.devices import seeded
@@ -40,18 +40,12 @@ from smerl.runs.checksums import fingerprint
 from smerl.runs.files import plain, write_json
 from smerl.runs.folder import RunFolder, RunRecord
 from smerl.runs.monitor import Reporter
-from smerl.settings import names_of, resolve, updated
+from smerl.settings import resolve, updated
 from smerl.studies.records import differences, variant_text
 from smerl.studies.supervised.generator_use import NamedGenerator, OwnGenerator
 from smerl.studies.supervised.loading import open_finished
-from smerl.studies.supervised.origin import (
-    check_unseen,
-    inherited,
-    labels_seen,
-    labels_spent,
-    origin_name,
-)
-from smerl.studies.supervised.request import DataRequest
+from smerl.studies.supervised.origin import check_unseen, inherited, labels_seen, labels_spent, origin_name
+from smerl.studies.supervised.request import DataRequest, split_settings
 from smerl.studies.supervised.saving import Saver, worlds_of
 
 RUN_SETTINGS = ("start_from", "generator")
@@ -72,11 +66,9 @@ class SupervisedTraining:
         planned: Mapping[str, RunRecord],
     ) -> None:
         """`planned` stands for the runs in `start_from` and `generator`, while those do not exist."""
-        for setting in settings.keys() - (known := names_of(method.Config) + names_of(DataSpec)):
-            raise unknown("setting", setting, known)
-        own = {key: value for key, value in settings.items() if key in names_of(method.Config)}
+        own, flags = split_settings(settings, method.Config)
         own |= {key: str(Path(own[key]).resolve()) for key in RUN_SETTINGS if isinstance(own.get(key), str | Path)}
-        self.request = DataRequest(data, {key: value for key, value in settings.items() if key not in own})
+        self.request = DataRequest(data, flags)
         defaults, problem = default_config(method, self.request.builtin), self.request.problem_name
         if self.request.spec.regression:
             defaults = _by_loss(defaults)
