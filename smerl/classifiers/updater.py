@@ -27,10 +27,19 @@ def moments_of(optimiser: Optimizer) -> dict[str, Tensor]:
 
 
 def restore_moments(optimiser: Optimizer, arrays: Mapping[str, np.ndarray]) -> None:
+    """Load the moments from a checkpoint's `arrays`, each laid out in memory as its weight is.
+
+    A fused optimiser walks a weight and its moments in memory order, whatever their strides. A checkpoint stores them
+    in row-major order, which a channels-last or transposed weight does not have.
+    """
+    weights = [weight for group in optimiser.param_groups for weight in group["params"]]
     moments: dict[int, dict[str, Tensor]] = {}
     for key in (key for key in arrays if key.startswith("optimiser/")):
         _, number, name = key.split("/")
-        moments.setdefault(int(number), {})[name] = torch.tensor(arrays[key])
+        moment, weight = torch.tensor(arrays[key]), weights[int(number)]
+        if name != "step":
+            moment = torch.empty_like(weight).copy_(moment.view(weight.shape))
+        moments.setdefault(int(number), {})[name] = moment
     optimiser.load_state_dict(optimiser.state_dict() | {"state": moments})
 
 

@@ -10,13 +10,14 @@ from typing import Any
 import numpy as np
 
 from smerl.classifiers.candidates import Classifiers
+from smerl.classifiers.data.examples import Raw
 from smerl.classifiers.data.labels import MAX_GROUPS, Names, key_of
 from smerl.classifiers.data.read_options import ReadOptions
 from smerl.classifiers.data.reading import read_table
 from smerl.classifiers.data.sources import Reader, is_path
 from smerl.classifiers.data.spec import DataSpec
 from smerl.classifiers.data.table import Table
-from smerl.classifiers.tails.priors import ESTIMATORS, Likelihood, estimate, smoothed
+from smerl.classifiers.tails.priors import ESTIMATORS, Likelihood, accuracies, estimate, smoothed
 from smerl.errors import InputError, check_number, unknown
 from smerl.studies.supervised.subject import Subject
 
@@ -44,6 +45,16 @@ def corrected(
         largest = ", ".join(f"{heads.names[n]} {shares[n]:.1%}" for n in np.argsort(-shares, kind="stable")[:SHOWN])
         reader.notes.append(f"The class mix{f' for {name}' * bool(name)}: {largest}{', …' * (len(shares) > SHOWN)}.")
     return found, mixes
+
+
+def corrected_accuracies(subject: Subject, raw: Raw, labels: np.ndarray) -> dict[str, np.ndarray]:
+    """By metric, each candidate's accuracy on `raw` under each way to correct for the class mix."""
+    heads, held = subject.heads, subject.stored[0]
+    trained = heads.summary.mix if heads.summary else None
+    likelihoods = [Likelihood.fit(own, held.probe_labels, trained) for own in held.probabilities]
+    pairs = zip(likelihoods, heads.probabilities(raw, reused=True), strict=True)
+    scores = [accuracies(*pair, labels) for pair in pairs]
+    return {f"prior/{name}": np.array([score[name] for score in scores]) for name in scores[0]}
 
 
 def _one_context(count: int) -> Names:
