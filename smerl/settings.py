@@ -2,11 +2,11 @@
 
 import dataclasses
 from collections.abc import Iterable, Mapping
-from importlib import import_module
 from types import NoneType, UnionType
 from typing import Any, TypeVar, get_args, get_origin
 
 from smerl.errors import InputError, check_number, unknown
+from smerl.imports import import_named
 
 T = TypeVar("T")
 
@@ -75,6 +75,6 @@ def resolve(kind: str, name: str, registry: Mapping[str, str]) -> Any:
         raise unknown(kind, name, registry)
     module, _, attribute = registry.get(name, name).partition(":")
     try:
-        return getattr(import_module(module), attribute)
+        return getattr(import_named(module), attribute)
     except (ImportError, AttributeError, ValueError) as error:
         raise InputError(f"Cannot load {kind} {name!r}: {error}.") from error

@@ -1,0 +1,82 @@
+"""Finding the user's own modules in the working folder, or a study's, without putting that folder on `sys.path`.
+
+Libraries try to import optional packages. If the folder were on `sys.path`, a file in a run that someone else made
+could take such a name, and would be executed.
+"""
+
+import inspect
+import sys
+from collections.abc import Iterable, Sequence
+from importlib import import_module
+from importlib.machinery import ModuleSpec, PathFinder
+from pathlib import Path
+from types import ModuleType
+
+# These import what the user has already trusted: a registered task's entry point, and the classes in an unpickled file.
+_DELEGATES = ("gymnasium.envs.registration", "stable_baselines3.common.save_util")
+
+
+class _UserModuleFinder:
+    """It comes after Python's own finders, so it shadows nothing that is installed."""
+
+    def __init__(self) -> None:
+        self.folders: list[str] = []
+        self.named: set[str] = set()
+        self._folder_of: dict[str, str] = {}
+
+    def find_spec(self, name: str, path: Sequence[str] | None, target: ModuleType | None = None) -> ModuleSpec | None:
+        if path is not None:  # a submodule is found through its package
+            return None
+        importer = _importing_module()
+        if name in self.named or importer in _DELEGATES:
+            folders = self.folders
+        else:
+            beside = self._folder_of.get(name if target else importer.partition(".")[0])  # `target` is being reloaded
+            folders = [beside] if beside else []
+        found = [(spec, folder) for folder in folders if (spec := PathFinder.find_spec(name, [folder]))]
+        if not found:
+            return None
+        spec, folder = min(found, key=lambda pair: pair[0].loader is None)  # a module wins over a bare folder
+        if spec.loader is None:
+            spec.submodule_search_locations = [str(Path(folder, name))]
+        self._folder_of[name] = folder
+        return spec
+
+
+def _importing_module() -> str:
+    """The name of the module whose code asked for the import that is under way."""
+    frame = inspect.currentframe()
+    while frame:
+        name = frame.f_globals.get("__name__") or ""
+        if name != __name__ and name.partition(".")[0] not in ("importlib", "_frozen_importlib"):
+            return name
+        frame = frame.f_back
+    return ""
+
+
+_FINDER = _UserModuleFinder()
+
+
+def search_in(*folders: str | Path) -> None:
+    """Let `folders` supply the modules that the user names or allows, and those that these import from beside them."""
+    for folder in (str(Path(folder).resolve()) for folder in folders):
+        if folder not in _FINDER.folders:
+            _FINDER.folders.append(folder)
+    if _FINDER not in sys.meta_path:
+        sys.meta_path.append(_FINDER)
+
+
+def searched_folders() -> list[str]:
+    """The folders given to `search_in`, in the order in which they are tried."""
+    return list(_FINDER.folders)
+
+
+def allow_modules(modules: Iterable[str]) -> None:
+    """Let the searched folders supply these `modules`, whoever imports them."""
+    _FINDER.named.update(module.partition(".")[0] for module in modules)
+
+
+def import_named(module: str) -> ModuleType:
+    """Import a `module` that the user has named, as in `module:Name`."""
+    allow_modules([module])
+    return import_module(module)

@@ -1,0 +1,235 @@
+"""Fingerprints of the user's own code: a class or function, and all that it refers to.
+
+Comments, docstrings, layout, the place of the files, and code that is never referred to do not count. Neither does
+the code of installed libraries, which go by their names.
+"""
+
+import dataclasses
+import dis
+import hashlib
+import inspect
+import re
+import sys
+import sysconfig
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from enum import Enum
+from functools import cache, cached_property, partial
+from importlib.machinery import PathFinder
+from importlib.util import resolve_name
+from itertools import pairwise
+from pathlib import Path, PurePath
+from types import FunctionType, MethodType, ModuleType, SimpleNamespace
+from typing import Any
+
+import numpy as np
+
+from smerl.imports import allow_modules
+from smerl.runs.checksums import digest
+from smerl.runs.sources import nested_code, text_of
+
+_LIBRARIES = tuple(Path(sysconfig.get_path(name)).resolve() for name in ("stdlib", "purelib", "platlib"))
+_NEVER_THE_USERS = ("smerl", "gymnasium", "torch", "builtins")
+_CONSTANTS = (type(None), bool, int, float, complex, str, bytes, PurePath, np.generic, range, slice)
+_BOOKKEEPING = re.compile(r"__\w+__|_abc_impl")
+
+_FIRST_SEEN: dict[tuple[int, str], tuple[Any, Any, list[Any]]] = {}
+"""For counters, buffers and other state: what holds it, its description, and the functions and classes in it."""
+
+
+def code_fingerprint(*objects: Any) -> str:
+    """A short text that changes when `objects` would behave differently.
+
+    `objects` are classes, functions, instances or plain values. The functions, classes and module-level values that
+    their code uses are followed, through every module that is not an installed library.
+    """
+    walk = _Walk({_package_of(item) for item in objects if isinstance(item, type | FunctionType)})
+    described = [walk.describe(item) for item in objects]
+    return digest([described, walk.definitions()])
+
+
+@dataclasses.dataclass(frozen=True)
+class _Variable:
+    """A module's or a class's variable, or a function's enclosed one."""
+
+    owner: Any
+    name: str
+    value: Any
+
+
+class _Walk:
+    def __init__(self, packages: set[str]) -> None:
+        """`packages` are the user's even if they are installed."""
+        self._packages = packages
+        self._met: set[int] = set()
+        self._waiting: list[Any] = []
+        self._assigned: set[str] = set()
+        self._enclosing: list[int] = []
+
+    def definitions(self) -> list[str]:
+        """A digest of each function and class that has been met, and of those that they lead to."""
+        parts: list[tuple[str, list[_Variable]]] = []
+        digests = []
+        while self._waiting:
+            while self._waiting:  # functions first, to learn which variables they assign to
+                item = self._waiting.pop()
+                parts.append(self._of_class(item) if isinstance(item, type) else self._of_function(item))
+                for variable in parts[-1][1]:
+                    if isinstance(variable.value, type | FunctionType):
+                        self.describe(variable.value)
+            digests += [
+                digest([text, {own.name: self._value_of(own) for own in variables}]) for text, variables in parts
+            ]
+            parts.clear()
+        return sorted(digests)
+
+    def describe(self, value: Any) -> Any:
+        """`value` as JSON. A function or class goes by its name here, and is listed for `definitions`."""
+        if id(value) in self._enclosing:  # it contains itself
+            return None
+        self._enclosing.append(id(value))
+        description = self._describe(value)
+        self._enclosing.pop()
+        return description
+
+    def _describe(self, value: Any) -> Any:
+        inner = self.describe
+        if isinstance(value, Enum):
+            return [inner(type(value)), value.name]
+        if isinstance(value, str | PurePath):  # a project may move
+            return PurePath(value).name if PurePath(value).is_absolute() else str(value)
+        if isinstance(value, _CONSTANTS):
+            return repr(value.item() if isinstance(value, np.generic) else value)
+        if isinstance(value, type | FunctionType):
+            if id(value) not in self._met and self._is_users(value):
+                self._met.add(id(value))
+                self._waiting.append(value)
+            return [value.__qualname__, inner(vars(value).get("__wrapped__"))]
+        if _package_of(type(value)) == "torch" and hasattr(value, "tolist"):
+            return inner(np.array(value.tolist()))
+        if isinstance(value, np.ndarray):
+            content = inner(value.tolist()) if value.dtype.hasobject else hashlib.sha256(value.tobytes()).hexdigest()
+            return [value.shape, content]
+        if isinstance(value, Mapping):
+            return sorted(digest([inner(key), inner(item)]) for key, item in value.items())
+        if isinstance(value, set | frozenset):
+            return sorted(digest(inner(item)) for item in value)
+        if isinstance(value, list | tuple):
+            return list(map(inner, value))
+        if isinstance(value, ModuleType):
+            return value.__name__
+        return [inner(type(value)), inner(self._parts_of(value))]
+
+    def _parts_of(self, value: Any) -> Any:
+        if isinstance(value, partial):
+            return value.func, value.args, value.keywords
+        if isinstance(value, MethodType):
+            return value.__func__, value.__self__
+        if isinstance(value, property):
+            return value.fget, value.fset
+        if isinstance(value, cached_property):
+            return value.func
+        if dataclasses.is_dataclass(value):
+            return {field.name: getattr(value, field.name, None) for field in dataclasses.fields(value)}
+        if isinstance(value, staticmethod | classmethod):
+            return value.__func__
+        attributes = getattr(value, "__dict__", {})
+        if isinstance(value, SimpleNamespace) or self._is_users(type(value)):
+            return attributes
+        # A decorated function, or one of a library's compiled ones, such as np.tanh.
+        name = getattr(value, "__name__", None) if callable(value) else None
+        return attributes.get("__wrapped__") or attributes.get("pyfunc") or name
+
+    def _is_users(self, item: Any) -> bool:
+        package = _package_of(item)
+        if package in _NEVER_THE_USERS or package in sys.stdlib_module_names:
+            return False
+        module = item if isinstance(item, ModuleType) else sys.modules.get(package)
+        return package in self._packages or not _is_installed(getattr(module, "__file__", None))
+
+    def _value_of(self, variable: _Variable) -> Any:
+        """A variable that running code may change counts as it was when this process first looked at it."""
+        is_assigned = variable.name in self._assigned
+        if isinstance(variable.value, (*_CONSTANTS, type, FunctionType)) and not is_assigned:
+            return self.describe(variable.value)
+        holder, name = (variable.owner, variable.name) if is_assigned else (variable.value, "")
+        if (id(holder), name) not in _FIRST_SEEN:
+            alone = _Walk(self._packages)
+            _FIRST_SEEN[id(holder), name] = holder, alone.describe(variable.value), alone._waiting
+        _, description, definitions = _FIRST_SEEN[id(holder), name]
+        self.describe(definitions)
+        return description
+
+    def _of_class(self, kind: type) -> tuple[str, list[_Variable]]:
+        variables = [
+            _Variable(kind, name, value)
+            for name, value in vars(kind).items()
+            if not _BOOKKEEPING.fullmatch(name) or _is_written_method(value)
+        ]
+        if dataclasses.is_dataclass(kind):
+            factories = {field.name: field.default_factory for field in dataclasses.fields(kind)}
+            variables += [_Variable(kind, f"{name}()", make) for name, make in factories.items() if callable(make)]
+        return digest([kind.__qualname__, self.describe(kind.__bases__)]), variables
+
+    def _of_function(self, function: FunctionType) -> tuple[str, list[_Variable]]:
+        instructions = [step for code in nested_code(function.__code__) for step in dis.get_instructions(code)]
+        names = {step.argval for step in instructions if step.opcode in dis.hasname}
+        for before, step in pairwise(instructions):
+            if step.opname == "STORE_GLOBAL" or (step.opname == "STORE_ATTR" and before.argval != "self"):
+                self._assigned.add(step.argval)
+        read = {step.argval for step in instructions if step.opname in ("LOAD_GLOBAL", "LOAD_NAME")}
+        scope = function.__globals__
+        variables = [_Variable(scope, name, scope[name]) for name in read & scope.keys() if not name.startswith("__")]
+        for name, cell in zip(function.__code__.co_freevars, function.__closure__ or (), strict=True):
+            with suppress(ValueError):  # an empty cell
+                variables.append(_Variable(cell, name, cell.cell_contents))
+        modules = [own.value for own in variables if isinstance(own.value, ModuleType)]
+        modules += _imported_inside(function, instructions)
+        for module in modules:  # the list grows, as a package leads to its submodules
+            for name in sorted(names & vars(module).keys()) if self._is_users(module) else ():
+                value = vars(module)[name]
+                if not isinstance(value, ModuleType):
+                    variables.append(_Variable(vars(module), name, value))
+                elif value not in modules:
+                    modules.append(value)
+        defaults = self.describe([function.__defaults__, function.__kwdefaults__])
+        return digest([text_of(function.__code__), defaults]), variables
+
+
+def _package_of(item: Any) -> str:
+    if isinstance(item, FunctionType):  # a decorator's wrapper claims the module of what it wraps
+        name = item.__globals__.get("__name__")
+    else:
+        name = item.__name__ if isinstance(item, ModuleType) else item.__module__
+    return str(name).partition(".")[0]
+
+
+@cache
+def _is_installed(file: str | None) -> bool:
+    if file is None:
+        return False
+    path = Path(file).resolve()
+    return any(map(path.is_relative_to, _LIBRARIES)) or not {"site-packages", "dist-packages"}.isdisjoint(path.parts)
+
+
+def _is_written_method(value: Any) -> bool:
+    """Whether it is a method in the class's own text, and not one that a library made, as dataclasses do."""
+    function = inspect.unwrap(value) if callable(value) else None
+    return isinstance(function, FunctionType) and "__create_fn__" not in function.__code__.co_qualname
+
+
+def _imported_inside(function: FunctionType, instructions: list[dis.Instruction]) -> Iterator[ModuleType]:
+    """The modules that `function` imports when it runs, if they lie beside its own."""
+    scope = function.__globals__
+    if not (file := scope.get("__file__")):
+        return
+    home = Path(file).parents[scope["__name__"].count(".") + (Path(file).stem == "__init__")]
+    steps = [step for step in instructions if step.opname != "EXTENDED_ARG"]
+    for level, wanted, step in zip(steps, steps[1:], steps[2:], strict=False):
+        if step.opname == "IMPORT_NAME":
+            with suppress(ImportError):  # the function will say so itself
+                name = resolve_name("." * level.argval + step.argval, scope.get("__package__"))
+                top = name.partition(".")[0]
+                if (top == _package_of(function) or not _is_installed(file)) and PathFinder.find_spec(top, [str(home)]):
+                    allow_modules([top])
+                    yield __import__(name, fromlist=wanted.argval)
