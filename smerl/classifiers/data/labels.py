@@ -8,12 +8,16 @@ from typing import Any
 
 import numpy as np
 
+from smerl.classifiers.data.label_types import LabelType, as_array, label_type_of, spelt
+from smerl.classifiers.data.label_types import typed as typed
 from smerl.errors import InputError
 
 MAX_CLASSES = 10_000
 MAX_GROUPS = 10_000
 NUMBER = "value"
 """The one label of a regression's rows."""
+MISSING = "(missing)"
+"""The group or domain of a row that has none."""
 _MAYBE_MISSING = {"na", "n/a", "nan", "null", "#n/a"}
 
 
@@ -23,8 +27,17 @@ def key_of(name: str) -> str:
     return name.casefold() if len(name) > 1 else name
 
 
+def _loose_key(name: str) -> str:
+    """The same for one value held in two types: single or double precision, a day or its midnight, bytes or text."""
+    if re.fullmatch(r"-?\d{1,9}\.\d{9,}", name) and float(np.float32(name)) == float(name):
+        return str(np.float32(name))
+    if re.match(r"\d{4}-\d\d-\d\d[T ]", name):
+        return re.sub(r"( 00:00:00)?(\.0+)?$", "", name.replace("T", " "))
+    return key_of(re.sub(r"^b'(.*)'$", r"\1", name))
+
+
 def _order(name: str) -> tuple[float, str]:
-    return float(name) if re.fullmatch(r"[+-]?\d+(\.\d+)?", name) else np.inf, key_of(name)
+    return float(name) if re.fullmatch(r"[+-]?\d+(\.\d+)?(e[+-]\d\d)?", name) else np.inf, key_of(name)
 
 
 @dataclass(frozen=True)
@@ -32,25 +45,39 @@ class Names:
     codes: np.ndarray
     """For each row, an index into `values`, or -1 where it is missing."""
     values: list[str]
-    text: bool = False
-    """Whether they came from Python as strings, so that "1" must not go back as 1."""
+    label_type: LabelType | None = None
+    """The type that they had in Python, if they did not come from a text file."""
 
     @classmethod
     def of(cls, items: Any, what: str = "labels") -> "Names":
-        array = np.asarray(items)
+        try:
+            array = as_array(items)
+        except (ValueError, TypeError, RuntimeError):
+            raise InputError(f"The {what} must be one value for each row, and they differ in shape.") from None
         if array.ndim != 1 and array.shape[1:] != (1,):
-            raise InputError(f"The {what} must be one value for each row, not an array of shape {array.shape}.")
-        text = any(isinstance(item, str) for item in array.ravel()[:100])
-        if array.dtype == object:
-            array = np.array(["" if item is None or item != item else str(item) for item in array.ravel()])
-        distinct, codes = np.unique(array.ravel(), return_inverse=True)
-        return cls(codes, [str(x).strip() if x == x else "" for x in distinct.tolist()], text).renamed({})
+            hint = " If they are one-hot, give their argmax(1)." if array.ndim == 2 else ""
+            raise InputError(f"The {what} must be one value for each row, not an array of shape {array.shape}.{hint}")
+        array = np.asarray(array).ravel()
+        sortable = np.array(list(map(spelt, array)), str) if array.dtype.kind in "OT" else array
+        distinct, codes = np.unique(sortable, return_inverse=True)
+        return cls(codes, [spelt(value).strip() for value in distinct], label_type_of(array)).renamed({})
+
+    @classmethod
+    def absent(cls, count: int) -> "Names":
+        """For that many rows that have none."""
+        return cls(np.full(count, -1), [])
 
     @classmethod
     def concat(cls, parts: Sequence["Names"]) -> "Names":
         starts = np.cumsum([0, *(len(part.values) for part in parts)])
         codes = [np.where(part.codes < 0, -1, part.codes + start) for part, start in zip(parts, starts, strict=False)]
-        return cls(np.concatenate(codes), [value for part in parts for value in part.values]).renamed({})
+        label_type = next((part.label_type for part in parts if part.label_type), None)
+        return cls(np.concatenate(codes), [value for part in parts for value in part.values], label_type).renamed({})
+
+    @property
+    def text(self) -> bool:
+        """Whether they came from Python as strings."""
+        return self.label_type is not None and self.label_type["dtype"] == "str"
 
     def __len__(self) -> int:
         return len(self.codes)
@@ -63,7 +90,7 @@ class Names:
 
     def filled(self) -> "Names":
         """With `(missing)` as a value of its own."""
-        return Names(np.where(self.codes < 0, len(self.values), self.codes), [*self.values, "(missing)"])
+        return Names(np.where(self.codes < 0, len(self.values), self.codes), [*self.values, MISSING])
 
     def renamed(self, renames: Mapping[str, str]) -> "Names":
         """Sorted, with spellings of one name joined under the commonest. An empty name is missing."""
@@ -73,14 +100,18 @@ class Names:
         spelling = {key_of(names[n]): names[n] for n in np.argsort(counts, kind="stable") if names[n]}
         values = sorted(spelling.values(), key=_order)
         places = {key_of(value): place for place, value in enumerate(values)}
-        return Names(np.array([*(places.get(key_of(name), -1) for name in names), -1])[self.codes], values, self.text)
+        recoded = np.array([*(places.get(key_of(name), -1) for name in names), -1])
+        return Names(recoded[self.codes], values, self.label_type)
 
     def among(self, classes: Sequence[str]) -> "Names":
         """Coded by `classes`. Names that are none of them come after."""
         exact = {key_of(name): place for place, name in enumerate(classes)}
+        loose = {_loose_key(name): place for place, name in enumerate(classes)}
         values, places = list(classes), []
         for name in self.values:
-            place = exact.get(key_of(name), exact.get(key_of(name.swapcase()), len(values)))
+            place = exact.get(
+                key_of(name), exact.get(key_of(name.swapcase()), loose.get(_loose_key(name), len(values)))
+            )
             values += [name] * (place == len(values))
             places.append(place)
         return Names(np.array([*places, -1])[self.codes], values)
@@ -121,12 +152,3 @@ def classes_of(labels: Names, confirmed: Iterable[str]) -> list[str]:
                 f"Join them with --rename {name} {name.upper()}, or keep both with --rename {name} {name}."
             )
     return classes
-
-
-def typed(classes: Sequence[str]) -> np.ndarray:
-    """As Python users hold them: whole numbers and truth values are not text."""
-    if sorted(classes) == ["False", "True"]:
-        return np.array([name == "True" for name in classes])
-    if all(re.fullmatch(r"0|-?[1-9]\d{0,17}", key_of(name)) for name in classes):
-        return np.array([int(key_of(name)) for name in classes])
-    return np.array(classes)
