@@ -19,7 +19,7 @@ BATCH = 32
 def _cached(encoder: Encoder, content: Iterable[bytes], compute: Callable[[], Tensor], cache: bool) -> Tensor:
     if not cache:
         return compute()
-    digest = hashlib.sha256(str(encoder.checksum).encode())
+    digest = hashlib.sha256(f"{encoder.checksum} {encoder.signature}".encode())
     for piece in content:
         digest.update(piece)
     path = cache_folder() / "features" / digest.hexdigest()[:32] / "features.safetensors"

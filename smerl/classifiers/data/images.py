@@ -1,20 +1,21 @@
-"""Image files: finding them in folders and tables, and decoding them."""
+"""Image files: finding them in folders and tables, and reading them at one size."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
-from PIL import Image, ImageOps
+from PIL import Image
 
 from smerl.classifiers.data.cells import BLANK
+from smerl.classifiers.data.decoding import decode
+from smerl.classifiers.data.pixel_scale import PixelScale, unfitted_pixels
 from smerl.classifiers.data.table import Table
 from smerl.errors import InputError
 
 SUFFIXES = (".png", ".jpg", ".jpeg", ".bmp", ".gif", ".tif", ".tiff", ".webp", ".ppm", ".pgm")
-FORMATS = ("PNG", "JPEG", "BMP", "GIF", "TIFF", "WEBP", "PPM")
 
 
 @dataclass(frozen=True)
@@ -33,38 +34,45 @@ class ImageFiles:
 
     def usual_size(self) -> tuple[int, int]:
         """The median height and width of a sample."""
-        sizes = [_open(path).size for path in self.paths[:: max(1, len(self) // 50)]]
-        width, height = np.median(sizes, axis=0)
+        sizes = [decode(path).samples.shape[:2] for path in self.paths[:: max(1, len(self) // 50)]]
+        height, width = np.median(sizes, axis=0)
         return int(height), int(width)
 
-    def read(self, rows: Sequence[int], shape: Sequence[int], threads: int = 1) -> np.ndarray:
-        """Bytes, (rows, *shape). A shape is (1 or 3, height, width)."""
+    def read(
+        self,
+        rows: Sequence[int],
+        shape: Sequence[int],
+        threads: int = 1,
+        scale: PixelScale | None = None,
+        processor: Callable[[np.ndarray], np.ndarray] | None = None,
+    ) -> np.ndarray:
+        """(rows, *shape) from 0 to 255, where a shape is (bands, height, width). Deep images come as floats.
 
-        def decode(path: str) -> np.ndarray:
-            image = _open(path, shape[:0:-1]).convert("L" if shape[0] == 1 else "RGB")
-            pixels = np.asarray(image.resize((shape[2], shape[1]), Image.Resampling.BILINEAR))
-            return np.atleast_3d(pixels).transpose(2, 0, 1)
+        `scale` is what the training images showed. `processor` resizes and crops an RGB image for an encoder.
+        """
+        enough = None if processor else 2 * max(shape[1:])
+
+        def read_one(path: str) -> np.ndarray:
+            pixels = scale.pixels(path, shape[0], enough) if scale else unfitted_pixels(path, enough)
+            if processor:
+                pixels = processor(_in_bands(pixels.round().clip(0, 255).astype(np.uint8), 3))
+            return _resized(_in_bands(pixels, shape[0]), *shape[1:]).transpose(2, 0, 1)
 
         with ThreadPoolExecutor(threads) as pool:
-            return np.ascontiguousarray(np.stack(list(pool.map(decode, self.paths[rows]))))
+            return np.ascontiguousarray(np.stack(list(pool.map(read_one, self.paths[rows]))))
 
 
-def _open(path: str, enough: Sequence[int] | None = None) -> Image.Image:
-    """Upright, in 8 bits, and on white where it is transparent."""
-    try:
-        with Image.open(path, formats=FORMATS) as file:
-            if enough:
-                file.draft(None, (2 * max(enough),) * 2)  # a large JPEG decodes faster at a fraction of its size
-            image = ImageOps.exif_transpose(file)
-            if image.mode.startswith("I;16"):
-                image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
-            elif image.mode in ("I", "F"):
-                raise ValueError("it has 32 bits a pixel, whose range is unknown; pass such images as arrays")
-            if image.has_transparency_data:
-                image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
-            return image
-    except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
-        raise InputError(f"Cannot read the image {path}: {error}. Mend or remove it.") from None
+def _in_bands(pixels: np.ndarray, bands: int) -> np.ndarray:
+    if pixels.shape[2] in (1, bands):
+        return pixels if pixels.shape[2] == bands else pixels.repeat(bands, axis=2)
+    return np.asarray(Image.fromarray(pixels.round().clip(0, 255).astype(np.uint8)).convert("L"))[..., None]
+
+
+def _resized(pixels: np.ndarray, height: int, width: int) -> np.ndarray:
+    if pixels.shape[:2] == (height, width):
+        return pixels
+    planes = [pixels] if pixels.dtype == np.uint8 and pixels.shape[2] == 3 else pixels.transpose(2, 0, 1)
+    return np.dstack([Image.fromarray(plane).resize((width, height), Image.Resampling.BILINEAR) for plane in planes])
 
 
 def files_in(folder: Path) -> list[Path]:

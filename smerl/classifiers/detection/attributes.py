@@ -10,7 +10,7 @@ from torch.nn.functional import normalize
 
 from smerl.classifiers.data.labels import Names
 from smerl.classifiers.data.reading import ReadOptions, read_table
-from smerl.classifiers.pretrained import SAFELY, library, loading
+from smerl.classifiers.pretrained import SAFELY, library, load_model, loading
 from smerl.errors import InputError, unknown
 
 MOST_ATTRIBUTES = 10_000
@@ -46,7 +46,7 @@ def embed(texts: list[str], name: str) -> Tensor:
     """Unit vectors from the text tower. SigLIP was trained on lower case, padded to its full length."""
     transformers = library()
     with loading(name):
-        model = transformers.AutoModel.from_pretrained(name, use_safetensors=True, dtype=torch.float32, **SAFELY)
+        model = load_model(name)
         if not hasattr(model, "get_text_features"):
             raise ValueError("it is not an image-text model")
         tokenizer = transformers.AutoTokenizer.from_pretrained(name, **SAFELY)
