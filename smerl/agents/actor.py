@@ -80,7 +80,8 @@ class Actor:
 
     def tensors(self) -> dict[str, Tensor]:
         """All that acting needs, under names that other tools can make sense of."""
-        tensors = {"codes": self.codes, "mean": self.normaliser.mean, "scale": self.normaliser.scale}
+        normaliser = self.normaliser
+        tensors = {"codes": self.codes, "mean": normaliser.mean, "scale": normaliser.scale, "reach": normaliser.reach}
         for number, (weight, bias) in enumerate(self.network.layers):
             tensors |= {f"weight{number}": weight[0], f"bias{number}": bias[0, 0]}
         return tensors

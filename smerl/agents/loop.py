@@ -7,6 +7,7 @@ from typing import Any, Protocol
 import numpy as np
 
 from smerl.agents.policies import Policies
+from smerl.agents.stored_reach import with_reach
 from smerl.errors import TrainingDiverged
 from smerl.runs.files import read_arrays, reading, write_arrays
 from smerl.runs.folder import RunFolder
@@ -43,7 +44,8 @@ class Learning(Protocol):
 def resume(trainer: Learning, folder: RunFolder) -> None:
     if folder.checkpoint.exists():
         with reading(folder.checkpoint):
-            trainer.restore(*read_arrays(folder.checkpoint))
+            arrays, notes = read_arrays(folder.checkpoint)
+            trainer.restore(with_reach(arrays), notes)
 
 
 def fit(trainer: Learning, folder: RunFolder, report: Reporter, label: str) -> None:

@@ -13,10 +13,12 @@ import torch
 from smerl.agents.actor import Actor, ActorSet, read_actor
 from smerl.agents.layout import Entry, Layout, describe, flatten, layout_of
 from smerl.agents.offline.summary import OfflineSummary
+from smerl.agents.stored_reach import with_reach
 from smerl.agents.summary import Summary
 from smerl.errors import InputError
 from smerl.learning.devices import arrays_of
 from smerl.runs.files import read_arrays, reading, write_arrays
+from smerl.runs.folder import RunFolder
 
 
 def scale_actions(unit: np.ndarray, space: gym.spaces.Box) -> np.ndarray:
@@ -118,7 +120,7 @@ class Policies(Sequence["Policy"]):
         arrays, notes = read_arrays(path)
         with reading(path):
             low, high = arrays.pop("action_low"), arrays.pop("action_high")
-            actor = read_actor(arrays)
+            actor = read_actor(with_reach(arrays, RunFolder(path.parent).checkpoint))
             if actor.motors != low.size:
                 raise ValueError("its network does not fit its actions")
             space = gym.spaces.Box(low, high, dtype=low.dtype.type)

@@ -3,6 +3,7 @@
 from smerl.agents.actor import Actor, ActorSet
 from smerl.agents.policies import Policies
 from smerl.errors import InputError, check_number
+from smerl.learning.normaliser import SLIGHT_REACH
 from smerl.runs.folder import RunFolder
 
 
@@ -19,8 +20,13 @@ def read_start(run: str, index: int | None) -> Policies:
 
 
 def adopt(actor: Actor, start: Policies) -> None:
-    """Make a new `actor`, whose own latents are still silent, act as `start` does."""
+    """Make a new `actor`, whose own latents are still silent, act as `start` does.
+
+    Its normaliser is held, but for the columns that were constant. It can learn to use those if they now vary.
+    """
     source, [latent] = start.actor, start.latents
     if isinstance(source, ActorSet):
         source, latent = source.members[latent], 0
     actor.adopt(source, latent)
+    actor.normaliser.held = actor.normaliser.reach > SLIGHT_REACH
+    actor.tensors()["weight0"][actor.latents :].mul_(actor.normaliser.held[:, None])

@@ -9,6 +9,7 @@ from scipy.spatial import KDTree
 
 from smerl.agents.episodes import Act, Episode, at_random, play, returns_of
 from smerl.envs.shift import Shift
+from smerl.learning.normaliser import inverse_deviation
 from smerl.seeds import Use, episode_seeds
 
 CHECK_EPISODES = 20
@@ -65,7 +66,7 @@ def _states(episodes: list[list[Episode]]) -> np.ndarray:
     states = np.array(
         [[[e.observations[int(s * (len(e.observations) - 1))] for s in spots] for e in row] for row in episodes], float
     )
-    return states / (states.std(axis=(0, 1, 2)) + 1e-8)
+    return states * inverse_deviation(states.reshape(-1, states.shape[-1]))
 
 
 def distances(episodes: list[list[Episode]]) -> list[float]:

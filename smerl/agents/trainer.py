@@ -120,9 +120,8 @@ class Trainer:
         actor = self.method.actor
         shape = self.config.envs, actor.motors + self.method.disturbances
         seen = self._upload(self.collector.observations)
-        fresh = not self.config.start_from  # a trained policy acts from the first step, on the inputs that it knows
-        if fresh:
-            actor.normaliser.update(seen)
+        actor.normaliser.update(seen)
+        fresh = not self.config.start_from  # a trained policy acts from the first step
         if fresh and self.step < self.config.random_steps:
             actions = torch.rand(shape, generator=self.generator, device=self.device) * 2 - 1
         else:

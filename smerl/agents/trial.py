@@ -16,6 +16,7 @@ from smerl.envs.tasks import task_named
 from smerl.harness.panels import GridPanel, Panel, PathsPanel
 from smerl.harness.probes import EpisodeProbes
 from smerl.harness.trial import Scores
+from smerl.learning.normaliser import inverse_deviation
 from smerl.seeds import Use, episode_seeds
 
 PICTURED_EPISODES = 3
@@ -87,7 +88,7 @@ def _contrast(episodes: list[list[Episode]], what: str, column: str, most: int =
     """Each policy's mean, against the mean of all, for the columns on which the policies differ most."""
     values = [np.concatenate([getattr(episode, what) for episode in row]) for row in episodes]
     means = np.array([own.mean(axis=0) for own in values])
-    scores = (means - means.mean(axis=0)) / (np.concatenate(values).std(axis=0) + 1e-8)
+    scores = (means - means.mean(axis=0)) * inverse_deviation(np.concatenate(values))
     shown = np.sort(np.argsort(-scores.std(axis=0))[:most])
     return GridPanel(
         title=f"Mean {what} against the other latents', in standard deviations",

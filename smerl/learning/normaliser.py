@@ -1,28 +1,75 @@
-"""Running standardisation of inputs."""
+"""Running standardisation of inputs, which does not magnify a column that hardly varied."""
 
+from typing import TypeVar
+
+import numpy as np
 import torch
 from torch import Tensor
 
 from smerl.learning.graphs import graphed
 
+Array = TypeVar("Array", Tensor, np.ndarray)
+
+LEAST_DEVIATION = 1e-4
+"""A column that varies less is scaled as if it varied this much."""
+FAINT = 2e-5
+"""A column that varies less may be a signal in tiny units, or noise about zero."""
+RANGE = 8.0
+"""How many deviations from its mean such a column is believed."""
+UNLIMITED = float(np.finfo(np.float32).max)
+SLIGHT_REACH = 0.2
+"""A column with no more reach than this has next to no say in what a network does."""
+
+
+def is_constant(mean: Array, deviation: Array) -> Array:
+    """Whether each column varies by no more than rounding, or by a jitter that is tiny beside its own size."""
+    size = abs(mean)
+    return (deviation <= 1e-6 * size + 1e-9) | ((deviation < 5e-4) & (deviation < size / 200))
+
+
+def inverse_deviation(rows: np.ndarray) -> np.ndarray:
+    """The factor that standardises each column of `rows`, and 0 for a constant one."""
+    deviation = rows.std(axis=0, dtype=float)
+    return ~is_constant(rows.mean(axis=0, dtype=float), deviation) / (deviation + 1e-8)
+
 
 class Normaliser:
-    """Subtracts the mean and divides by the deviation of all that `update` has seen, then clips to ±10."""
+    """Subtracts the mean and divides by the deviation of all that `update` has seen, then clips to ±10.
+
+    A standardised value beyond its column's `reach` reads as 0, the mean. Nothing can have been learned about a
+    constant column, so its reach is 0. That of a faint one covers what it has done so far. Others have no limit.
+    """
 
     def __init__(self, size: int, device: torch.device | str = "cpu") -> None:
         self.mean, self.scale = torch.zeros(size, device=device), torch.ones(size, device=device)
+        self.reach = torch.full((size,), UNLIMITED, device=device)
         self.moments = torch.zeros(3, size, dtype=torch.float64, device=device)  # count, sum, sum of squares
+        self.held: Tensor | None = None
+        """The columns that `update` leaves as they are, if any."""
 
     @graphed
     def update(self, x: Tensor) -> None:
         x = x.double()
         self.moments += torch.stack([torch.ones_like(x), x, x * x]).sum(1)
         mean, square = self.moments[1:] / self.moments[0]
-        self.mean.copy_(mean)
-        self.scale.copy_((square - mean * mean).clamp_(min=1e-8).rsqrt_())
+        variance = (square - mean * mean).clamp_(min=0)
+        deviation = variance.sqrt()
+        scale = variance.clamp_(min=1e-8).rsqrt_()
+        reach = torch.where(deviation < FAINT, deviation * (RANGE / LEAST_DEVIATION), UNLIMITED)
+        reach.masked_fill_(is_constant(mean, deviation), 0)
+        for tensor, new in ((self.mean, mean), (self.scale, scale), (self.reach, reach)):
+            tensor.copy_(new if self.held is None else torch.where(self.held, tensor, new))
 
     def __call__(self, x: Tensor) -> Tensor:
-        return (x - self.mean).mul_(self.scale).clamp_(-10, 10)
+        standardised = (x - self.mean).mul_(self.scale)
+        beyond = standardised.abs() > self.reach
+        return standardised.clamp(-10, 10).masked_fill_(beyond, 0)
 
     def tensors(self) -> dict[str, Tensor]:
-        return {"mean": self.mean, "scale": self.scale, "moments": self.moments}
+        return {"mean": self.mean, "scale": self.scale, "reach": self.reach, "moments": self.moments}
+
+
+def mean_and_deviation(moments: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """From the values of a normaliser's `moments`."""
+    mean, square = moments[1:] / np.maximum(moments[0], 1)
+    return mean, np.sqrt(np.maximum(square - mean * mean, 0))
