@@ -2,7 +2,6 @@
 
 import warnings
 from collections.abc import Sequence
-from importlib import import_module
 
 import gymnasium as gym
 import numpy as np
@@ -14,6 +13,7 @@ from smerl.envs.models import quiet_mujoco
 from smerl.envs.shift import Combined, Shift
 from smerl.envs.wrappers import Shifted
 from smerl.errors import InputError, unknown
+from smerl.imports import import_named
 
 
 def task_spec(task: str) -> EnvSpec:
@@ -23,7 +23,7 @@ def task_spec(task: str) -> EnvSpec:
     module, _, name = task.rpartition(":")
     if module:
         try:
-            import_module(module)
+            import_named(module)
         except (ImportError, TypeError) as error:
             raise InputError(f"Cannot import the module of task {task!r}: {error}.") from error
     if name not in gym.registry:
