@@ -1,5 +1,7 @@
 """The `smerl` command. A command's module is imported only when it runs, so `--help` needs no torch."""
 
+import codecs
+import io
 import sys
 from collections.abc import Sequence
 from importlib import import_module
@@ -7,6 +9,7 @@ from importlib.metadata import version
 from pathlib import Path
 
 from smerl.errors import InputError, TrainingDiverged, unknown
+from smerl.imports import search_in
 
 COMMANDS = {
     "demo": "Train on a cheetah and on coloured digits, shift their worlds, and write a report.",
@@ -33,9 +36,26 @@ USAGE = "\n".join(
     ]
 )
 
+_PLAIN_SIGNS = {"−": "-", "–": "-", "±": "+/-", "×": "x", "…": "...", "≤": "<=", "≥": ">=", "∞": "inf", "²": "^2"}
+
+
+def _spell_plainly(error: UnicodeError) -> tuple[str, int]:
+    assert isinstance(error, UnicodeEncodeError)
+    signs = error.object[error.start : error.end]
+    return "".join(_PLAIN_SIGNS.get(sign) or sign.encode("unicode_escape").decode() for sign in signs), error.end
+
+
+def _survive_narrow_encodings() -> None:
+    """On a Windows-1252 or ASCII console, a sign that it lacks is spelt out, or else escaped."""
+    codecs.register_error("smerl-plain", _spell_plainly)
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(errors="smerl-plain")
+
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Exits with 2 on bad input, 1 if training diverges or a file cannot be written, and 130 on Ctrl-C."""
+    _survive_narrow_encodings()
     command, *rest = (sys.argv[1:] if argv is None else argv) or ["--help"]
     try:
         if command in ("-h", "--help"):
@@ -43,7 +63,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         elif command == "--version":
             print(f"smerl {version('smerl')}")
         elif command in COMMANDS:
-            sys.path.append(str(Path.cwd()))  # for the user's own `module:Name`; last, so that it shadows nothing
+            search_in(Path.cwd())
             import_module(f"smerl.cli.{command}").run(rest)
         else:
             raise unknown("command", command, COMMANDS)

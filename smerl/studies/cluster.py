@@ -7,6 +7,7 @@ import sys
 from collections import Counter, deque
 from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
+from contextlib import chdir
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any, NamedTuple
@@ -140,7 +141,8 @@ def _connect(address: str) -> None:
         if address != "auto":  # Ray would keep trying for minutes
             host, _, port = address.rpartition(":")
             socket.create_connection((host.strip("[]"), int(port)), timeout=10).close()
-        ray.init(address, logging_level=logging.ERROR)
+        with TemporaryDirectory() as empty, chdir(empty):  # Ray puts the working folder on its workers' sys.path
+            ray.init(address, logging_level=logging.ERROR)
     except (OSError, RuntimeError, ValueError) as error:
         raise InputError(f"Cannot join a Ray cluster at {address}: {error}") from error
 

@@ -6,6 +6,7 @@ from statistics import fmean
 from typing import Any
 
 from smerl.errors import InputError
+from smerl.imports import allow_modules
 from smerl.runs.files import read_json, reading
 from smerl.runs.folder import RunFolder, RunRecord
 
@@ -15,7 +16,9 @@ def open_record(run: str | Path, allow: Collection[str] = ()) -> RunRecord:
     record = folder.read_record()
     if record.generative:
         raise InputError(f"{folder.path} holds a generator, which is for --generator, --translator or smerl invert.")
-    for module in sorted(record.modules - ({allow} if isinstance(allow, str) else set(allow))):
+    allowed = {allow} if isinstance(allow, str) else set(allow)
+    allow_modules(allowed)
+    for module in sorted(record.modules - allowed):
         raise InputError(
             f"{folder.path} names the module {module!r}, and importing a module runs its code. "
             f"If you trust it, pass --allow {module} (in Python, allow=[{module!r}])."

@@ -3,6 +3,7 @@
 `multiprocessing`'s pools would fail every job when one worker dies, and run the user's script again in each worker.
 """
 
+import json
 import os
 import pickle
 import signal
@@ -15,12 +16,14 @@ from queue import SimpleQueue
 from threading import Thread
 from typing import IO, Any, Self
 
+from smerl.imports import searched_folders
 from smerl.runs.monitor import Reporter
 from smerl.studies.executor import Failure, Work, attempt
 
 # The parent hears Ctrl-C, and ends its workers.
 _BOOT = (
-    "import signal, sys; signal.signal(signal.SIGINT, signal.SIG_IGN); sys.path[:] = sys.argv[1:]; "
+    "import signal, sys; signal.signal(signal.SIGINT, signal.SIG_IGN); sys.path[:] = sys.argv[2:]; "
+    "import json, smerl.imports; smerl.imports.search_in(*json.loads(sys.argv[1])); "
     "from smerl.studies.local import serve; serve()"
 )
 THREAD_VARIABLES = ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS")
@@ -112,7 +115,7 @@ class LocalExecutor:
         variables = os.environ | self._variables
         if self._gpus:
             variables["CUDA_VISIBLE_DEVICES"] = self._gpus[slot % len(self._gpus)]
-        command = [sys.executable, "-P", "-c", _BOOT, *map(str, sys.path)]
+        command = [sys.executable, "-P", "-c", _BOOT, json.dumps(searched_folders()), *map(str, sys.path)]
         process = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, env=variables)
         self._processes[slot] = process
         Thread(target=self._listen, args=(slot, process.stdout), daemon=True).start()
