@@ -4,6 +4,7 @@ import re
 import unicodedata
 from collections.abc import Iterator, Sequence
 
+from smerl.errors import InputError
 from smerl.harness.drawing import Chart
 from smerl.harness.folder import ResultsFolder
 from smerl.harness.sections import Section
@@ -30,11 +31,10 @@ def write_export(folder: ResultsFolder, sections: Sequence[Section]) -> None:
     names = [name + end for name, (_, part) in parts.items() for end in _endings(part)]
     with writing_to(out, LISTING):
         with reading(out / LISTING):
-            stale = set(read_json(out / LISTING)["files"]) - set(names) if (out / LISTING).exists() else set()
-        for path in out.iterdir():
-            if path.name in stale:
-                path.unlink()
-        write_json(out / LISTING, {"files": names})
+            earlier = set(read_json(out / LISTING)["files"]) if (out / LISTING).exists() else set()
+        if taken := [name for name in names if name not in earlier and (out / name).exists()]:
+            raise InputError(f"{out / taken[0]} was not written by smerl, and would be replaced. Move or rename it.")
+        write_json(out / LISTING, {"files": sorted({*earlier, *names})})  # should a write fail, all are still ours
         for name, (subject, part) in parts.items():
             if isinstance(part, Table):
                 texts = [markdown(part, subject), latex(part, subject)]
@@ -43,6 +43,11 @@ def write_export(folder: ResultsFolder, sections: Sequence[Section]) -> None:
                     texts = [part.svg()]
             for end, text in zip(_endings(part), texts, strict=True):
                 write_text(out / (name + end), text)
+        stale = earlier - set(names)
+        for path in out.iterdir():
+            if path.name in stale:
+                path.unlink()
+        write_json(out / LISTING, {"files": names})
 
 
 def markdown(table: Table, subject: str) -> str:

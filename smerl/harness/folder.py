@@ -1,6 +1,7 @@
 """A results folder: the table, every episode's score, and what the report shows beside them."""
 
 from collections.abc import Mapping, Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -10,7 +11,7 @@ import numpy as np
 from smerl.harness.panels import Panel, panel_from_json, panel_to_json
 from smerl.harness.results import Row, write_results
 from smerl.harness.trial import Outcome
-from smerl.runs.files import read_arrays, read_json, reading, write_arrays, write_json
+from smerl.runs.files import check_replaceable, read_arrays, read_json, reading, replacing, write_arrays, write_json
 from smerl.runs.folder import FORMAT, check_format
 
 RunKey = tuple[str, str, str, int]
@@ -26,6 +27,8 @@ class RunDetails:
     panels: list[Panel] = field(default_factory=list)
     names: list[str] = field(default_factory=list)
     """Of the candidates, where they come from several runs."""
+    conditions: dict[str, Any] = field(default_factory=dict)
+    """What its worlds depend on, besides a shift and a level. See `smerl.harness.conditions`."""
 
 
 @dataclass(frozen=True)
@@ -49,18 +52,33 @@ class ResultsFolder:
         self.details = self.path / "details.json"
         self.report = self.path / "report.html"
 
-    def write(self, assessments: Sequence[Assessment]) -> list[Row]:
+    def check_report_is_ours(self) -> None:
+        check_replaceable(self.report, rb"<title>smerl report")
+
+    def write(self, assessments: Sequence[Assessment], request: Mapping[str, Any] | None = None) -> list[Row]:
+        """Write the table and what goes with it. If one file cannot be written, none is replaced.
+
+        `request` is the content of `evaluation.json`, for a folder that has one.
+        """
         outcomes = [outcome for assessment in assessments for outcome in assessment.outcomes]
         arrays = {f"{n}.{part}": getattr(o, part) for n, o in enumerate(outcomes) for part in ("probes", "scores")}
-        write_arrays(self.episodes, arrays, [outcome.rows[0][:6] for outcome in outcomes])
-        self.write_details({assessment.key: assessment.details for assessment in assessments})
         rows = [row for outcome in outcomes for row in outcome.rows]
-        write_results(self.table, rows)
+        with ExitStack() as staged:
+            if request is not None:
+                write_json(staged.enter_context(replacing(self.request)), request)
+            worlds = [outcome.rows[0][:6] for outcome in outcomes]
+            write_arrays(staged.enter_context(replacing(self.episodes)), arrays, worlds)
+            self.write_table(rows, {assessment.key: assessment.details for assessment in assessments})
         return rows
 
+    def write_table(self, rows: Sequence[Row], details: Mapping[RunKey, RunDetails]) -> None:
+        """Replace `results.csv` and `details.json`, or neither."""
+        with replacing(self.table) as new_table, replacing(self.details) as new_details:
+            write_results(new_table, rows)
+            _write_details(new_details, details)
+
     def write_details(self, details: Mapping[RunKey, RunDetails]) -> None:
-        runs = [{"run": key, **vars(d), "panels": list(map(panel_to_json, d.panels))} for key, d in details.items()]
-        write_json(self.details, {"format": FORMAT, "runs": runs}, indent=None)
+        _write_details(self.details, details)
 
     def read_episodes(self) -> dict[tuple[Any, ...], tuple[np.ndarray, np.ndarray]]:
         """Probes and scores, each (candidates, episodes), by method, variant, problem, seed, shift and level."""
@@ -76,7 +94,16 @@ class ResultsFolder:
             check_format(content, self.details)
             return {
                 tuple(run["run"]): RunDetails(
-                    run["units"], run["notes"], list(map(panel_from_json, run["panels"])), run.get("names", [])
+                    run["units"],
+                    run["notes"],
+                    list(map(panel_from_json, run["panels"])),
+                    run.get("names", []),
+                    run.get("conditions", {}),
                 )
                 for run in content["runs"]
             }
+
+
+def _write_details(path: Path, details: Mapping[RunKey, RunDetails]) -> None:
+    runs = [{"run": key, **vars(d), "panels": list(map(panel_to_json, d.panels))} for key, d in details.items()]
+    write_json(path, {"format": FORMAT, "runs": runs}, indent=None)

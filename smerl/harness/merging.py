@@ -2,13 +2,15 @@
 
 import math
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from smerl.errors import InputError
 from smerl.harness.comparison import REPLAYED, who_of
+from smerl.harness.conditions import check_comparable, combined, conditions_in
 from smerl.harness.folder import ResultsFolder, RunDetails, RunKey
-from smerl.harness.results import ORACLE, Row, read_results, write_results
-from smerl.runs.files import reading, write_json, writing_to
+from smerl.harness.results import ORACLE, Row, read_results
+from smerl.runs.files import reading, short_path, write_json, writing_to
 
 SOURCES = "merged.json"
 
@@ -19,16 +21,21 @@ def merge_folders(paths: Sequence[str | Path], out: str | Path) -> None:
     """Write the folders' rows and details to `out`: a new folder, or an earlier merge that would lose nothing."""
     folders, target = [ResultsFolder(path) for path in paths], ResultsFolder(out)
     sources = [(folder.path, read_results(folder.table)) for folder in folders]
+    conditions = [conditions_in(folder, rows) for folder, (_, rows) in zip(folders, sources, strict=True)]
+    check_comparable([(*source, own) for source, own in zip(sources, conditions, strict=True)])
     rows, details = merge_rows(sources), _merge_details(folders)
+    for run, own in (item for by_run in conditions for item in by_run.items() if item[1]):
+        so_far = details.get(run, RunDetails())
+        details[run] = replace(so_far, conditions=combined(so_far.conditions, own))
     with writing_to(target.path, SOURCES):
         if target.table.exists():
             held = read_results(target.table)
             if {_identity(row) for row in held if not _from_probes(row)} - set(map(_identity, rows)):
                 raise InputError(f"{target.path} holds results that these folders lack. Choose another --out.")
             merge_rows([*sources, (target.path, held)])  # refuses to change a value
-        write_json(target.path / SOURCES, {"folders": [str(folder.path) for folder in folders]})
-        target.write_details(details)
-        write_results(target.table, rows)
+        target.check_report_is_ours()
+        write_json(target.path / SOURCES, {"folders": [short_path(folder.path) for folder in folders]})
+        target.write_table(rows, details)
 
 
 def merge_rows(sources: Sequence[Source]) -> list[Row]:

@@ -43,6 +43,7 @@ class Shown(NamedTuple):
 def write_report(path: str | Path, export: bool = False) -> list[Comparison]:
     """Write the folder's report, and return the comparisons in it. `export` also writes its tables and figures."""
     folder = ResultsFolder(path)
+    folder.check_report_is_ours()
     comparisons, details = compare(read_results(folder.table)), folder.read_details()
     templates = Environment(
         loader=PackageLoader("smerl.harness", "."), autoescape=True, undefined=StrictUndefined, trim_blocks=True

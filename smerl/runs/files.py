@@ -2,9 +2,12 @@
 
 import json
 import os
+import re
+import secrets
+import time
 import zlib
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -16,19 +19,34 @@ from safetensors.numpy import save_file
 from smerl.errors import InputError
 
 LOCK = ".lock"
+SCRATCH_SUFFIX = ".smerl-partial"
+_MARKER_KEYS = {
+    "run.json": {"format", "method", "problem"},
+    "study.json": {"format", "study", "versions"},
+    "evaluation.json": {"request"},
+    "merged.json": {"folders"},
+    "export.json": {"files"},
+}
+"""What tells our file from a user's of the same name."""
 
 
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
-    """A scratch path to write to. It becomes `path` only once it is whole and on disk."""
-    scratch = path.with_name(f".{path.name}.partial")
+    """A scratch path to write to. It becomes `path` only once it is whole and on disk.
+
+    If `path` is a link, the link is replaced, and what it points to is left alone.
+    """
+    scratch = path.with_name(f".{secrets.token_hex(8)}{SCRATCH_SUFFIX}")
     try:
-        scratch.touch()
-        usual_mode = scratch.stat().st_mode
+        scratch.touch(exist_ok=False)
+    except OSError as error:
+        raise OSError(error.errno, error.strerror, str(path)) from None
+    try:
+        mode = (path if path.is_file() else scratch).stat().st_mode  # a private file stays private
         yield scratch
-        scratch.chmod(usual_mode)  # safetensors makes files that only their owner can read
         with scratch.open("rb+") as file:
             os.fsync(file.fileno())
+        scratch.chmod(mode)  # safetensors makes files that only their owner can read
         scratch.replace(path)
     finally:
         scratch.unlink(missing_ok=True)
@@ -36,9 +54,11 @@ def replacing(path: Path) -> Iterator[Path]:
 
 @contextmanager
 def writing_to(folder: Path, marker: str) -> Iterator[None]:
-    """Hold `folder` against other writers. It must be new, empty, or ours: that is, hold the file `marker`."""
+    """Hold `folder` against other writers. It must be new, empty, or ours: that is, hold our file `marker`."""
     if folder.is_dir() and not (folder / marker).exists() and any(folder.glob("[!.]*")):
         raise InputError(f"{folder} holds other files and no {marker}. Choose a new or empty folder.")
+    if (folder / marker).exists() and not _is_our_marker(folder / marker):
+        raise InputError(f"{folder / marker} is damaged, or is not smerl's. Choose a new or empty folder.")
     lock = FileLock(folder / LOCK)
     try:
         folder.mkdir(parents=True, exist_ok=True)
@@ -48,9 +68,32 @@ def writing_to(folder: Path, marker: str) -> Iterator[None]:
     except OSError as error:
         raise InputError(f"Cannot write to the folder {folder}: {error.strerror}.") from error
     try:
+        for scratch in folder.glob(f".*{SCRATCH_SUFFIX}"):  # left by a kill, or in use by a command with no lock
+            with suppress(OSError):
+                if time.time() - scratch.stat().st_mtime > 3600:
+                    scratch.unlink()
         yield
     finally:
         lock.release()
+
+
+def _is_our_marker(path: Path) -> bool:
+    if path.name not in _MARKER_KEYS:
+        return True
+    content = read_json(path)
+    if not (isinstance(content, dict) and content.keys() >= _MARKER_KEYS[path.name]):
+        return False
+    return "request" not in content or (isinstance(content["request"], dict) and "runs" in content["request"])
+
+
+def check_replaceable(path: Path, signature: bytes) -> None:
+    """Refuse to go on if a user's file has taken the name of one of ours, whose start has the pattern `signature`."""
+    if not path.exists():
+        return
+    with path.open("rb") as file:
+        start = file.read(2000)
+    if start and not re.search(signature, start):
+        raise InputError(f"{path} was not written by smerl, and would be replaced. Move or rename it.")
 
 
 @contextmanager
@@ -66,6 +109,11 @@ def reading(path: Path) -> Iterator[None]:
         raise InputError(f"{path} is damaged, or is not smerl's: it lacks {error}.") from error
     except (OSError, ValueError, TypeError, AttributeError, RecursionError, SafetensorError) as error:
         raise InputError(f"{path} is damaged: {error}.") from error
+
+
+def short_path(path: str | Path) -> str:
+    """For files that are handed on: an absolute path shows a user's name and folders, so only its end is kept."""
+    return "/".join(Path(path).parts[1:][-2:]) if Path(path).is_absolute() else str(path)
 
 
 def write_text(path: Path, text: str) -> None:

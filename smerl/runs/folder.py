@@ -31,6 +31,8 @@ class RunRecord:
     """The settings that are not the problem's defaults, as text."""
     data: dict[str, Any] = field(default_factory=dict)
     """For a classifier or an offline run: its data's flags, paths and checksums."""
+    fingerprints: dict[str, str] = field(default_factory=dict)
+    """Of what the fields above only name, such as the task and the user's code. Older runs have none."""
     versions: dict[str, str] = field(default_factory=library_versions)
 
     @property
@@ -97,6 +99,7 @@ class RunFolder:
         with reading(self.record):
             check_format(content, self.record)
             content.setdefault("data", {})
+            content.setdefault("fingerprints", {})
             for expected in fields(RunRecord):
                 kind: Any = get_origin(expected.type) or expected.type
                 if not isinstance(content[expected.name], kind):

@@ -5,6 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from smerl.harness.conditions import combined
 from smerl.harness.folder import Assessment, RunDetails, RunKey
 from smerl.harness.panels import panel_from_json, panel_to_json
 from smerl.harness.results import FIXED, ORACLE, Row
@@ -57,6 +58,7 @@ def _join(first: Assessment, second: Assessment) -> Assessment:
     details = replace(
         ours,
         units=ours.units | theirs.units,
+        conditions=combined(ours.conditions, theirs.conditions),
         notes=list(dict.fromkeys(ours.notes + theirs.notes)),
         panels=ours.panels + [panel for panel in theirs.panels if panel not in ours.panels],
     )

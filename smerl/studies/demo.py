@@ -5,8 +5,10 @@ from pathlib import Path
 from typing import Any
 
 from smerl.harness.folder import Assessment, ResultsFolder
-from smerl.runs.files import read_json, reading
+from smerl.runs.files import read_json, reading, short_path
+from smerl.runs.folder import RunFolder
 from smerl.runs.monitor import Reporter, progress_bars
+from smerl.studies.conditions import ConditionsReader, with_conditions
 from smerl.studies.evaluation import make_job, results_folder
 from smerl.studies.local import LocalExecutor
 from smerl.studies.protocol import Protocol
@@ -30,11 +32,11 @@ def demo(out: Path, seed: int = 0, steps: int | None = None) -> dict[str, Path]:
     runs = {method: out / "runs" / method for method in requests}
     request = {"runs": list(map(str, runs.values()))}
     with (
-        results_folder(out, request, overwrite=_holds_demo(out)) as folder,
+        results_folder(out, request, overwrite=_holds_demo(out)) as write,
         progress_bars() as report,
         LocalExecutor(2, report) as pool,
     ):
-        folder.write(pool.map(partial(_work, method, runs[method], seed, requests[method]) for method in requests))
+        write(pool.map(partial(_work, method, runs[method], seed, requests[method]) for method in requests))
     return runs
 
 
@@ -43,9 +45,10 @@ def _holds_demo(out: Path) -> bool:
     path = ResultsFolder(out).request
     with reading(path):
         held = read_json(path)["request"].get("runs", []) if path.exists() else []
-    return held[:2] == [str(out / "runs" / method) for method in ("sac", "smerl")]
+    return list(map(short_path, held[:2])) == [short_path(out / "runs" / method) for method in ("sac", "smerl")]
 
 
 def _work(method: str, run: Path, seed: int, settings: dict[str, Any], report: Reporter) -> Assessment:
     train(method, out=run, seed=seed, progress=report, **settings)
-    return make_job(run, PROTOCOL).run(report)
+    conditions = ConditionsReader()(PROTOCOL, RunFolder(run).read_record())
+    return with_conditions(make_job(run, PROTOCOL).run(report), conditions)

@@ -1,8 +1,9 @@
 """Evaluating runs of either domain: every run in every shifted world, then the table and the report."""
 
 import typing
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -14,10 +15,13 @@ from smerl.harness.folder import Assessment, ResultsFolder
 from smerl.harness.probes import Rule
 from smerl.harness.report import write_report
 from smerl.harness.results import Row
-from smerl.runs.files import plain, read_json, reading, write_json, writing_to
-from smerl.runs.folder import RunRecord, library_versions
+from smerl.runs.checksums import digest, fingerprint
+from smerl.runs.files import plain, read_json, reading, short_path, write_json, writing_to
+from smerl.runs.folder import RunFolder, RunRecord, library_versions
 from smerl.runs.monitor import Reporter, progress_bars
 from smerl.settings import as_list
+from smerl.studies.conditions import ConditionsReader, inputs_of, with_conditions
+from smerl.studies.fingerprints import model_fingerprint, task_fingerprint
 from smerl.studies.loading import open_record
 from smerl.studies.protocol import Protocol
 from smerl.studies.training import method_named
@@ -50,10 +54,30 @@ def make_job(run: Any, protocol: Protocol) -> Job:
     if record.supervised:
         from smerl.studies.supervised.evaluation import run_job as classifier_job
 
-        return classifier_job(run, record, protocol)
+        classifier = classifier_job(run, record, protocol)
+        if (model := record.fingerprints.get("model")) and model != model_fingerprint(record):
+            classifier.key = _marked(classifier.key, "model")
+            classifier.notes.append(
+                f"The code of {record.config['model']} has changed since this run was trained. Predictions that the "
+                "run stored are from the old code, and all others from the new."
+            )
+        return classifier
     from smerl.studies.control.evaluation import run_job
 
-    return run_job(run, record, protocol)
+    job = run_job(run, record, protocol)
+    trained_on = record.fingerprints.get("task")
+    if trained_on and job.key.problem == record.problem and trained_on != task_fingerprint(record.problem):
+        job.key = _marked(job.key, "task")
+        job.notes.append(
+            f"{record.problem} has changed since this run was trained: its robot's files, its reward's code or its "
+            "registration. The scores are from the task as it is now."
+        )
+    return job
+
+
+def _marked(key: Row, part: str) -> Row:
+    """In the variant, so that no table shows the run without it, or averages it with runs of today's code."""
+    return key._replace(variant=f"{key.variant} {part}-changed-since-training".strip())
 
 
 def check_protocol(record: RunRecord, protocol: Protocol) -> None:
@@ -92,20 +116,39 @@ def _request(runs: Sequence[Any], protocol: Protocol, jobs: Sequence[Job]) -> di
 
 
 @contextmanager
-def results_folder(out: str | Path, request: Mapping[str, Any], overwrite: bool = False) -> Iterator[ResultsFolder]:
-    """Hold `out` for writing. Results of another request are replaced only when that is asked for."""
-    folder = ResultsFolder(out)
+def results_folder(
+    out: str | Path, request: Mapping[str, Any], overwrite: bool = False, inputs: str | None = None
+) -> Iterator[Callable[[Sequence[Assessment]], list[Row]]]:
+    """Hold `out` for writing, and give the function that writes the results.
+
+    Results of another `request`, or from runs and data with another checksum than `inputs`, are replaced only with
+    `overwrite`.
+    """
+    folder, shortened = ResultsFolder(out), _shortened(request)
     with writing_to(folder.path, folder.request.name):
         with reading(folder.request):
-            held = read_json(folder.request)["request"] if folder.request.exists() else None
+            held = read_json(folder.request) if folder.request.exists() else {"request": {}}
+            is_same = held["request"] in (request, shortened) and not request.get("unsaved")
+        folder.check_report_is_ours()
         if not folder.table.exists():
-            write_json(folder.request, {"request": request})  # claims the folder, should the work be cut short
-        elif (held != request or request.get("unsaved")) and not overwrite:
+            write_json(folder.request, {"request": shortened})  # claims the folder, should the work be cut short
+        elif not (is_same or overwrite):
             raise InputError(
                 f"{folder.path} holds the results of another evaluation. Choose another folder, or pass --overwrite."
             )
-        yield folder
-        write_json(folder.request, {"request": request, "versions": library_versions()})
+        elif held.get("inputs", inputs) != inputs and not overwrite:
+            raise InputError(
+                f"The runs, their task or the data have changed since the results in {folder.path} were made. "
+                "Choose another folder, or pass --overwrite."
+            )
+        yield partial(folder.write, request={"request": shortened, "inputs": inputs, "versions": library_versions()})
+
+
+def _shortened(request: Mapping[str, Any]) -> dict[str, Any]:
+    """With only the ends of absolute paths, since results are handed on."""
+    lists = {name: list(map(short_path, request[name])) for name in ("runs", "data", "outliers") if name in request}
+    paths = {name: short_path(request[name]) for name in ("attributes", "text_model", "translator") if name in request}
+    return {**request, **lists, **paths}
 
 
 def evaluate(
@@ -185,10 +228,32 @@ def evaluate(
     else:
         jobs = _jobs(runs, protocol)
     request = _request(runs, protocol, jobs) | ({"pool": True} if pool else {})
-    with results_folder(out, request, overwrite) as folder, progress_bars(progress) as report:
-        rows = folder.write([job.run(report) for job in jobs])
-        write_report(folder.path)
+    records = [None if is_foreign(run) else open_record(run, protocol.allow) for run in runs]
+    _check_same_methods(runs, records)
+    read_conditions = ConditionsReader()
+    conditions = [read_conditions(protocol, record) for record in records]
+    weights = [record and fingerprint(RunFolder(run).weights) for run, record in zip(runs, records, strict=True)]
+    inputs = digest([weights, list(map(inputs_of, conditions))])
+    if pool:
+        by_problem = {record.problem: own for record, own in zip(records, conditions, strict=True) if record}
+        conditions = [by_problem[job.key.problem] for job in jobs]
+    with results_folder(out, request, overwrite, inputs) as write, progress_bars(progress) as report:
+        rows = write([with_conditions(job.run(report), own) for job, own in zip(jobs, conditions, strict=True)])
+        write_report(out)
     return rows
+
+
+def _check_same_methods(runs: Sequence[Any], records: Sequence[RunRecord | None]) -> None:
+    """Runs of one method and variant count as its seeds, so they must have been trained by the same code."""
+    first_of_line: dict[tuple[str, ...], tuple[Any, str]] = {}
+    for run, record in zip(runs, records, strict=True):
+        if record and (code := record.fingerprints.get("method")):
+            first, first_code = first_of_line.setdefault((record.method, record.variant, record.problem), (run, code))
+            if code != first_code:
+                raise InputError(
+                    f"{first} and {run} were trained by different versions of {record.method}, and would count as "
+                    "seeds of one method. Train one of them again, or evaluate them into separate folders."
+                )
 
 
 def _sources(given: Any) -> list[Any]:

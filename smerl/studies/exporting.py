@@ -10,7 +10,7 @@ from smerl.studies.loading import load, open_record
 def check_new_file(path: Path, suffixes: Collection[str], overwrite: bool) -> None:
     if path.suffix.lower() not in suffixes:
         raise InputError(f"{path} must end in {' or '.join(suffixes)}.")
-    if path.is_dir() or (path.exists() and not overwrite):
+    if path.is_dir() or ((path.exists() or path.is_symlink()) and not overwrite):
         raise InputError(f"{path} exists. Choose another file, or pass --overwrite.")
     path.parent.mkdir(parents=True, exist_ok=True)
 

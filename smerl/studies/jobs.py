@@ -9,10 +9,14 @@ from pathlib import Path
 from typing import Any
 
 from smerl.errors import InputError
+from smerl.harness.conditions import Conditions
+from smerl.harness.folder import Assessment
 from smerl.runs.folder import RunFolder, RunRecord
 from smerl.runs.monitor import Reporter
 from smerl.studies.assessments import read_assessment, write_assessment
+from smerl.studies.conditions import ConditionsReader, inputs_of, with_conditions
 from smerl.studies.evaluation import make_job
+from smerl.studies.fingerprints import changed_parts
 from smerl.studies.protocol import Protocol
 from smerl.studies.records import differences
 from smerl.studies.training import PATH_SETTINGS, plan, train
@@ -123,6 +127,8 @@ class Training:
         now = plan(method, **request)  # the folder's name must not promise another run than it gets
         if now.data.get("checksums") != self.record.data.get("checksums"):
             raise InputError("Its data changed after the study had started.")
+        if changed := changed_parts(self.record, now):
+            raise InputError(f"Its {changed[0]} changed after the study had started, or is another on its worker.")
         for name in sorted(differences(now.config, self.record.config).keys() - set(PATH_SETTINGS)):
             raise InputError(f"Its worker has another default for {name}: the code differs from what was planned.")
         self.restate_paths()
@@ -141,6 +147,8 @@ class Evaluation:
     training: Training
     protocol: Protocol
     key: str
+    conditions: Conditions = field(default_factory=dict)
+    """As they were when the study was planned."""
 
     def __str__(self) -> str:
         return f"evaluate {self.training.name} ({self.key[:6]})"
@@ -163,16 +171,28 @@ class Evaluation:
 
     def done(self) -> bool:
         try:
-            return self.file.exists() and bool(read_assessment(self.file))
-        except InputError:  # damaged, and cheap to make again
+            held = read_assessment(self.file).details.conditions
+        except InputError:  # absent; or damaged, and cheap to make again
             return False
+        return not held or inputs_of(held) == inputs_of(self.conditions)
+
+    def assessment(self) -> Assessment:
+        """The finished job's. One that was saved without its conditions gets today's, so that a change is noticed."""
+        saved = read_assessment(self.file)
+        assessment = with_conditions(saved, self.conditions)
+        if not saved.details.conditions and (self.protocol.data or self.modules):
+            write_assessment(self.file, assessment)
+        return assessment
 
     def moved(self, runs: Path, move: Move) -> "Evaluation":
         return replace(self, training=self.training.moved(runs, move), protocol=with_files_moved(self.protocol, move))
 
     def __call__(self, report: Reporter) -> None:
         self.training.restate_paths()
-        write_assessment(self.file, make_job(self.training.folder.path, self.protocol).run(_as(self, report)))
+        if inputs_of(ConditionsReader()(self.protocol, self.training.record)) != inputs_of(self.conditions):
+            raise InputError("Its task or data changed after the study had started, or is another on its worker.")
+        assessment = make_job(self.training.folder.path, self.protocol).run(_as(self, report))
+        write_assessment(self.file, with_conditions(assessment, self.conditions))
 
 
 Job = Training | Evaluation

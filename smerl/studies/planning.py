@@ -1,7 +1,6 @@
 """From a study to its jobs. Everything is checked here, before any work starts."""
 
 import math
-import sys
 from collections.abc import Collection, Mapping, Sequence
 from functools import cache, partial
 from itertools import chain, combinations, product
@@ -16,13 +15,16 @@ from smerl.classifiers.data.spec import FEATURE_FLAGS, DataSpec
 from smerl.classifiers.method import Need
 from smerl.classifiers.stress.shifts import STRESSES
 from smerl.errors import InputError, unknown
+from smerl.imports import search_in
 from smerl.runs.checksums import digest, fingerprint
 from smerl.runs.folder import RunFolder, RunRecord
 from smerl.settings import names_of, updated
 from smerl.studies import studyfile, training
+from smerl.studies.conditions import ConditionsReader
 from smerl.studies.domains import Domains, holding_out
 from smerl.studies.entries import Entry, Point, pools
 from smerl.studies.evaluation import check_protocol
+from smerl.studies.fingerprints import changed_parts
 from smerl.studies.jobs import Evaluation, Move, Training, with_files_moved
 from smerl.studies.layers import check_layer, points_of, settings_for, with_paths
 from smerl.studies.protocol import Protocol, shift_names
@@ -40,9 +42,7 @@ MAX_JOBS = 100_000
 
 
 def plan_study(study: Study, out: Path, device: str = "auto", threads: int = 1) -> list[Entry]:
-    base = study.path.resolve().parent
-    if str(base) not in sys.path:
-        sys.path.append(str(base))  # for the user's `module:Name`; last, so that it shadows nothing
+    search_in(study.path.resolve().parent)
     for number, experiment in enumerate(study.experiments, 1):
         with located(f"{study.path}, experiment {number}"):
             for layer in (experiment.layer, *(problem.layer for problem in experiment.problems)):
@@ -67,7 +67,10 @@ class _Planner:
         self._study, self._base = study, study.path.resolve().parent
         self._job = partial(Training, runs=runs, device=device, threads=threads)
         self._checksum, self._check_data, self._domains = cache(fingerprint), _DataCheck(), Domains()
-        self._count = 0
+        self._count, self._read_conditions = 0, ConditionsReader()
+        self._existing: dict[str, list[RunFolder]] = {}
+        for path in runs.glob("*_seed*"):
+            self._existing.setdefault(path.name.split("_")[-2], []).append(RunFolder(path))
 
     def rivals(self, experiment: Experiment, problem: studyfile.Problem, method: str) -> dict[str, list[Point]]:
         """By problem: a grid over a flag such as `correlation` makes several, whose scores must not compete."""
@@ -112,8 +115,21 @@ class _Planner:
         record = training.plan(method, planned, seed=experiment.seeds[0], **source | settings)
         if record.offline:  # an id in this machine's store must travel as a path
             source = {"data": record.data["paths"][0]}
-        key = _training_key(record, origins)
+        key = self._key(record, origins)
         return self._job(record=record, source=source, settings=settings, key=key, origins=origins)
+
+    def _key(self, record: RunRecord, origins: Mapping[str, Training]) -> str:
+        """It covers the user's task, code and images. Runs named without those stay in use until those change."""
+        plain_key = _training_key(record, origins)
+        parts = ["method", "model", "data", *(["task"] if ":" in record.problem else [])]
+        fingerprints = {name: value for name, value in record.fingerprints.items() if name in parts}
+        if not fingerprints:
+            return plain_key
+        key, older = digest([plain_key, fingerprints]), self._existing.get(plain_key, [])
+        if key in self._existing or not older:
+            return key
+        records = (folder.read_record() for folder in older if folder.record.exists())
+        return key if any(changed_parts(held, record) for held in records) else plain_key
 
     def _origin(
         self, experiment: Experiment, method: str, source: dict[str, Any], settings: dict[str, Any], own: dict[str, Any]
@@ -132,7 +148,8 @@ class _Planner:
         return job
 
     def _evaluation(self, job: Training, protocol: Protocol) -> Evaluation:
-        return Evaluation(training=job, protocol=protocol, key=_protocol_key(protocol, self._checksum))
+        key, conditions = _protocol_key(protocol, self._checksum), self._read_conditions(protocol, job.record)
+        return Evaluation(training=job, protocol=protocol, key=key, conditions=conditions)
 
 
 def _check_size(study: Study) -> None:
@@ -215,7 +232,7 @@ class _DataCheck:
 
 def _problem_key(record: RunRecord) -> str:
     """By all that changes the scored rows, which a `name` can hide."""
-    others = *FEATURE_FLAGS, "paths", "checksums", "origin", "generator_weights"
+    others = *FEATURE_FLAGS, "paths", "checksums", "contents", "origin", "generator_weights"
     return digest([record.problem, {name: value for name, value in record.data.items() if name not in others}])
 
 
@@ -226,7 +243,7 @@ def _training_key(record: RunRecord, origins: Mapping[str, Training]) -> str:
         config["reference"] = fingerprint(RunFolder(config["reference"]).summary)
     for name in filter(config.get, RUN_SETTINGS):
         config[name] = origins[name].key if name in origins else fingerprint(RunFolder(config[name]).weights)
-    return digest([record.method, record.problem, config, _in_use(record.data, "paths")])
+    return digest([record.method, record.problem, config, _in_use(record.data, "paths", "contents")])
 
 
 def _in_use(table: Mapping[str, Any], *ignored: str) -> dict[str, Any]:

@@ -8,6 +8,7 @@ from smerl.errors import InputError
 from smerl.harness.folder import Assessment
 from smerl.runs.checksums import digest
 from smerl.studies.assessments import read_assessment, write_assessment
+from smerl.studies.conditions import inputs_of, with_conditions
 from smerl.studies.entries import Entry
 from smerl.studies.jobs import Evaluation
 from smerl.studies.supervised.pooled_evaluation import PooledJob
@@ -25,11 +26,15 @@ def pooled_assessments(group: Sequence[Entry], lost: Container[str], out: Path) 
 
 def _assessment(jobs: Sequence[Evaluation], folder: Path) -> Assessment:
     path = folder / f"{digest([[job.training.name, job.key] for job in jobs])}.safetensors"
+    conditions = jobs[0].conditions
     summaries = [job.training.folder.summary for job in jobs]
     if path.exists() and all(own.stat().st_mtime <= path.stat().st_mtime for own in summaries):
         with suppress(InputError):  # damaged, and cheap to make again
-            return read_assessment(path)
+            saved = read_assessment(path)
+            if inputs_of(saved.details.conditions or conditions) == inputs_of(conditions):
+                return with_conditions(saved, conditions)
     protocol = jobs[0].protocol.allowing(module for job in jobs for module in job.modules)
     folder.mkdir(exist_ok=True)
-    write_assessment(path, PooledJob([job.training.folder.path for job in jobs], protocol).run(lambda *_, **__: None))
+    assessment = PooledJob([job.training.folder.path for job in jobs], protocol).run(lambda *_, **__: None)
+    write_assessment(path, with_conditions(assessment, conditions))
     return read_assessment(path)

@@ -9,6 +9,7 @@ from smerl.errors import InputError
 from smerl.runs.files import plain
 from smerl.runs.folder import RunFolder, RunRecord
 from smerl.settings import resolve
+from smerl.studies.fingerprints import CHANGES, changed_parts
 
 METHODS = agents.METHODS | agents.OFFLINE_METHODS | classifiers.METHODS | classifiers.GENERATORS
 
@@ -48,6 +49,7 @@ def work_remains(folder: RunFolder, wanted: RunRecord) -> bool:
         for r in (wanted, held)
     )
     theirs = _defaults(wanted.method) | theirs  # the run may be older than a setting
+    ours.pop("contents", None)  # it is among the fingerprints
     for name, value in differences(ours, theirs).items():
         if name != "steps":
             causes = {"checksums": "on other data", "origin": "that started from other weights"}
@@ -56,6 +58,10 @@ def work_remains(folder: RunFolder, wanted: RunRecord) -> bool:
             raise InputError(
                 f"{folder.path} holds a run {other}. Repeat its settings to continue it, or choose another folder."
             )
+    if changed := changed_parts(held, wanted):
+        raise InputError(
+            f"{folder.path} holds a run {CHANGES[changed[0]]}. Undo that to continue it, or choose another folder."
+        )
     if ours["steps"] == theirs.get("steps") and folder.summary.exists() and folder.weights.exists():
         return False
     if not folder.checkpoint.exists():

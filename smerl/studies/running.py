@@ -13,12 +13,13 @@ from smerl.harness.folder import ResultsFolder
 from smerl.harness.report import write_report
 from smerl.harness.results import Row
 from smerl.learning.devices import choose_device
-from smerl.runs.files import write_json, write_text, writing_to
+from smerl.runs.files import check_replaceable, write_json, write_text, writing_to
 from smerl.runs.folder import FORMAT, library_versions
 from smerl.runs.monitor import Reporter, progress_bars
-from smerl.studies.assessments import annotated, joined, read_assessment
+from smerl.studies.assessments import annotated, joined
 from smerl.studies.entries import pools
 from smerl.studies.executor import Executor, Failure
+from smerl.studies.fingerprints import add_missing_fingerprints
 from smerl.studies.grids import write_decisions
 from smerl.studies.local import LocalExecutor, usable_cores
 from smerl.studies.planning import plan_study
@@ -27,6 +28,7 @@ from smerl.studies.schedule import Schedule
 from smerl.studies.studyfile import read_study
 
 MARKER, GRIDS, FAILURES = "study.json", "grids.csv", "failures.txt"
+_SIGNATURES = {GRIDS: rb"\A\W*experiment\W+method\W+problem", FAILURES: rb"\A(train|evaluate|the grid of) \S+.*: "}
 GPU_SHARE = 0.25
 """By default. Each worker takes memory on its GPU, for a CUDA context if for nothing else."""
 
@@ -43,10 +45,12 @@ class StudyResult:
 class JobsFailed(ChildProcessError):
     """Some of a study's jobs failed. `result` holds what the others gave, and that is written too."""
 
-    def __init__(self, result: StudyResult, out: Path) -> None:
+    def __init__(self, result: StudyResult, out: Path, kept_earlier: bool = False) -> None:
         causes = [f"  {job}: {cause}" for job, cause in result.failures.items()]
         shown = "\n".join(causes[:10] + [f"  and {len(causes) - 10:,} more"] * (len(causes) > 10))
         details = f" Tracebacks are in {out / FAILURES}." if (out / FAILURES).exists() else ""
+        if kept_earlier:
+            details += f" The table and the report in {out} are still those of an earlier command."
         super().__init__(f"{len(causes):,} of the jobs failed:\n{shown}\nThe same command tries them again.{details}")
         self.result = result
 
@@ -103,8 +107,14 @@ def run_study(
     read, out = read_study(study), Path(out)
     entries = plan_study(read, out, device, cpus)
     with writing_to(out, MARKER):
-        write_json(out / MARKER, {"format": FORMAT, "study": str(read.path), "versions": library_versions()})
+        ResultsFolder(out).check_report_is_ours()
+        for name, signature in _SIGNATURES.items():
+            check_replaceable(out / name, signature)
+        write_json(out / MARKER, {"format": FORMAT, "study": read.path.name, "versions": library_versions()})
         schedule = Schedule(entries)
+        for name, job in schedule.jobs.items():
+            if name not in schedule.unfinished and job.training is job:
+                add_missing_fingerprints(job.training.folder, job.training.record)
         with progress_bars(progress) as report:
             tally = _Tally(schedule, report)
             if schedule.unfinished:
@@ -124,9 +134,12 @@ def run_study(
             with suppress(OSError):  # on a full disk, the causes still reach the user
                 write_text(out / FAILURES, "\n".join(f"{job}: {f.cause}\n{f.trace}" for job, f in failures.items()))
         ran = [name for name in schedule.jobs if name in tally.ran]
-        result = StudyResult(_publish(schedule, out), ran, {job: failure.cause for job, failure in failures.items()})
+        has_table = ResultsFolder(out).table.exists()
+        cannot_write = any(failure.kind is OSError for failure in failures.values())
+        rows = [] if has_table and cannot_write else _publish(schedule, out)
+        result = StudyResult(rows, ran, {job: failure.cause for job, failure in failures.items()})
     if failures:
-        raise JobsFailed(result, out)
+        raise JobsFailed(result, out, kept_earlier=has_table and not rows)
     return result
 
 
@@ -166,25 +179,24 @@ class _Tally:
 
 
 def _publish(schedule: Schedule, out: Path) -> list[Row]:
-    """In the order of the study file, whatever order the jobs ended in."""
+    """In the order of the study file, whatever order the jobs ended in. With no result, earlier ones stay."""
     assessments, decisions, folder = [], [], ResultsFolder(out)
     groups = pools(schedule.entries)
     for entry in schedule.entries:
         if decision := schedule.decisions.get(entry):
             decisions.append(decision)
         notes = [decision.note()] if decision and decision.winner else []
-        assessments += [annotated(read_assessment(job.file), entry.tag, notes) for job in schedule.reported(entry)]
+        assessments += [annotated(job.assessment(), entry.tag, notes) for job in schedule.reported(entry)]
         for group in groups.get(entry, ()):
             found = pooled_assessments(group, schedule.lost, out)
             assessments += [annotated(assessment, entry.tag, ()) for assessment in found]
+    if not assessments and folder.table.exists():
+        return []
+    rows = folder.write(joined(assessments)) if assessments else []
     if decisions:
         write_decisions(out / GRIDS, decisions)
     else:
         (out / GRIDS).unlink(missing_ok=True)
-    if not assessments:
-        for stale in (folder.table, folder.report, folder.details, folder.episodes):
-            stale.unlink(missing_ok=True)
-        return []
-    rows = folder.write(joined(assessments))
-    write_report(out)
+    if rows:
+        write_report(out)
     return rows

@@ -16,6 +16,7 @@ from smerl.runs.folder import RunFolder, RunRecord
 from smerl.runs.monitor import Reporter, progress_bars
 from smerl.seeds import check_seed
 from smerl.settings import names_of, resolve
+from smerl.studies.fingerprints import add_missing_fingerprints, with_fingerprints
 from smerl.studies.loading import load
 from smerl.studies.records import METHODS, work_remains
 
@@ -67,6 +68,14 @@ def setting_names(method: str) -> list[str]:
 
 
 def _training(
+    method: str, task: str | None, data: Any, seed: int, settings: Mapping[str, Any], planned: Mapping[str, RunRecord]
+) -> Training:
+    training = _training_of_domain(method, task, data, seed, settings, planned)
+    training.record = with_fingerprints(training.record)
+    return training
+
+
+def _training_of_domain(
     method: str, task: str | None, data: Any, seed: int, settings: Mapping[str, Any], planned: Mapping[str, RunRecord]
 ) -> Training:
     kind = method_named(method)
@@ -134,7 +143,10 @@ def train(
     training, where = _training(method, task, data, seed, settings, {}), choose_device(str(device))
     folder = RunFolder(out)
     with cpu_threads(threads), writing_to(folder.path, folder.record.name), progress_bars(progress) as report:
+        if continue_in := getattr(training, "continue_in", None):
+            continue_in(folder)  # an older run keeps the split that it was trained under
         if work_remains(folder, training.record):
             training.run(folder, where, report)
             release_memory(where)
+        add_missing_fingerprints(folder, training.record)
     return load(out, allow=training.record.modules)

@@ -1,4 +1,5 @@
 import shutil
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -73,4 +74,5 @@ def test_pictures_and_units_come_along_once():
     for name in "ab":
         shutil.copytree(Path(__file__).parents[1] / "stored/format1/results", name)
     merge_folders(["a", "b"], "both")
-    assert ResultsFolder("both").read_details() == ResultsFolder("a").read_details() != {}
+    merged = {run: replace(details, conditions={}) for run, details in ResultsFolder("both").read_details().items()}
+    assert merged == ResultsFolder("a").read_details() != {}

@@ -25,10 +25,12 @@ from smerl.agents.trainers import make_trainer
 from smerl.agents.world import levels_of, world_name
 from smerl.envs.making import make_env, task_spec
 from smerl.errors import InputError, check_number
+from smerl.runs.checksums import digest, fingerprint
 from smerl.runs.files import plain, write_json
 from smerl.runs.folder import RunFolder, RunRecord
 from smerl.runs.monitor import Reporter
 from smerl.settings import updated
+from smerl.studies.control.fingerprints import task_fingerprint
 from smerl.studies.control.loading import open_policies
 from smerl.studies.records import differences, variant_text
 
@@ -37,12 +39,13 @@ class ControlTraining:
     """Building it checks everything, and `run` does the work."""
 
     def __init__(self, name: str, method: type[Method], task: str, seed: int, settings: Mapping[str, Any]) -> None:
-        _check_task(task)
+        fingerprints = {"task": task_fingerprint(task)}
+        features = _check_task(task, fingerprints["task"])
         defaults, settings = default_config(method, task), dict(settings)
         for key in ("reference", "start_from"):
             if isinstance(settings.get(key), str | Path):
                 settings[key] = str(Path(settings[key]).resolve())
-        self.method, self.config = method, _fitted(name, updated(defaults, settings), defaults, task)
+        self.method, self.config = method, _fitted(name, updated(defaults, settings), defaults, task, features)
         self.record = RunRecord(
             method=name,
             problem=task,
@@ -51,6 +54,13 @@ class ControlTraining:
             variant=_variant(self.config, defaults),
         )
         self.reference = _reference(getattr(self.config, "reference", None), self.record)
+        if isinstance(self.record.config.get("reference"), str):
+            assert self.reference is not None
+            _check_same_task(self.record.config["reference"], fingerprints["task"])
+            fingerprints["reference"] = digest([self.reference.training, self.reference.evaluation])
+        if self.config.start_from:
+            fingerprints["start_from"] = fingerprint(RunFolder(self.config.start_from).weights)
+        self.record = replace(self.record, fingerprints=fingerprints)
 
     def trainer(self, device: torch.device) -> Trainer:
         return make_trainer(self.method, self.config, self.record.problem, self.record.seed, device, self.reference)
@@ -67,9 +77,9 @@ class ControlTraining:
             write_json(folder.summary, asdict(summary_of(trainer)))
 
 
-def _fitted(name: str, config: AgentConfig, defaults: AgentConfig, task: str) -> AgentConfig:
+def _fitted(name: str, config: AgentConfig, defaults: AgentConfig, task: str, features: int) -> AgentConfig:
     """Checked against the task, with its shifts in one spelling and the widths of the policy that it starts from."""
-    features, levels = _check_task(task), levels_of(task, config)
+    levels = levels_of(task, config)
     for column in getattr(config, "diversity_features", ()):
         check_number(f"On {task}, each of diversity_features", column, 0, features - 1, whole=True)
     if shifts := [shift for _, shift in levels.values()] + config.own_shifts():
@@ -109,13 +119,23 @@ def _variant(config: AgentConfig, defaults: AgentConfig) -> str:
 
 
 @cache
-def _check_task(task: str) -> int:
-    """Its spaces must suit our agents, and its episodes must end. Returns the size of an observation."""
+def _check_task(task: str, version: str) -> int:
+    """Its spaces must suit our agents, and its episodes must end. Returns the size of an observation.
+
+    `version` is its fingerprint, so that a task which is registered anew is checked anew.
+    """
     with make_env(task) as env:
         if task_spec(task).max_episode_steps is None:
             env.action_space.seed(0)
             play_one(env, lambda _: env.action_space.sample(), seed=0)
     return flatdim(env.observation_space)
+
+
+def _check_same_task(reference: str, version: str) -> None:
+    if RunFolder(reference).read_record().fingerprints.get("task", version) != version:
+        raise InputError(
+            f"The task has changed since the reference run {reference} was trained, so its return is no yardstick."
+        )
 
 
 def _reference(given: float | str | None, record: RunRecord) -> Reference | None:

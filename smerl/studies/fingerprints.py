@@ -1,0 +1,54 @@
+"""Fingerprints of what a run depends on and its settings only name: its task, and the user's method and model."""
+
+from dataclasses import replace
+
+from smerl.runs.checksums import digest
+from smerl.runs.code import code_fingerprint
+from smerl.runs.folder import RunFolder, RunRecord
+from smerl.settings import resolve
+
+CHANGES = {
+    "task": "on an earlier version of its task: the robot's files, the reward's code or the registration have changed",
+    "method": "of an earlier version of its method's code",
+    "model": "of an earlier version of its model's code",
+    "data": "on other data",
+    "reference": "whose reference run has changed since",
+    "start_from": "that started from other weights",
+}
+"""How to describe a run whose fingerprint of that name is out of date."""
+
+
+def task_fingerprint(task: str) -> str:
+    """See `smerl.studies.control.fingerprints`, which is imported late because classifiers need no simulator."""
+    from smerl.studies.control import fingerprints
+
+    return fingerprints.task_fingerprint(task)
+
+
+def model_fingerprint(record: RunRecord) -> str | None:
+    """Of today's code of a classifier's model, if that is the user's. This imports its module."""
+    name = record.config.get("model") if record.supervised else None
+    return code_fingerprint(resolve("model", name, {})) if name and ":" in name else None
+
+
+def with_fingerprints(record: RunRecord) -> RunRecord:
+    """`record`, with the fingerprints of its code and of its data's contents added."""
+    added = {
+        "method": code_fingerprint(resolve("method", record.method, {})) if ":" in record.method else None,
+        "model": model_fingerprint(record),
+        "data": digest(record.data["contents"]) if record.data.get("contents") else None,
+    }
+    return replace(record, fingerprints=record.fingerprints | {name: value for name, value in added.items() if value})
+
+
+def changed_parts(held: RunRecord, wanted: RunRecord) -> list[str]:
+    """The names of the fingerprints that differ. One that `held` lacks, as an older run does, is taken to agree."""
+    return [name for name, value in wanted.fingerprints.items() if held.fingerprints.get(name, value) != value]
+
+
+def add_missing_fingerprints(folder: RunFolder, wanted: RunRecord) -> None:
+    """Give a run that has none the fingerprints of today, so that a change from now on is noticed."""
+    held = folder.read_record()
+    missing = wanted.fingerprints.keys() - held.fingerprints.keys()
+    if missing and not (missing == {"task"} and held.problem.startswith("smerl/")):
+        folder.write_record(replace(held, fingerprints=wanted.fingerprints | held.fingerprints))
