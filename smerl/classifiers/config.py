@@ -36,7 +36,7 @@ class TrainConfig:
     raw_inputs: bool = False
     """Do not standardise arrays and images. Pixels then run from 0 to 1."""
     anchors: int | None = within(None, 2, MOST_ANCHORS)
-    """Δ-UQ: learn from [c, x - c], with c another row, and predict the mean over this many stored training rows."""
+    """Δ-UQ: learn from [c, x - c], with c a random anchor, and predict the mean over this many stored anchors."""
     encoder: str | None = None
     """A pretrained image or text encoder, by its Hugging Face name or folder. The model goes on top of it."""
     fine_tune: bool = False
@@ -67,6 +67,10 @@ class TrainConfig:
     """The weights to keep: the best by val-accuracy, val-balanced, val-worst-group or val-loss; or the last."""
     validate_every: int | None = within(None, 1, 10**9)
     """Updates between validations. By default they take under a tenth of the time, or more with anchors or attacks."""
+    show_examples: bool = False
+    """Keep a few of your images, and the names of misjudged files and rows, in the run for its reports."""
+    keep_rare_values: bool = False
+    """Store categories and words that fewer than 10 rows share. Whoever gets the run or its export can read them."""
 
     def __post_init__(self) -> None:
         check_fields(self)

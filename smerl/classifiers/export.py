@@ -1,6 +1,9 @@
 """A classifier as ONNX, with its preprocessing: from arrays, images or a table's columns to probabilities."""
 
+import copy
 import math
+import warnings
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -9,12 +12,23 @@ from torch import Tensor, nn
 
 from smerl.classifiers.candidates import Classifiers
 from smerl.classifiers.data.encoders import CYCLES, FAR, Category, Date, Number
+from smerl.classifiers.data.examples import Examples
+from smerl.classifiers.data.scaling import stray_distances
+from smerl.classifiers.data.sharing import FEWEST_ROWS
+from smerl.classifiers.data.table import Table
+from smerl.classifiers.models import Anchored
 from smerl.errors import InputError
 from smerl.learning.onnx_files import to_onnx, write_onnx
 
 
 def _number_features(column: Number, values: Tensor) -> Tensor:
-    stored = [(3 * ((values - column.centre) / (3 * column.scale)).float().asinh()).clamp(-FAR, FAR)]
+    # As float64 tensors, since the exporter would round Python's numbers to float32.
+    centre, scale, near, far = values.new_tensor(
+        [column.centre, column.scale, *stray_distances(column.centre, column.scale)]
+    )
+    centred = values - centre
+    centred = centred.masked_fill((near < centred.abs()) & (centred.abs() < far), 0)
+    stored = [(3 * (centred / (3 * scale)).float().asinh()).clamp(-FAR, FAR)]
     for cycle in column.cycles if isinstance(column, Date) else ():
         turns = values / CYCLES[cycle]
         angle = 2 * math.pi * (turns - turns.floor()).float()
@@ -24,14 +38,67 @@ def _number_features(column: Number, values: Tensor) -> Tensor:
     return torch.where(values.isnan()[:, None], stand_in, features)
 
 
+class _FoldedAnchors(nn.Module):
+    """An anchored MLP in which each anchor has become a bias of the first layer, so that the file holds no anchor."""
+
+    biases: Tensor
+
+    @torch.no_grad()
+    def __init__(self, trunk: Anchored, first: nn.Linear, rest: nn.Module) -> None:
+        super().__init__()
+        self.weight, self.rest = nn.Parameter(first.weight.chunk(2, 1)[1].clone()), rest
+        self.register_buffer("biases", first(torch.cat([trunk.anchors, -trunk.anchors], 1).flatten(1)))
+
+    def forward(self, x: Tensor) -> Tensor:
+        hidden = x.flatten(1) @ self.weight.T
+        return torch.stack([self.rest(hidden + bias) for bias in self.biases]).mean(0)
+
+
+def _without_rows(trunk: nn.Module) -> nn.Module:
+    """The anchors of a run from 0.3.0 are training rows. Later ones are blends, which may be exported as they are."""
+    assert isinstance(trunk, Anchored)
+    layers = list(trunk.inner) if isinstance(trunk.inner, nn.Sequential) else []
+    if len(layers) > 1 and isinstance(layers[0], nn.Flatten) and isinstance(layers[1], nn.Linear):
+        return _FoldedAnchors(trunk, layers[1], nn.Sequential(*layers[2:]))
+    if trunk.labels.any():
+        raise InputError(
+            "The run's anchors are training rows, which its export would hold. Train it again to export it."
+        )
+    return trunk
+
+
+def _shareable_places(column: Category, heads: Classifiers, training: Examples | None) -> dict[str, int]:
+    """The levels of a run from 0.3.0 that enough training rows share. Without those rows, their number has to tell."""
+    if training is not None and isinstance(training.inputs, Table):
+        subjects = None if training.subject is None else training.subject.codes
+        common = Category.fit(column.name, training.inputs, subjects).places()
+    else:
+        rows = heads.summary.rows["training"] if heads.summary else 0
+        is_coarse = not column.rare and rows >= 3 * FEWEST_ROWS * len(column.levels)
+        common = replace(column, rare=[]).places() if is_coarse or len(column.levels) <= 3 else {"": -1}
+    places = {key: place for key, place in column.places().items() if key in common}
+    if hidden := len(column.places()) - len(places):
+        warnings.warn(
+            f"{hidden:,} categories of {column.name!r} are left out of the file, since few rows may share them. It "
+            "reads them as one, so it can differ from the run on their rows. Train again for a file that matches.",
+            stacklevel=2,
+        )
+    return places
+
+
 class _Predicting(nn.Module):
     def __init__(self, heads: Classifiers) -> None:
         super().__init__()
         preparation = heads.preparation
-        self.network, self.heads, self.divisor = heads.network, list(heads.heads), preparation.divisor
+        self.network, self.heads = heads.network, list(heads.heads)
+        self.black, self.white = preparation.levels
         self.encoder = preparation.encoder if preparation.frozen else nn.Identity()
         self.units = heads.units
         self.columns = preparation.table.encoders if preparation.table else []
+        if preparation.config.anchors:
+            self.network = copy.deepcopy(self.network)
+            for member in self.network.members:
+                member.trunk = _without_rows(member.trunk)
 
     def forward(self, inputs: list[Tensor]) -> Tensor:
         features = [
@@ -40,14 +107,18 @@ class _Predicting(nn.Module):
             else (x[:, None] == torch.arange(column.width)).float()
             for column, x in zip(self.columns, inputs, strict=False)
         ]
-        x = torch.cat(features, 1) if features else self.encoder(inputs[0].float() / self.divisor)
+        x = (
+            torch.cat(features, 1)
+            if features
+            else self.encoder((inputs[0].float() - self.black) / (self.white - self.black))
+        )
         if self.units:
             return self.units[0] + self.units[1] * self.network(x).mean(0)[:, 0]
         return self.network(x)[self.heads].softmax(-1).mean(0)
 
 
-def _read_as_text(model: Any, place: int, column: Category) -> None:
-    """Make that input take the category's name, in place of its feature's number."""
+def _read_as_text(model: Any, place: int, levels: dict[str, int], unknown_place: int) -> None:
+    """Make that input take the category's name, in place of its feature's number, which `levels` gives."""
     from onnx import TensorProto, helper
 
     given = model.graph.input[place]
@@ -58,10 +129,10 @@ def _read_as_text(model: Any, place: int, column: Category) -> None:
     # Only the C locale is sure to exist, and it lowers ASCII letters alone.
     places = {
         spelling.encode().lower().decode(): at
-        for key, at in column.places().items()
+        for key, at in levels.items()
         for spelling in (key.upper(), key.title(), key.capitalize(), f"{key}.0" if key.isdecimal() else key, key)
     }
-    encode = {"keys_strings": list(places), "values_int64s": list(places.values()), "default_int64": places.get("", -1)}
+    encode = {"keys_strings": list(places), "values_int64s": list(places.values()), "default_int64": unknown_place}
     model.graph.node.insert(0, helper.make_node("LabelEncoder", [lowered], [index], domain="ai.onnx.ml", **encode))
     model.graph.node.insert(
         0, helper.make_node("StringNormalizer", [given.name], [lowered], case_change_action="LOWER", locale="C")
@@ -70,8 +141,17 @@ def _read_as_text(model: Any, place: int, column: Category) -> None:
         model.opset_import.append(helper.make_opsetid("ai.onnx.ml", 2))
 
 
-def export_classifier(heads: Classifiers, path: Path) -> list[str]:
-    """Returns the inputs' names: `x`, or a table's columns."""
+def export_classifier(
+    heads: Classifiers, path: Path, hide_rare: bool = False, training: Examples | None = None
+) -> list[str]:
+    """Write the ONNX file, and return its inputs' names: `x`, or a table's columns.
+
+    Args:
+        heads: What to export.
+        path: The file to write.
+        hide_rare: Whether the run stores rare categories that the user did not ask for, as those of 0.3.0 do.
+        training: The rows of such a run, if they are at hand, to tell which categories are rare.
+    """
     heads.check_settled()
     preparation = heads.preparation
     if preparation.config.adapt:
@@ -82,13 +162,15 @@ def export_classifier(heads: Classifiers, path: Path) -> list[str]:
     kinds = [torch.float64 if isinstance(column, Number) else torch.long for column in module.columns]
     # Stand-in names, since a column's own may be one that the exporter gives to a node.
     examples = {f"column/{n}": torch.zeros(2, dtype=kind) for n, kind in enumerate(kinds)}
-    pixels = torch.uint8 if preparation.divisor == 255 else torch.float32
+    pixels = torch.uint8 if preparation.takes_bytes else torch.float32
     model = to_onnx(module, examples or {"x": torch.zeros(2, *preparation.shape, dtype=pixels)}, output)
     if module.columns:
         _rename(model, dict(zip(examples, preparation.columns, strict=True)), output)
     for place, column in enumerate(module.columns):
         if isinstance(column, Category):
-            _read_as_text(model, place, column)
+            levels = _shareable_places(column, heads, training) if hide_rare else column.places()
+            is_pooled = hide_rare and column.rare
+            _read_as_text(model, place, levels, len(column.levels) if is_pooled else column.unknown_place)
     write_onnx(path, model, {} if heads.units else {"classes": heads.names})
     return [given.name for given in model.graph.input]
 

@@ -48,7 +48,9 @@ def inspect(heads: Classifiers, raw: Raw, where: str) -> list[Panel]:
         panels.append(_importance(model, x, shuffles, f"{title} when a column is shuffled"))
     if preparation.table and not preparation.config.fine_tune:
         for name, words in preparation.table.words.items():
-            effect = (_gradients(model, x) * x)[..., spans[name]].abs().sum(1)
+            if not words:
+                continue
+            effect = (_gradients(model, x) * x)[..., spans[name]][..., : len(words)].abs().sum(1)
             panels.append(
                 _strongest(f"The words of {name} that weigh most", words, effect / effect.amax().clamp(min=1e-12))
             )

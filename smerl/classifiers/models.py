@@ -4,34 +4,20 @@ import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from itertools import pairwise
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 from torch.nn.functional import linear, normalize
 
 from smerl.classifiers.config import TrainConfig
+from smerl.classifiers.regression.fallback import Fallback
+from smerl.classifiers.standardise import Standardise
 from smerl.errors import InputError
 from smerl.settings import resolve
 
-
-class Standardise(nn.Module):
-    """Each feature of a vector, or each channel of an image. Inside the model, it leaves inputs in their own units."""
-
-    mean: Tensor
-    scale: Tensor
-
-    def __init__(self, shape: Sequence[int], sample: Tensor | None = None, leading: int | None = None) -> None:
-        """Fitted on `sample`, if given, and there on the `leading` features only."""
-        super().__init__()
-        mean, scale = torch.zeros(shape[0]), torch.ones(shape[0])
-        if sample is not None:
-            spread, centre = torch.std_mean(sample.cpu().transpose(0, 1).flatten(1).double(), dim=1, correction=0)
-            mean[:leading], scale[:leading] = centre[:leading], 1 / spread.where(spread > 0, 1)[:leading]
-        self.register_buffer("mean", mean.view(-1, *[1] * (len(shape) - 1)))
-        self.register_buffer("scale", scale.view_as(self.mean))
-
-    def forward(self, x: Tensor) -> Tensor:
-        return (x - self.mean) * self.scale
+MOST_BLENDED = 512
+"""Training rows that go into an anchor."""
 
 
 def mlp(shape: Sequence[int], hidden: Sequence[int], batch_norm: bool = False) -> nn.Module:
@@ -55,11 +41,23 @@ def cnn(shape: Sequence[int], hidden: Sequence[int], batch_norm: bool = False) -
     return nn.Sequential(*layers, mlp((channels, height, width), hidden[-1:], batch_norm))
 
 
+def blends(x: Tensor, count: int) -> Tensor:
+    """Draws from the normal distribution with the mean and covariance of the rows `x`. Every row is in every draw."""
+    mean = x.mean(0)
+    weights = torch.randn(count, len(x), device=x.device) / math.sqrt(len(x))
+    return mean + torch.tensordot(weights, x - mean, 1)
+
+
 class Anchored(nn.Module):
-    """A trunk of [c, x - c]. The anchor c is a random row in training; then features are a mean over stored ones."""
+    """A trunk of [c, x - c]. In training the anchor c is random; afterwards features are a mean over stored ones.
+
+    The stored anchors are blends of many rows, so the weights hold no row. Half of those in training are such blends
+    too, and half are rows, since PAGER makes each new row an anchor.
+    """
 
     anchors: Tensor
     labels: Tensor
+    """All 0, except in a run of 0.3.0, whose anchors are training rows with these labels."""
 
     def __init__(self, inner: nn.Module, count: int, shape: Sequence[int]) -> None:
         super().__init__()
@@ -76,7 +74,9 @@ class Anchored(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         if self.training:
-            return self.about(x[torch.randint(len(x), (len(x),), device=x.device)], x)
+            rows = x[torch.randint(len(x), (len(x) - len(x) // 2,), device=x.device)]
+            anchors = torch.cat([rows, blends(x[:MOST_BLENDED], len(x) // 2)])
+            return self.about(anchors[torch.rand(len(x), device=x.device).argsort()], x)
         return self.each(x).mean(0)
 
 
@@ -133,16 +133,21 @@ class Member(nn.Module):
     def forward(self, x: Tensor) -> Tensor:
         return self.logits(self.features(x))
 
+    def unclamped(self, x: Tensor) -> Tensor:
+        """The stem's output, not held to the training range. Measures of doubt need to see how far out an input is."""
+        return self.stem.unclamped(x) if isinstance(self.stem, Standardise) else self.stem(x)
+
     def opinions(self, x: Tensor) -> Tensor:
         if not isinstance(self.trunk, Anchored):
-            return self(x)
-        return torch.cat(list(map(self.logits, self.trunk.each(self.stem(x)))))
+            return self.logits(self.trunk(self.unclamped(x)))
+        return torch.cat(list(map(self.logits, self.trunk.each(self.unclamped(x)))))
 
     @torch.no_grad()
-    def keep_anchors(self, x: Tensor, labels: Tensor) -> None:
+    def keep_anchors(self, x: Tensor, labels: Tensor | None = None) -> None:
+        """Draw the anchors as blends of the training rows `x`."""
         assert isinstance(self.trunk, Anchored)
-        self.trunk.anchors.copy_(self.stem(x))
-        self.trunk.labels.copy_(labels)
+        self.trunk.anchors.copy_(blends(self.stem(x), len(self.trunk.anchors)))
+        self.trunk.labels.zero_()
 
 
 class Network(nn.Module):
@@ -153,9 +158,18 @@ class Network(nn.Module):
         self.members: Sequence[Member] = nn.ModuleList(members)  # type: ignore[assignment]
         self.size = len(members), members[0].heads.out_features // members[0].classes
         """Members, and the heads of each."""
+        self.fallback: Fallback | None = None
+        """What a trained regression turns to for rows unlike those of training."""
 
     def forward(self, x: Tensor) -> Tensor:
-        return self.members[0](x) if len(self.members) == 1 else torch.cat([member(x) for member in self.members])
+        first = self.members[0]
+        outputs = first(x) if len(self.members) == 1 else torch.cat([member(x) for member in self.members])
+        return outputs if self.fallback is None else self.fallback(outputs, first.stem(x), first.unclamped(x))
+
+    def _load_from_state_dict(self, state_dict: dict[str, Tensor], prefix: str, *args: Any, **kwargs: Any) -> None:
+        if (axes := state_dict.get(prefix + "fallback.axes")) is not None:
+            self.fallback = Fallback(len(state_dict[prefix + "fallback.linear"]), len(axes))
+        super()._load_from_state_dict(state_dict, prefix, *args, **kwargs)
 
     def opinions(self, x: Tensor) -> Tensor:
         """The logits of each head, under each anchor if there are any."""

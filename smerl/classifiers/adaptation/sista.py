@@ -4,6 +4,7 @@ The adaptation is NRC (Yang et al., 2021): agree with neighbours and their neigh
 """
 
 from dataclasses import dataclass
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -18,6 +19,7 @@ from smerl.classifiers.inspection import thumbnails
 from smerl.classifiers.method import Batch, Method, Need, outputs
 from smerl.errors import unknown
 from smerl.harness.panels import Panel, SheetPanel
+from smerl.learning.devices import seeded
 from smerl.settings import within
 
 PRUNED = {"rewind": 0.2, "zero": 0.5, "none": 0.0}
@@ -74,16 +76,29 @@ class Sista(Method[SistaConfig]):
     generator, replayable, keeps_head = "style-gan", False, True
     shots: Tensor
     made: Tensor
+    """These look like the shots, so both stay out of checkpoints. A resumed run makes them again from the seed."""
+    making_seed: Tensor
     features: Tensor
     scores: Tensor
 
     def setup(self) -> None:
         assert self.data.target is not None
         count, shape = self.config.samples, self.data.target[:1].shape[1:]
-        self.register_buffer("shots", torch.zeros(min(self.config.shots, len(self.data.target)), *shape))
-        self.register_buffer("made", torch.zeros(count, *shape, dtype=torch.uint8))
+        self.register_buffer(
+            "shots", torch.zeros(min(self.config.shots, len(self.data.target)), *shape), persistent=False
+        )
+        self.register_buffer("made", torch.zeros(count, *shape, dtype=torch.uint8), persistent=False)
+        self.register_buffer("making_seed", torch.tensor(0))
+        self.has_images = False
         self.register_buffer("features", torch.zeros(count, self.member.heads.in_features))
         self.register_buffer("scores", torch.zeros(count, self.data.classes))
+
+    def _load_from_state_dict(self, state_dict: dict[str, Tensor], prefix: str, *args: Any, **kwargs: Any) -> None:
+        if prefix + "made" in state_dict:  # a checkpoint of 0.3.0 holds the images, and no seed
+            self.shots.copy_(state_dict.pop(prefix + "shots"))
+            self.made.copy_(state_dict.pop(prefix + "made"))
+            state_dict[prefix + "making_seed"], self.has_images = self.making_seed, True
+        super()._load_from_state_dict(state_dict, prefix, *args, **kwargs)
 
     def warmup(self) -> int:
         return self.total - self.config.adapting_steps
@@ -96,13 +111,20 @@ class Sista(Method[SistaConfig]):
 
     @torch.no_grad()
     def next_stage(self) -> None:
+        self.making_seed.copy_(torch.randint(2**31, ()))
+        self._make_images()
+        self._remember(slice(None), outputs(self.model, InMemory(self.made, 255), self.member.features, dim=0))
+
+    @torch.no_grad()
+    def _make_images(self) -> None:
         config, source, target = self.config, self.data.generator, self.data.target
         assert isinstance(source, StyleGan) and target is not None
-        self.shots.copy_(target[torch.randperm(len(target), device=self.made.device)[: len(self.shots)]])
-        tuned = fine_tuned(source, self.shots, config.tuning_steps, config.tuning_rate)
-        made = samples(source.synthesis, tuned, config.samples, PRUNED[config.prune], config.prune == "rewind")
+        with seeded(int(self.making_seed), self.made.device):
+            self.shots.copy_(target[torch.randperm(len(target), device=self.made.device)[: len(self.shots)]])
+            tuned = fine_tuned(source, self.shots, config.tuning_steps, config.tuning_rate)
+            made = samples(source.synthesis, tuned, config.samples, PRUNED[config.prune], config.prune == "rewind")
         self.made.copy_((255 * made).round())
-        self._remember(slice(None), outputs(self.model, InMemory(self.made, 255), self.member.features, dim=0))
+        self.has_images = True
 
     def _remember(self, rows: Tensor | slice, features: Tensor) -> Tensor:
         predicted = self.member.logits(features)[0].softmax(-1)
@@ -112,10 +134,14 @@ class Sista(Method[SistaConfig]):
     def loss(self, batch: Batch) -> Tensor:
         if self.step < self.warmup():
             return super().loss(batch)
+        if not self.has_images:
+            self._make_images()
         rows = torch.randperm(len(self.made), device=self.made.device)[: self.config.batch_size]
         return nrc(self._remember(rows, self.member.features(self.made[rows] / 255)), rows, self.features, self.scores)
 
     def panels(self, classes: list[str]) -> list[Panel]:
+        if not self.has_images:
+            self._make_images()
         rows, columns = min(SHEET[0], len(self.made) // SHEET[1]), SHEET[1]
         images = (self.made[: rows * columns] / 255).unflatten(0, (rows, -1))
         images[:, 0] = self.shots[torch.arange(rows) % len(self.shots)]

@@ -1,6 +1,7 @@
 """How each kind of column becomes features. An encoder is a record of what was learnt from the training rows."""
 
 import math
+import zlib
 from collections import Counter
 from dataclasses import dataclass
 from itertools import pairwise
@@ -9,6 +10,8 @@ from typing import Any
 import numpy as np
 
 from smerl.classifiers.data.cells import ABSENT, fold, is_number
+from smerl.classifiers.data.scaling import spread_of_exceptions, stray_distances
+from smerl.classifiers.data.sharing import common_codes
 from smerl.classifiers.data.table import Table
 
 PIECES = 8
@@ -18,6 +21,8 @@ MAX_CUT_COLUMNS = 100
 """A wider table, such as one of pixels, is left uncut."""
 MAX_LEVELS = 256
 MAX_WORDS = 10_000
+MAX_BUCKETS = 4096
+"""Features among which the words that are too rare to be stored are hashed."""
 MAX_DOCUMENTS = 50_000
 """Texts from which a vocabulary is learnt; counting every pair of words in more would take gigabytes."""
 WORD = r"[\u3040-\u30ff\u3400-\u9fff]|[^\W\u3040-\u30ff\u3400-\u9fff]+"  # Chinese and Japanese have no spaces
@@ -51,11 +56,16 @@ class Number:
             raise ValueError(f"the scale of {self.name!r} is not positive, or its knots do not rise")
 
     @classmethod
-    def fit(cls, name: str, values: np.ndarray, pieces: int) -> "Number":
+    def fit(cls, name: str, values: np.ndarray, pieces: int, exact: bool = False) -> "Number":
+        """Unless `exact`, the median and the knots are rounded, since each is the value of some row."""
         present = np.sort(values[~np.isnan(values)]).clip(-1e150, 1e150)
         edge = math.ceil(0.01 * len(present)) if len(present) >= 20 else 0
         low, centre, high = present[edge], present[len(present) // 2], present[-1 - edge]
         scale = float((present.clip(low, high) if low < high else present).std()) or 1.0
+        if not exact:
+            scale = max(spread_of_exceptions((present.clip(low, high) if low < high else present) - centre), scale)
+            scale = 2 ** (round(4 * math.log2(scale)) / 4)
+            centre -= math.remainder(centre, 2.0 ** math.floor(math.log2(scale / 4)))
         pieces = min(pieces, len(present) // ROWS_PER_PIECE)
         knots: list[float] = []
         if pieces > 1:
@@ -63,6 +73,8 @@ class Number:
             distinct, counts = np.unique(present, return_counts=True)
             mass = np.cumsum(np.minimum(counts, (len(present) - counts.max()) / pieces + 1))
             cuts = distinct[np.searchsorted(mass, np.linspace(0, 1, pieces + 1) * mass[-1])]
+            if not exact:
+                cuts = _rounded_knots(cuts, centre, scale)
             knots = cuts[np.unique(_squashed(cuts, centre, scale).round(3), return_index=True)[1]].tolist()
         gaps = len(present) < len(values)
         return cls(name=name, centre=float(centre), scale=scale, knots=knots if len(knots) > 2 else [], gaps=gaps)
@@ -87,7 +99,22 @@ class Number:
     def _stored(self, values: np.ndarray, notes: list[str]) -> list[np.ndarray]:
         if not self.gaps and (count := int(np.isnan(values).sum())):
             notes.append(f"{_rows(count)} no {self.name!r}, which no training row lacked; its median stands in.")
-        return [self._squashed(values)]
+        near, far = stray_distances(self.centre, self.scale)
+        with np.errstate(over="ignore"):
+            distances = np.abs(values - self.centre)
+        if count := int((is_stray := (near < distances) & (distances < far)).sum()):
+            notes.append(
+                f"{_rows(count)} another {self.name!r}, which hardly varied in training; its median stands in."
+            )
+        return [self._squashed(np.where(is_stray, self.centre, values))]
+
+
+def _rounded_knots(knots: np.ndarray, centre: float, scale: float) -> np.ndarray:
+    """To a 256th of a deviation; and the ends, which are the column's extremes, outward to a quarter."""
+    squashed = _squashed(knots, centre, scale)
+    rounded = np.round(256 * squashed) / 256
+    rounded[0], rounded[-1] = np.floor(4 * squashed[0]) / 4, np.ceil(4 * squashed[-1]) / 4
+    return centre + 3 * scale * np.sinh(rounded / 3)
 
 
 def _squashed(values: np.ndarray, centre: float, scale: float) -> np.ndarray:
@@ -109,14 +136,14 @@ class Date(Number):
             raise ValueError(f"the cycles or the date order of {self.name!r} are unknown")
 
     @classmethod
-    def of(cls, name: str, seconds: np.ndarray, order: str | None) -> "Date":
+    def of(cls, name: str, seconds: np.ndarray, order: str | None, exact: bool = False) -> "Date":
         present = seconds[~np.isnan(seconds)]
         cycles = [
             cycle
             for cycle, period in CYCLES.items()
             if np.ptp(present) >= period / 2 and np.ptp(present % period) > period / 100
         ]
-        return cls(**vars(Number.fit(name, seconds, pieces=0)), cycles=cycles, order=order)
+        return cls(**vars(Number.fit(name, seconds, pieces=0, exact=exact)), cycles=cycles, order=order)
 
     def ramps(self) -> list[Ramp]:
         return super().ramps() + [(1 + wave, 1.0, 0.0, 1.0, 0.0) for wave in range(2 * len(self.cycles))]
@@ -144,50 +171,64 @@ class Category:
     name: str
     levels: list[str]
     rare: list[str]
+    """The rare levels by name, only where the user asked to keep them."""
     boolean: bool
     """Whether `yes`, `true` and `1` are one level."""
+    others: bool = False
+    """Whether training had rare levels that are not named, so that every unknown level takes their feature."""
 
     @classmethod
-    def fit(cls, name: str, table: Table) -> "Category":
+    def fit(cls, name: str, table: Table, subjects: np.ndarray | None = None, keep_rare: bool = False) -> "Category":
         codes, keys = category_keys(table, name)
         boolean = all(key in _BOOLEANS for key in keys if key)
         boolean &= len({_BOOLEANS.get(key) for key in keys if key}) == 2 and not {"f", "n"} <= set(keys)
-        counts = Counter[str]()
-        for key, count in zip(keys, np.bincount(codes, minlength=len(keys)).tolist(), strict=True):
-            counts[_BOOLEANS.get(key, key) if boolean else key] += count
+        keys = [_BOOLEANS.get(key, key) for key in keys] if boolean else keys
+        places = {key: place for place, key in enumerate(dict.fromkeys(keys))}
+        codes = np.array([places[key] for key in keys])[codes]
+        counts = Counter(dict(zip(places, np.bincount(codes, minlength=len(places)).tolist(), strict=True)))
         ranked = sorted(+counts, key=lambda key: (key != "", -counts[key], key))
-        least = 1 if len(ranked) <= 10 else 2 if len(table) < 1000 else 5
-        levels = [key for key in ranked if counts[key] >= least or not key][:MAX_LEVELS]
-        return cls(name=name, levels=sorted(levels), rare=sorted(set(ranked) - set(levels)), boolean=boolean)
+        if keep_rare or boolean:
+            least = 1 if len(ranked) <= 10 else 2 if len(table) < 1000 else 5
+            levels = [key for key in ranked if counts[key] >= least or not key][:MAX_LEVELS]
+            return cls(name=name, levels=sorted(levels), rare=sorted(set(ranked) - set(levels)), boolean=boolean)
+        is_common = common_codes(codes, len(places), subjects)
+        levels = [key for key in ranked if is_common[places[key]] or not key][:MAX_LEVELS]
+        return cls(name=name, levels=sorted(levels), rare=[], boolean=False, others=len(levels) < len(ranked))
 
     @property
     def width(self) -> int:
-        return len(self.levels) + bool(self.rare)
+        return len(self.levels) + bool(self.rare or self.others)
 
     def places(self) -> dict[str, int]:
-        """The feature of every known key."""
+        """The feature of every known key, and of a missing value. -1 stands for none."""
         places = dict.fromkeys(self.rare, len(self.levels)) | {level: at for at, level in enumerate(self.levels)}
-        return places | {word: places[digit] for word, digit in _BOOLEANS.items() if self.boolean}
+        return {"": -1} | places | {word: places[digit] for word, digit in _BOOLEANS.items() if self.boolean}
+
+    @property
+    def unknown_place(self) -> int:
+        """The feature of a key that is not known."""
+        return len(self.levels) if self.others else self.places()[""]
 
     def encode(self, table: Table, notes: list[str]) -> np.ndarray:
-        """Each row's feature, or -1."""
+        """Each row's feature, or -1. The note quotes no cell, since notes are saved with runs and results."""
         codes, keys = category_keys(table, self.name)
-        places = self.places()
-        unseen = np.array([key != "" and key not in places for key in keys])[codes]
-        if unseen.any():
-            notes.append(
-                f"{_rows(int(unseen.sum()))} a category of {self.name!r} unseen in training, "
-                f"such as {keys[codes[unseen][0]][:60]!r}; treated as missing."
+        places, unknown_place = self.places(), self.unknown_place
+        if count := int(np.array([key not in places for key in keys])[codes].sum()):
+            fate = (
+                "rare or unseen in training; all such count as one"
+                if self.others
+                else "unseen in training; treated as missing"
             )
-        return np.array([places.get(key, places.get("", -1)) for key in keys])[codes]
+            notes.append(f"{_rows(count)} a category of {self.name!r} {fate}.")
+        return np.array([places.get(key, unknown_place) for key in keys])[codes]
 
 
 def _vectoriser(**settings: Any) -> Any:
     from sklearn.feature_extraction.text import TfidfVectorizer  # slow to import, and most tables have no text
 
-    return TfidfVectorizer(
-        preprocessor=fold, token_pattern=WORD, ngram_range=(1, 2), sublinear_tf=True, dtype=np.float32, **settings
-    )
+    if "analyzer" not in settings:
+        settings |= {"preprocessor": fold, "token_pattern": WORD, "ngram_range": (1, 2)}
+    return TfidfVectorizer(sublinear_tf=True, dtype=np.float32, **settings)
 
 
 def _documents(table: Table, name: str) -> tuple[np.ndarray, list[str]]:
@@ -197,36 +238,59 @@ def _documents(table: Table, name: str) -> tuple[np.ndarray, list[str]]:
 
 @dataclass(frozen=True, kw_only=True)
 class Text:
-    """TF-IDF of words and of pairs of words."""
+    """TF-IDF of words and of pairs of words. A word too rare to be stored is hashed to a bucket that others share."""
 
     name: str
     words: list[str]
     idf: list[float]
+    buckets: int = 0
+    bucket_idf: float = 1.0
 
     def __post_init__(self) -> None:
-        if not len(self.words) == len(set(self.words)) == len(self.idf):
+        if not len(self.words) == len(set(self.words)) == len(self.idf) or not 0 <= self.buckets <= MAX_BUCKETS:
             raise ValueError(f"the words of {self.name!r} repeat, or do not match their weights")
 
     @classmethod
-    def fit(cls, name: str, table: Table) -> "Text":
+    def fit(cls, name: str, table: Table, subjects: np.ndarray | None = None, keep_rare: bool = False) -> "Text":
         codes, texts = _documents(table, name)
-        documents = [texts[code] for code in np.sort(codes)[:: math.ceil(len(codes) / MAX_DOCUMENTS)]]
+        rows = np.argsort(codes, kind="stable")[:: math.ceil(len(codes) / MAX_DOCUMENTS)]
+        vectoriser = _vectoriser(max_features=MAX_WORDS, min_df=2 if len(rows) > 100 else 1)
         try:
-            fitted = _vectoriser(max_features=MAX_WORDS, min_df=2 if len(documents) > 100 else 1).fit(documents)
+            occurrences = vectoriser.fit_transform([texts[code] for code in codes[rows]]).tocoo()
         except ValueError:  # no word is left
             return cls(name=name, words=[], idf=[])
-        return cls(name=name, words=fitted.get_feature_names_out().tolist(), idf=fitted.idf_.tolist())
+        words, idf = vectoriser.get_feature_names_out(), vectoriser.idf_
+        if keep_rare:
+            return cls(name=name, words=words.tolist(), idf=idf.tolist())
+        is_common = common_codes(
+            occurrences.col, len(words), None if subjects is None else subjects[rows][occurrences.row]
+        )
+        rare_words = sum(" " not in word for word in words[~is_common])
+        return cls(
+            name=name,
+            words=words[is_common].tolist(),
+            idf=idf[is_common].tolist(),
+            buckets=min(MAX_BUCKETS, 2 ** math.ceil(math.log2(4 * rare_words))) if rare_words else 0,
+            bucket_idf=round(float(idf[~is_common].mean()), 1) if rare_words else 1.0,
+        )
 
     @property
     def width(self) -> int:
-        return len(self.words)
+        return len(self.words) + self.buckets
 
     def encode(self, table: Table, notes: list[str]) -> Any:
-        """A sparse matrix, (rows, words)."""
+        """A sparse matrix, (rows, words and buckets)."""
         codes, texts = _documents(table, self.name)
-        vectoriser = _vectoriser(vocabulary=self.words)
-        vectoriser.idf_ = np.array(self.idf, np.float32)
+        known, terms_of = set(self.words), _vectoriser().build_analyzer()
+
+        def features_of(text: str) -> list[str]:
+            terms = terms_of(text)
+            rare = [term for term in terms if term not in known and " " not in term] if self.buckets else []
+            return terms + [f"#{zlib.crc32(term.encode()) % self.buckets}" for term in rare]
+
+        vectoriser = _vectoriser(analyzer=features_of, vocabulary=self.words + [f"#{n}" for n in range(self.buckets)])
+        vectoriser.idf_ = np.array(self.idf + [self.bucket_idf] * self.buckets, np.float32)
         matrix = vectoriser.transform(texts)[codes]
-        if count := int((np.diff(matrix.indptr) == 0).sum()):
+        if self.words and (count := int((np.diff(matrix[:, : len(self.words)].indptr) == 0).sum())):
             notes.append(f"{_rows(count)} no word in {self.name!r} that is in the training vocabulary.")
         return matrix

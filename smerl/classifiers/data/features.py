@@ -3,7 +3,7 @@
 import math
 import re
 from collections.abc import Iterable, Sequence
-from dataclasses import asdict
+from dataclasses import MISSING, asdict, fields
 from itertools import accumulate
 from typing import Any, get_args, get_origin, get_type_hints
 
@@ -13,6 +13,8 @@ import torch
 from smerl.classifiers.data.cells import fold, is_number, moment
 from smerl.classifiers.data.encoded import Compact, EncodedTable
 from smerl.classifiers.data.encoders import MAX_CUT_COLUMNS, PIECES, Category, Date, Number, Text
+from smerl.classifiers.data.scaling import differ_by_rounding
+from smerl.classifiers.data.sharing import FEWEST_ROWS, FEWEST_SUBJECTS
 from smerl.classifiers.data.table import Table
 from smerl.errors import InputError
 
@@ -40,9 +42,25 @@ class TableFeatures:
 
     @classmethod
     def fit(
-        cls, table: Table, *, categorical: Iterable[str] = (), text: Iterable[str] = (), numeric: Iterable[str] = ()
+        cls,
+        table: Table,
+        *,
+        categorical: Iterable[str] = (),
+        text: Iterable[str] = (),
+        numeric: Iterable[str] = (),
+        subjects: np.ndarray | None = None,
+        keep_rare: bool = False,
     ) -> "TableFeatures":
-        """Columns that are not named are judged by their cells. `numeric` keeps one that looks like an id."""
+        """Learn the features. Columns that are not named are judged by their cells.
+
+        Args:
+            table: The training rows.
+            categorical: Columns of categories.
+            text: Columns of free text.
+            numeric: Columns of numbers, to keep even if they look like ids.
+            subjects: The code of each row's subject. A value that few subjects have is rare, in however many rows.
+            keep_rare: Store values that few rows share: rare categories and words, and exact medians and quantiles.
+        """
         if not len(table):
             raise InputError("There are no training rows.")
         named: dict[str, str] = {}
@@ -53,7 +71,7 @@ class TableFeatures:
         encoders, notes = [], list[str]()
         left_out: dict[str, list[str]] = {}
         for name in table.names:
-            if isinstance(fitted := _fit(table, name, named.get(name), notes), str):
+            if isinstance(fitted := _fit(table, name, named.get(name), notes, subjects, keep_rare), str):
                 left_out.setdefault(fitted, []).append(repr(name))
             else:
                 encoders.append(fitted)
@@ -110,7 +128,8 @@ class TableFeatures:
             encoders = []
             for column in content["columns"]:
                 kind = _KINDS[column["kind"]]
-                hints = get_type_hints(kind)
+                optional = {field.name for field in fields(kind) if field.default is not MISSING}
+                hints = {key: x for key, x in get_type_hints(kind).items() if key in column or key not in optional}
                 if wrong := [key for key, hint in hints.items() if not _is(column[key], hint)]:
                     raise ValueError(f"{wrong[0]!r} of column {column['name']!r} has the wrong type")
                 encoders.append(kind(**{key: column[key] for key in hints}))
@@ -156,13 +175,15 @@ def _kind(table: Table, name: str) -> str:
     return "text" if words >= 2.5 and varied else "category"
 
 
-def _fit(table: Table, name: str, named: str | None, notes: list[str]) -> Encoder | str:
+def _fit(
+    table: Table, name: str, named: str | None, notes: list[str], subjects: np.ndarray | None, keep_rare: bool
+) -> Encoder | str:
     """The column's encoder, or the reason to leave it out."""
     kind = named or _kind(table, name)
     if kind == "text":
         if len(distinct := np.unique(table.spellings(name)[0])) == 1:
             return "empty" if distinct[0] < 0 else "the same in every training row"
-        return text if (text := Text.fit(name, table)).width else "no word occurs twice"
+        return text if (text := Text.fit(name, table, subjects, keep_rare)).width else "no word occurs twice"
     if kind != "category":
         try:
             values, order = table.dates(name) if kind == "date" else (table.numbers(name), None)
@@ -172,7 +193,9 @@ def _fit(table: Table, name: str, named: str | None, notes: list[str]) -> Encode
         if len(distinct) == 1:
             return "empty" if np.isnan(distinct[0]) else "the same in every training row"
         if kind == "date":
-            return Date.of(name, values, order)
+            return Date.of(name, values, order, keep_rare)
+        if not (keep_rare or np.isnan(distinct[-1])) and differ_by_rounding(distinct):
+            return "the same in every training row"
         whole = not named and np.array_equal(distinct, distinct.round(), equal_nan=True)
         unique = whole and 30 <= len(distinct) == len(values)
         # Thirty measurements from so narrow a range would hardly all differ.
@@ -181,8 +204,8 @@ def _fit(table: Table, name: str, named: str | None, notes: list[str]) -> Encode
         if not (whole and _ID_NAME.fullmatch(name)):
             if unique:
                 notes.append(f"Column {name!r} has another whole number in every row. If it is an id, --drop it.")
-            return Number.fit(name, values, PIECES if len(table.names) <= MAX_CUT_COLUMNS else 0)
-    category = Category.fit(name, table)
+            return Number.fit(name, values, PIECES if len(table.names) <= MAX_CUT_COLUMNS else 0, keep_rare)
+    category = Category.fit(name, table, keep_rare=True)
     levels = [level for level in (*category.levels, *category.rare) if level]
     if not levels:
         return "empty"
@@ -191,6 +214,11 @@ def _fit(table: Table, name: str, named: str | None, notes: list[str]) -> Encode
     present = int((table.spellings(name)[0] >= 0).sum())
     if category.width == 1 or (not named and present >= 8 and len(levels) > 0.9 * present):
         return "different in nearly every row, like an id"
+    if not keep_rare:
+        category = Category.fit(name, table, subjects)
+        if category.width == 1:
+            sharing = f"{FEWEST_ROWS} rows" if subjects is None else f"{FEWEST_ROWS} rows of {FEWEST_SUBJECTS} subjects"
+            return f"no category is shared by {sharing}, and rarer ones are stored only with --keep-rare-values"
     if kind == "number":
         notes.append(f"Column {name!r} is named like an id, so its numbers are taken as categories.")
     return category

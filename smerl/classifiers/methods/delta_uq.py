@@ -1,4 +1,4 @@
-"""Δ-UQ: ERM on [c, x - c], for a random training row c. `Anchored` in the models does the work."""
+"""Δ-UQ: ERM on [c, x - c], for a random anchor c. `Anchored` in the models does the work."""
 
 from dataclasses import dataclass
 
@@ -10,7 +10,7 @@ from smerl.settings import within
 @dataclass(frozen=True, kw_only=True)
 class DeltaUqConfig(TrainConfig):
     anchors: int | None = within(20, 2, MOST_ANCHORS)
-    """Training rows to keep, over which predictions and their spread are taken."""
+    """Anchors over which predictions and their spread are taken. Each is a blend of many training rows."""
 
 
 class DeltaUq(Method[DeltaUqConfig]):

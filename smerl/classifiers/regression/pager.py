@@ -12,14 +12,18 @@ _BY_SUM_OF_BANDS = np.array([0, 1, 1, 2, 3])
 
 
 def non_conformity(network: Network, x: Tensor) -> Tensor:
-    """max over anchors r of |f([x, r - x]) - the label of r|, as a mean over members."""
-    found = []
+    """max over anchors r of |f([x, r - x]) - the label of r|, as a mean over members.
+
+    An anchor that is a blend of rows has no label, so the member's own prediction for it stands in.
+    """
+    misfits = []
     for member in network.members:
-        trunk, own = member.trunk, member.stem(x)
+        trunk, rows = member.trunk, member.unclamped(x)
         assert isinstance(trunk, Anchored)
-        recovered = torch.stack([member.heads(trunk.about(own, row.expand_as(own)))[:, 0] for row in trunk.anchors])
-        found.append((recovered - trunk.labels[:, None]).abs().amax(0))
-    return torch.stack(found).mean(0)
+        labels = trunk.labels if trunk.labels.any() else member.heads(trunk.each(trunk.anchors).mean(0))[:, 0]
+        recovered = torch.stack([member.heads(trunk.about(rows, r.expand_as(rows)))[:, 0] for r in trunk.anchors])
+        misfits.append((recovered - labels[:, None]).abs().amax(0))
+    return torch.stack(misfits).mean(0)
 
 
 def regimes(scores: np.ndarray, validation: np.ndarray) -> np.ndarray:

@@ -1,16 +1,26 @@
 """A trained model of a number, with scikit-learn's `predict`."""
 
-from dataclasses import dataclass
+import math
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
+import torch
+from torch import Tensor
 
 from smerl.classifiers.candidates import Classifiers
-from smerl.classifiers.data.examples import Raw
+from smerl.classifiers.data.encoders import Number
+from smerl.classifiers.data.examples import Examples, Raw
+from smerl.classifiers.data.inputs import InMemory
 from smerl.classifiers.data.spec import Source
 from smerl.classifiers.method import outputs
+from smerl.classifiers.models import Network
+from smerl.classifiers.regression.fallback import Fallback
 from smerl.classifiers.regression.pager import non_conformity
 from smerl.errors import InputError
+
+MOST_FEATURES, MOST_ROWS, MOST_NUMBERS = 1000, 20_000, 4_000_000
+"""Limits on what a fallback is fitted to, which keep that to a second or so."""
 
 
 class Estimates(NamedTuple):
@@ -31,11 +41,43 @@ class Regressor(Classifiers):
         assert self.units is not None
         inputs, network = self.preparation.transform(raw, self.device, notes, reused), self.network
         centre, scale = self.units
-        opinions = centre + scale * outputs(network, inputs, network.opinions)[..., 0].cpu().double().numpy()
-        misfit = None
+        mean = centre + scale * outputs(network, inputs)[..., 0].cpu().double().numpy().mean(0)
+        spread = misfit = None
+        if self.preparation.config.anchors or network.size != (1, 1):
+            spread = scale * outputs(network, inputs, network.opinions)[..., 0].cpu().double().numpy().std(0, ddof=1)
         if self.preparation.config.anchors:
             misfit = scale * outputs(network, inputs, lambda x: non_conformity(network, x), 0).cpu().double().numpy()
-        return Estimates(opinions.mean(0), opinions.std(0, ddof=1) if len(opinions) > 1 else None, misfit)
+        return Estimates(mean, spread, misfit)
+
+    def with_fallback(self, train: Examples, validation: Examples) -> "Regressor":
+        """The same weights, with an additive model of the `train` rows that takes over far from them.
+
+        The `validation` rows say how soon it may. Images, texts and very wide inputs get none.
+        """
+        preparation, first = self.preparation, self.network.members[0]
+        width = preparation.table.width if preparation.table else math.prod(preparation.shape)
+        reads_text = preparation.table is not None and preparation.table.text_columns
+        if preparation.source or reads_text or len(preparation.shape) > 1 or width > MOST_FEATURES:
+            return self
+
+        def tensors(examples: Examples) -> tuple[Tensor, Tensor]:
+            examples = examples.some(min(MOST_ROWS, MOST_NUMBERS // width))
+            assert examples.value is not None and self.units is not None
+            labels = torch.tensor((examples.value - self.units[0]) / self.units[1], device=self.device)
+            return preparation.transform(examples.inputs, self.device)[:], labels.float()
+
+        if preparation.table:
+            table = preparation.table
+            curved = [table.slices[column.name].start for column in table.encoders if isinstance(column, Number)]
+        else:
+            curved = list(range(width))
+        (x, y), (held_x, held_y) = tensors(train), tensors(validation)
+        network = Network(list(self.network.members)).train(self.network.training)
+        predicted = outputs(network, InMemory(held_x))
+        with torch.no_grad():
+            network.fallback = Fallback.fit(first.stem(x), y, curved)
+            network.fallback.set_reach(first.stem(x), predicted, first.stem(held_x), first.unclamped(held_x), held_y)
+        return replace(self, network=network)
 
     def probabilities(self, raw: Raw, notes: list[str] | None = None, reused: bool = False) -> np.ndarray:
         raise InputError("The run predicts numbers, so it has no classes, and no heads to choose among.")

@@ -1,0 +1,108 @@
+"""An additive model that takes over from a network for rows unlike those of training.
+
+Columns are often tied, as the parts of a mixture are by their sum. The training rows then lie in a thin slab, across
+which a network's slope is arbitrary, and steep. A row off the slab can be within the range of every column and still
+get a wild prediction. A sum of one smooth curve for each column, fitted by ridge regression, has no such slopes.
+"""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor, nn
+
+KNOTS, KNOT_GAP = (-2.0, -1.5, -1.0, -0.5, 0.0, 0.5, 1.0, 1.5), 0.5
+"""Where each piece of a curve starts, in standard deviations."""
+MOST_CURVES = 200
+RIDGE = 12.0
+"""The penalty on squared weights, against the sum of squared errors of standardised labels."""
+THIN = 0.25
+"""The variance below which a direction counts towards a row's distance from the training rows."""
+CLEAR_SLOPE = 4.0
+"""Standard errors by which a slope must differ from 0 to be continued beyond the training range."""
+REACH_QUANTILES, TOLERATED_LOSS = (0.9, 0.95, 0.99, 1.0), 1.01
+
+
+class Fallback(nn.Module):
+    """It reads the stem's output. The network's share is 1 within `reach`, and falls off as distance⁻⁴ beyond it."""
+
+    curved: Tensor
+    """The features that are numbers. They get a curve, and they alone make the distance."""
+    centre: Tensor
+    axes: Tensor
+    """Their principal axes, each scaled by its weight in the distance."""
+    reach: Tensor
+    """A squared distance."""
+    linear: Tensor
+    pieces: Tensor
+    bias: Tensor
+    slopes: Tensor
+    """Of the straight lines that continue the curves beyond the training range."""
+    knots: Tensor
+
+    def __init__(self, features: int, numbers: int) -> None:
+        super().__init__()
+        self.register_buffer("curved", torch.zeros(numbers, dtype=torch.long))
+        self.register_buffer("centre", torch.zeros(numbers))
+        self.register_buffer("axes", torch.zeros(numbers, numbers))
+        self.register_buffer("reach", torch.ones(()))
+        self.register_buffer("linear", torch.zeros(features))
+        self.register_buffer("pieces", torch.zeros(min(numbers, MOST_CURVES) * len(KNOTS)))
+        self.register_buffer("bias", torch.zeros(()))
+        self.register_buffer("slopes", torch.zeros(features))
+        self.register_buffer("knots", torch.tensor(KNOTS), persistent=False)
+
+    @classmethod
+    def fit(cls, x: Tensor, y: Tensor, curved: Sequence[int]) -> "Fallback":
+        """On the training rows' features `x` and standardised labels `y`. `curved` lists the numeric features."""
+        self = cls(x.shape[1], len(curved)).to(x.device)
+        self.curved.copy_(torch.tensor(curved))
+        self.centre.copy_(x[:, self.curved].mean(0))
+        numbers = (x[:, self.curved] - self.centre).double()
+        variances, axes = torch.linalg.eigh(numbers.T @ numbers / len(x))
+        variances = variances.clamp(min=0) + 1e-3
+        # Twice the log-odds that a row comes from a normal distribution wider by THIN, but for a constant.
+        self.axes.copy_(axes * (1 / variances - 1 / (variances + THIN)).sqrt())
+
+        slopes, errors = _ridge(x[:, self.curved], y, 1.0)
+        self.slopes[self.curved] = slopes * (slopes.abs() > CLEAR_SLOPE * errors)
+        y = y - x @ self.slopes  # so that the curves shrink towards those lines, and join them smoothly
+        basis = torch.cat([x, self._ramps(x)], 1)
+        weights, _ = _ridge(basis, y, RIDGE)
+        self.linear.copy_(self.slopes + weights[: x.shape[1]])
+        self.pieces.copy_(weights[x.shape[1] :])
+        self.bias.copy_((y - basis @ weights).mean())
+        return self
+
+    def set_reach(self, train: Tensor, predicted: Tensor, clamped: Tensor, unclamped: Tensor, y: Tensor) -> None:
+        """The shortest reach, among quantiles of the `train` rows' distances, that does the validation rows no harm.
+
+        The other arguments are of the validation rows: those of `forward`, and the labels.
+        """
+        plain_loss = (predicted.mean(0)[:, 0] - y).square().mean()
+        for quantile in REACH_QUANTILES:
+            self.reach.copy_(self._squared_distance(train).quantile(quantile).clamp(min=1e-6))
+            if (self(predicted, clamped, unclamped).mean(0)[:, 0] - y).square().mean() <= TOLERATED_LOSS * plain_loss:
+                return
+        self.reach.copy_(torch.maximum(self.reach, self._squared_distance(unclamped).max()))
+
+    def _ramps(self, x: Tensor) -> Tensor:
+        return ((x[:, self.curved[:MOST_CURVES], None] - self.knots) / KNOT_GAP).clamp(0, 1).flatten(1)
+
+    def _squared_distance(self, x: Tensor) -> Tensor:
+        return ((x[:, self.curved] - self.centre) @ self.axes).square().sum(1)
+
+    def forward(self, predicted: Tensor, clamped: Tensor, unclamped: Tensor) -> Tensor:
+        """Blend the network's `predicted` values, (members, rows, 1), given the stem's two outputs for those rows."""
+        additive = self.bias + clamped @ self.linear + self._ramps(clamped) @ self.pieces
+        share = (self.reach / torch.maximum(self._squared_distance(clamped), self.reach)).square()
+        beyond = (unclamped - clamped) @ self.slopes
+        return share[:, None] * predicted + ((1 - share) * additive + beyond)[:, None]
+
+
+def _ridge(x: Tensor, y: Tensor, penalty: float) -> tuple[Tensor, Tensor]:
+    """The weights of a ridge regression with a free intercept, and their standard errors."""
+    x, y = (x - x.mean(0)).double(), (y - y.mean()).double()
+    inverse = torch.linalg.inv(x.T @ x + penalty * torch.eye(x.shape[1], device=x.device))
+    weights = inverse @ (x.T @ y)
+    residual_variance = (y - x @ weights).square().sum() / max(1, len(x) - x.shape[1])
+    return weights.float(), (residual_variance * inverse.diagonal()).sqrt().float()
