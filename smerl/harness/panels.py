@@ -1,5 +1,6 @@
 """Pictures that a domain saves beside its results, as data."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -90,9 +91,30 @@ _KINDS: dict[str, type[Panel]] = {
 }
 
 
+def shows_examples(panel: Panel) -> bool:
+    """Whether the panel pictures or names single rows of the data."""
+    return isinstance(panel, SaliencyPanel | ExamplesPanel | SheetPanel)
+
+
+def lists_words(panel: Panel) -> bool:
+    return isinstance(panel, ImportancePanel) and panel.title.startswith("The words of ")
+
+
+def without_examples(panels: Iterable[Panel]) -> list[Panel]:
+    return [panel for panel in panels if not shows_examples(panel)]
+
+
 def panel_to_json(panel: Panel) -> dict[str, Any]:
-    return {"kind": next(name for name, kind in _KINDS.items() if isinstance(panel, kind)), **vars(panel)}
+    """Panels are saved only if they may be handed on, and `shareable` records that."""
+    kind = next(name for name, kind in _KINDS.items() if isinstance(panel, kind))
+    return {"kind": kind, "shareable": True, **vars(panel)}
 
 
 def panel_from_json(content: dict[str, Any]) -> Panel:
-    return _KINDS[content["kind"]](**{name: value for name, value in content.items() if name != "kind"})
+    return _KINDS[content["kind"]](**{key: x for key, x in content.items() if key not in ("kind", "shareable")})
+
+
+def shareable_panels(contents: Iterable[dict[str, Any]]) -> list[Panel]:
+    """The saved panels, less the examples and words that 0.3.0 saved without being asked."""
+    panels = [(panel_from_json(content), content.get("shareable")) for content in contents]
+    return [panel for panel, shareable in panels if shareable or not (shows_examples(panel) or lists_words(panel))]
