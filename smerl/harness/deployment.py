@@ -15,7 +15,7 @@ from typing import Self
 import numpy as np
 
 from smerl.errors import InputError, check_number
-from smerl.harness.selectors import EpisodeSelector, make_selector
+from smerl.harness.selectors import Contenders, EpisodeSelector, make_selector
 from smerl.runs.files import read_json, reading, write_json
 
 WINDOWS = (3, 5, 8)
@@ -52,7 +52,7 @@ class Deployment:
     ) -> None:
         self._settings = {"candidates": candidates, "budget": budget, "chosen": chosen, "selector": selector}
         self._rule = selector, candidates, budget
-        self._selector: EpisodeSelector | None = make_selector(*self._rule)
+        self._selector: EpisodeSelector | None = self._new_selector()
         if chosen is not None:
             check_number("chosen", chosen, 0, candidates - 1, whole=True)
             self._selector = None
@@ -62,6 +62,12 @@ class Deployment:
         self.alarms: list[int] = []
         """How many episodes had been told at each alarm."""
         self._watched: list[float] = []
+
+    def _new_selector(self) -> EpisodeSelector:
+        selector = make_selector(*self._rule)
+        if isinstance(selector, Contenders):
+            selector.confirms = False  # no verdict is read here, so no episode is spent on one
+        return selector
 
     @property
     def selecting(self) -> bool:
@@ -87,7 +93,7 @@ class Deployment:
         self._watched = [*self._watched[1 - MEMORY :], float(outcome)]
         if has_fallen(self._watched):
             self.alarms.append(len(self.returns))
-            self._selector, self._watched = make_selector(*self._rule), []
+            self._selector, self._watched = self._new_selector(), []
 
     def save(self, path: str | Path) -> None:
         write_json(Path(path), {"settings": self._settings, "returns": self.returns})

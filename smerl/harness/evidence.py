@@ -1,16 +1,27 @@
 """What a selector's episodes or labels say about its choice."""
 
 from dataclasses import dataclass
+from itertools import count
 from statistics import fmean
 from typing import Literal
 
 import numpy as np
-from scipy.special import bdtr, stdtr
+from scipy.special import bdtr
+
+from smerl.harness.leads import lead_p_value, streak_chance
 
 Verdict = Literal["clear", "too-close", "none-works"]
 
 SURE = 0.975
 """The confidence at which a choice is clear: that of a two-sided test at 5%."""
+
+
+def episodes_for_each_rival(candidates: int, budget: int) -> int | None:
+    """The fewest with which a candidate that has the rest of `budget`, and wins every episode, is clearly the best."""
+    for each in range(2, budget // candidates + 1):
+        if streak_chance(budget - each * (candidates - 1), each) <= 1 - SURE:
+            return each
+    return None
 
 
 @dataclass(frozen=True)
@@ -31,18 +42,9 @@ class Evidence:
 
     @property
     def confidence(self) -> float:
-        """1 - p of a one-sided t test of the choice against its closest rival. 0.5 is a coin toss."""
-        means, counts = np.array(self.means), np.array([len(own) for own in self.outcomes])
-        rivals = np.arange(len(means)) != self.chosen
-        if not rivals.any():
-            return 1.0
-        if min(counts[self.chosen], counts[rivals][means[rivals].argmax()]) < 2:  # one episode may be a stumble
-            return 0.5
-        freedom = self.episodes - len(means)
-        variance = sum(len(own) * np.var(own) for own in self.outcomes) / freedom
-        errors = np.sqrt(variance * (1 / counts[self.chosen] + 1 / counts[rivals]))
-        floor = 1e-9 * (1 + np.abs(means).max())  # rounding alone never makes a lead
-        return float(stdtr(freedom, ((means[self.chosen] - means[rivals]) / (errors + floor)).min()))
+        """1 - p of the choice's lead over its closest rival, one-sided. 0.5 is a coin toss."""
+        rivals = (returns for index, returns in enumerate(self.outcomes) if index != self.chosen)
+        return 1 - max((lead_p_value(self.outcomes[self.chosen], returns) for returns in rivals), default=0.0)
 
     @property
     def verdict(self) -> Verdict:
@@ -55,7 +57,10 @@ class Evidence:
         if self.verdict == "none-works":
             return f"No candidate works: none averaged {self.minimum:.1f} or more. {lead}."
         if self.verdict == "too-close":
-            return f"Too close to call. {lead}, but {self.episodes} episodes do not show that it is the best."
+            candidates = len(self.outcomes)
+            needed = next(budget for budget in count(2 * candidates) if episodes_for_each_rival(candidates, budget))
+            hint = f" Among {candidates} candidates, that takes {needed} or more." if self.episodes < needed else ""
+            return f"Too close to call. {lead}, but {self.episodes} episodes do not show that it is the best.{hint}"
         return f"{lead}, clearly the best." if len(self.outcomes) > 1 else f"{lead}; it is the only one."
 
 

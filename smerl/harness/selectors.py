@@ -15,7 +15,7 @@ from typing import Any, ClassVar, Self
 import numpy as np
 
 from smerl.errors import InputError, check_number, unknown
-from smerl.harness.evidence import Evidence
+from smerl.harness.evidence import Evidence, episodes_for_each_rival
 from smerl.runs.files import read_json, reading, write_json
 
 MAX_BUDGET = 10_000
@@ -147,6 +147,8 @@ class Contenders(EpisodeSelector):
     """One episode each, then the rest for those that could still be the best."""
 
     name = "contenders"
+    confirms = True
+    """Whether the last episodes go to rivals that seem beaten, if only that can make the verdict clear."""
 
     def _margins(self) -> np.ndarray:
         return np.std(np.concatenate(self.outcomes)) / np.sqrt(self._counts)
@@ -156,7 +158,21 @@ class Contenders(EpisodeSelector):
         leaders = np.argsort(-means, kind="stable")[:2]
         for leader in leaders[self._counts[leaders] < 2]:  # no verdict rests on one episode of the best two
             return int(leader)
+        if self.confirms and (rival := self._unconfirmed(int(leaders[0]))) is not None:
+            return rival
         return int((means + self._margins()).argmax())
+
+    def _unconfirmed(self, leader: int) -> int | None:
+        """A rival that must be tried now, for a `leader` that has won every episode to be clearly the best."""
+        left = self.budget - self.spent
+        if left > 2 * len(self.outcomes) or not (each := episodes_for_each_rival(len(self.outcomes), self.budget)):
+            return None
+        lacking = (each - self._counts).clip(0)
+        lacking[leader] = 0
+        rivals = (returns for index, returns in enumerate(self.outcomes) if index != leader)
+        if lacking.sum() != left or max(map(max, rivals)) >= min(self.outcomes[leader]):
+            return None
+        return int(lacking.argmax())
 
     def _choose(self) -> int:
         return int((self._sums / self._counts - self._margins()).argmax())

@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from made_up_selections import clear_rate
 from scipy import stats
 
 from smerl import InputError
@@ -50,24 +51,34 @@ def test_contenders_get_the_episodes_and_so_the_regret_is_lower():
     assert np.mean([means[e.chosen] for e in ours]) > np.mean([means[e.chosen] for e in equal])
 
 
-def test_confidence_is_a_t_test():
-    a, b = [5.0, 7.0, 6.5], [4.0, 5.5]
-    expected = 1 - stats.ttest_ind(a, b, alternative="greater").pvalue
-    assert Evidence([a, b], 0).confidence == pytest.approx(expected)
+def test_confidence_is_the_lowest_that_a_test_gives():
+    a, b = [5.0, 7.0, 6.5, 6.0], [4.0, 5.5]
+    assert Evidence([a, b], 0).confidence == pytest.approx(1 - 4 * stats.ttest_ind(a, b, alternative="greater").pvalue)
+    assert Evidence([[1] * 4, [0] * 2], 0).confidence == pytest.approx(1 - (2 / 3) ** 4 * (1 / 3) ** 2)
+    assert Evidence([[1] * 7 + [0], [0] * 2], 0).confidence == pytest.approx(1 - 2 * 3 / 45)
 
 
-@pytest.mark.parametrize("candidates", [2, 5])
-@pytest.mark.parametrize("kind", SELECTORS.values())
-def test_identical_candidates_are_seldom_called_clear(kind, candidates):
-    rng = np.random.default_rng(0)
-    verdicts = [kind(candidates, 10).run(lambda *_: rng.normal()).verdict for _ in range(1000)]
-    assert verdicts.count("clear") < 75
+@pytest.mark.parametrize("returns", ["normal", "skewed down", "30% falls"])
+@pytest.mark.parametrize("case", [(2, 2, 10), (5, 2, 12)])
+def test_identical_candidates_are_seldom_called_clear(returns, case):
+    assert clear_rate("contenders", returns, *case, selections=400) <= 0.05
+
+
+@pytest.mark.parametrize(("candidates", "budget"), [(2, 6), (2, 10), (3, 10), (4, 10), (5, 12), (5, 30), (10, 22)])
+def test_a_plainly_best_candidate_is_clear(candidates, budget):
+    assert clear_rate("contenders", "normal", candidates, 1, budget, selections=10) == 1
+
+
+def test_a_budget_that_cannot_be_clear_is_named():
+    evidence = Contenders(5, 10).run(lambda candidate, _: 100 * candidate)
+    assert evidence.chosen == 4 and "takes 12 or more" in str(evidence)
 
 
 @pytest.mark.parametrize(
     ("seen", "verdict", "words"),
     [
-        ([[-70, -71], [-300, -310]], "clear", "clearly the best"),
+        ([[-70, -71, -69], [-300, -310, -305]], "clear", "clearly the best"),
+        ([[-70, -71], [-300, -310]], "too-close", "takes 6 or more"),
         ([[-70, -90], [-75, -88]], "too-close", "Too close to call"),
         ([[-70], [-300]], "too-close", "Too close to call"),
         ([[-0.1] * 3, [-0.1] * 2], "too-close", "Too close to call"),
