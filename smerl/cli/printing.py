@@ -44,18 +44,15 @@ def print_comparisons(comparisons: Iterable["Comparison"], folder: Path) -> None
                 f"\n{comparison.problem}: {comparison.domain.axis(metric)} after selection, ± a 95% interval over seeds"
             )
             if not comparison.in_plain(metric):
-                print(f"Shifted is {comparison.describe(comparison.scored(metric))}.")
+                print(f"Shifted is {comparison.where(metric)}; the columns after it are shifted too.")
             print_table(_narrowed(comparison.table(metric)))
         if comparison.domain is not CONTROL and comparison.shifted[1:] and not comparison.series[MOST_COLUMNS:]:
             print("\nIn each world:")
             header, *lines = tables.by_world(comparison, comparison.metric).lines
             print_table([[header[0], *(fill(series.label, 22) for series in comparison.series)], *lines])
-        for table in failures.tables(comparison):
+        for table in failures.tables(comparison) + tails.tables(comparison):
             print(f"\n{table.title}:")
             print_table([[world, fill(method, 32), *rest] for world, method, *rest in table.lines])
-        for table in tails.tables(comparison):
-            print(f"\n{table.title}:")
-            print_table([[fill(method, 32), *rest] for method, *rest in table.lines])
         if comparison.settings:
             print(comparison.settings)
         if len(comparison.runs) > 1 and any(len(runs.checkpoints) == 1 for runs in comparison.runs.values()):

@@ -188,14 +188,32 @@ class Comparison:
         return [world for levels in self.shifts.values() for world in levels]
 
     @cached_property
+    def idle(self) -> dict[World, str]:
+        """The shifted worlds that made no difference to any candidate of any run, each with how that shows."""
+        signs = {"changed": f"changed no episode's {self.metric}", "touched": "was touched in no episode"}
+        idle: dict[World, str] = {}
+        for world in self.shifted:
+            present = [runs for runs in self.runs.values() if (BLIND, world) in runs.cells]
+            for metric, sign in signs.items():
+                shares = [runs.values(BLIND, metric, [world]) for runs in present]  # by method, then by seed
+                if shares and all(shares) and not any(map(any, shares)):
+                    idle.setdefault(world, sign)
+        return idle
+
+    @cached_property
+    def felt(self) -> list[World]:
+        """The shifted worlds that are not idle."""
+        return [world for world in self.shifted if world not in self.idle]
+
+    @cached_property
     def shared(self) -> list[World]:
-        """The shifted worlds that every shifted run met: only a mean over these compares like with like."""
+        """The felt worlds that every shifted run met: only a mean over these compares like with like."""
         met: dict[tuple[Series, int], set[World]] = {}
         for series in self.series:
             for world in self.shifted:
                 for seed in series.runs.rows(series.rule, self.metric, world):
                     met.setdefault((series, seed), set()).add(world)
-        return [world for world in self.shifted if all(world in own for own in met.values())] or self.shifted
+        return [world for world in self.felt if all(world in own for own in met.values())] or self.felt
 
     def scored(self, metric: str) -> list[World]:
         """The worlds that methods are judged on: the shifted ones that have `metric`, or else the plain one."""
@@ -215,6 +233,10 @@ class Comparison:
     def describe(self, worlds: list[World]) -> str:
         names = ", ".join(map(self.name, worlds))
         return names if len(worlds) == 1 else f"the mean over {names if len(names) < 60 else f'{len(worlds)} shifts'}"
+
+    def where(self, metric: str) -> str:
+        """The worlds that `metric` is judged on, in words."""
+        return self.describe(self.scored(metric))
 
     def table(self, metric: str | None = None) -> list[list[str]]:
         """A header, then a line for each method and rule. Columns with nothing to say are left out."""
@@ -244,18 +266,17 @@ class Comparison:
     def warnings(self) -> list[str]:
         """What would make the table mislead."""
         found = []
-        if left_out := [self.name(world) for world in self.shifted if world not in self.shared]:
+        if left_out := [self.name(world) for world in self.felt if world not in self.shared]:
             found.append(f"Not every run met {', '.join(left_out)}, so the shifted scores leave that out.")
-        elif any(self.shifted and not series.by_seed(self.metric, self.shared) for series in self.series):
+        elif any(self.felt and not series.by_seed(self.metric, self.shared) for series in self.series):
             found.append("The methods did not meet the same shifts, so some have no shifted score.")
         if self.baseline and sum(runs.method == self.domain.baseline for runs in self.runs.values()) > 1:
             found.append(f"Of the variants of {self.domain.baseline}, the baseline is {self.baseline.runs.label}.")
-        for shift, worlds in self.shifts.items():
-            changed = {
-                w: [x for runs in self.runs.values() for x in runs.values(BLIND, "changed", [w])] for w in worlds
-            }
-            if idle := [f"{level:g}" for (_, level), shares in changed.items() if shares and not any(shares)]:
-                found.append(f"{shift} at {', '.join(idle)} changed no episode's {self.metric}.")
+        idle_levels: dict[tuple[str, str], list[str]] = {}
+        for (shift, level), sign in self.idle.items():
+            idle_levels.setdefault((shift, sign), []).append(f"{level:g}")
+        for (shift, sign), levels in idle_levels.items():
+            found.append(f"{shift} at {', '.join(levels)} {sign}, so the shifted scores leave that out.")
         for runs in self.runs.values():
             if share := fmean(runs.values(BLIND, "unstable", self.worlds) or [0]):
                 found.append(f"{runs.label}: the simulation blew up in {100 * share:.2g}% of scored episodes.")

@@ -17,6 +17,7 @@ from smerl.harness.drawing import COLOURS, Chart, colour, fit, legend
 from smerl.harness.pools import Line, Pool
 from smerl.harness.results import BLIND, ORACLE
 from smerl.harness.statistics import Estimate
+from smerl.harness.tables import worlds_note
 
 T = TypeVar("T")
 
@@ -135,6 +136,7 @@ def budgets(pool: Pool) -> Chart | None:
         return figure
 
     lead = f"The selected {domain.candidate}'s mean score. A level line is a method with one {domain.candidate}. "
+    lead += f"{worlds_note(pool, metrics)} "
     return Chart(
         "budgets", f"{domain.metrics[0].capitalize()} against budget", lead + BARS + note, draw, 2 * len(metrics)
     )
@@ -158,7 +160,8 @@ def profiles(pool: Pool) -> Chart:
         legend(figure, {f"{x.label} · {x.checkpoint}": _key(number, "") for number, x in enumerate(lines)}, KEY)
         return figure
 
-    lead = "Each step is a run, and further right is better. These curves have no intervals."
+    lead = "Each step is a run, and further right is better. These curves have no intervals. "
+    lead += worlds_note(pool, pool.metrics)
     return Chart("profiles", "Performance profiles", lead + note, draw, len(pool.metrics))
 
 
@@ -194,24 +197,25 @@ def values(comparison: Comparison) -> Chart | None:
 
 
 def class_sizes(comparison: Comparison) -> Chart | None:
-    if not (measures := [name for name in tails.MEASURES if any(tails.curve(s, name) for s in comparison.series)]):
+    plots = [(name, *view) for name in tails.MEASURES for view in tails.views(comparison, name).items()]
+    if not plots:
         return None
     everyone, note = _leading(comparison.series, lambda s: s.mean("balanced_accuracy", [PLAIN]), comparison.baseline)
 
     def draw() -> Figure:
-        figure, grid = _grid(len(measures))
-        for axes, name in zip(grid, measures, strict=True):
+        figure, grid = _grid(len(plots))
+        for axes, (name, title, worlds) in zip(grid, plots, strict=True):
             for number, series in enumerate(everyone):
-                if curve := tails.curve(series, name):
+                if curve := tails.curve(series, name, worlds):
                     x = np.log(list(curve)) + 0.3 * ((number + 0.5) / len(everyone) - 0.5)
                     _bars(axes, x, (100 if name == "accuracy" else 1) * _array(list(curve.values())), number)
                     _ticks(axes, np.log(list(curve)), list(map(str, curve)))
-            axes.set(xlabel="training rows of a class", ylabel=tails.MEASURES[name])
-        _cap(grid[:1])
+            axes.set(xlabel="training rows of a class", ylabel=tails.MEASURES[name], title=title)
+        _cap([axes for axes, plot in zip(grid, plots, strict=True) if plot[0] == "accuracy"])
         legend(figure, {series.key: _key(number) for number, series in enumerate(everyone)}, KEY)
         return figure
 
-    return Chart("class sizes", "Against class size", f"{tails.NOTE} {BARS}{note}", draw, len(measures))
+    return Chart("class sizes", "Against class size", f"{tails.NOTE} {BARS}{note}", draw, len(plots))
 
 
 def _mean(pool: Pool, line: Line, metric: str) -> Estimate | None:

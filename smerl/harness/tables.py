@@ -36,9 +36,7 @@ def scores(comparison: Comparison, metric: str) -> Table:
     selectors = sorted({s.rule.selector for s in comparison.series if s.runs.chooses} - {""})
     note = [f"The selected {domain.candidate}'s score, on {domain.scored} that selection never saw."]
     if not comparison.in_plain(metric):
-        note.append(
-            f"Shifted is {comparison.describe(comparison.scored(metric))}; the columns after it are shifted too."
-        )
+        note.append(f"Shifted is {comparison.where(metric)}; the columns after it are shifted too.")
     note += filter(None, [comparison.settings])
     if domain is SUPERVISED and any(s.rule.budget and not s.runs.chooses for s in comparison.series):
         note.append("A method with one head used its labels in training.")
@@ -116,7 +114,10 @@ def verdicts(comparison: Comparison) -> Table:
         if works and (series.runs.chooses or domain is CONTROL):
             counts = sum(sure), sure.count(False), works.count(0)
             lines.append([series.label, series.runs.checkpoint, *map(str, counts)])
-    note = "One count for each seed and world." + " A lone latent that works counts as clear." * (domain is CONTROL)
+    where = domain.plain if worlds == [PLAIN] else "shifted"
+    note = f"One count for each seed and {where} world." + " A lone latent that works counts as clear." * (
+        domain is CONTROL
+    )
     return Table("selections", "How the selections ended", lines, note)
 
 
@@ -129,6 +130,21 @@ def touched(comparison: Comparison) -> Table:
             lines.append([comparison.name(world), *(f"{fmean(values):.0%}" if values else "" for values in own)])
     note = "Over all latents and seeds. After each method stands its checkpoint rule."
     return Table("obstacle", "Episodes that touched the obstacle", lines, note, names=1)
+
+
+def worlds_note(pool: Pool, metrics: Sequence[str]) -> str:
+    """Sentences on whether a pool's scores are shifted. A problem or a metric without a shift takes the plain world."""
+    sentences = []
+    for metric in metrics:
+        plain = [problem.problem for problem in pool.problems if problem.in_plain(metric)]
+        if len(plain) == len(pool.problems):
+            where = pool.domain.plain
+        else:
+            where = "a run's mean over the shifts" + (
+                f", but {pool.domain.plain} on {', '.join(plain)}" if plain else ""
+            )
+        sentences.append(f"{capital(metric_name(metric))} is {where}.")
+    return " ".join(sentences)
 
 
 def summary(pool: Pool, scale_note: str) -> Table:
@@ -146,7 +162,7 @@ def summary(pool: Pool, scale_note: str) -> Table:
             ]
             columns += [[f"P(beats {domain.baseline})", *chances]] if any(chances) else []
     note = (
-        f"A run's score is its mean over the shifts, if there are any. {scale_note} IQM is the mean of the middle half "
+        f"{worlds_note(pool, pool.metrics)} {scale_note} IQM is the mean of the middle half "
         "of the runs. P is the chance that one run beats one of the baseline's on the same problem. "
         "Brackets hold 95% intervals over whole runs; one seed gives none."
     )
@@ -159,7 +175,8 @@ def regret(pool: Pool, metric: str) -> Table:
     lines = [["method", "selector", "checkpoint", *(map(str, budgets))]]
     for line, selector, _, regrets in curves:
         lines.append([line.method, selector, line.checkpoint, *(pool.domain.show(regrets.get(b)) for b in budgets)])
-    note = f"The oracle's score minus the choice's. The oracle can lose by chance. {T_INTERVAL}."
+    note = f"The oracle's score minus the choice's. The oracle can lose by chance. {T_INTERVAL}. "
+    note += worlds_note(pool, [metric])
     return Table(
         f"{metric_name(metric)} regret",
         f"Regret in {pool.axis(metric)}, by budget in {pool.domain.cost}",
