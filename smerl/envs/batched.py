@@ -11,9 +11,18 @@ from gymnasium.vector.utils import batch_space
 from mujoco.batch import MODEL_FIELDS, Batch
 
 from smerl.envs.active import ActiveShifts
-from smerl.envs.models import CONSTANTS_FOLLOW, INSTABILITIES, TERRAIN, compile_spec, quiet_mujoco, shifted_spec
-from smerl.envs.names import motor_names
-from smerl.envs.shift import Combined, Shift, Step, World, as_floats
+from smerl.envs.anatomy import robot_bodies
+from smerl.envs.models import (
+    CONSTANTS_FOLLOW,
+    INSTABILITIES,
+    TERRAIN,
+    compile_spec,
+    loose_bodies,
+    quiet_mujoco,
+    ready_for_shifts,
+    shifted_spec,
+)
+from smerl.envs.shift import Combined, Shift, Step, as_floats, world_of
 from smerl.envs.tasks import Motion, Task, task_named
 from smerl.errors import InputError, check_number
 
@@ -56,7 +65,8 @@ class BatchedEnv(VectorEnv):
         self._ended = np.zeros(num_envs, bool)
         self._goal = self.task.goals(num_envs)
         self._streams = [np.random.default_rng() for _ in range(num_envs)]
-        world = World(self.single_action_space, self.single_observation_space, motor_names(self.model), self.task.goal)
+        actions = self.single_action_space
+        world = world_of(actions, self.single_observation_space, self.task.goal, self.model, actions)
         self.active = ActiveShifts(Combined(self.shifts), world, num_envs)
         self._seen = np.zeros_like(self.task.observe(self.qpos, self.qvel))
         self._constants_for: dict[str, np.ndarray] = {}
@@ -160,20 +170,38 @@ class BatchedEnv(VectorEnv):
 
 
 def _build_model(xml: str, shift: Shift) -> tuple[mujoco.MjModel, int]:
-    """The shifted model, and how many contact sensors end its sensor data: one for each obstacle added."""
+    """The shifted model, and how many contact sensors end its sensor data. They watch the obstacles added."""
     spec = shifted_spec(xml, ())
     own_geoms = len(spec.worldbody.geoms)
     shift.edit_spec(spec)
-    added = [geom for geom in spec.worldbody.geoms[own_geoms:] if not geom.name.startswith(TERRAIN)]
-    for number, geom in enumerate(added):
-        geom.name = geom.name or f"added{number}"
-        spec.add_sensor(
-            type=mujoco.mjtSensor.mjSENS_CONTACT,
-            objtype=mujoco.mjtObj.mjOBJ_GEOM,
-            objname=geom.name,
-            intprm=[1 << int(mujoco.mjtConDataField.mjCONDATA_FOUND), 0, 1],  # fields, no reduction, one slot
-        )
+    obstacles = [geom for geom in spec.worldbody.geoms[own_geoms:] if not geom.name.startswith(TERRAIN)]
+    sensors = _add_touch_sensors(spec, obstacles) if obstacles else 0
     model = compile_spec(spec)
+    ready_for_shifts(model)
     shift.check(model)
     shift.edit_model(model)
-    return model, len(added)
+    return model, sensors
+
+
+def _add_touch_sensors(spec: mujoco.MjSpec, obstacles: Sequence[mujoco.MjsGeom]) -> int:
+    """Sensors of the robot's contacts with `obstacles`, which loose objects do not set off. Returns their number."""
+    spec.option.disableflags &= ~int(mujoco.mjtDisableBit.mjDSBL_SENSOR)
+    model = compile_spec(spec)
+    touchers: list[dict[str, Any]] = [{}]
+    if loose_bodies(model).any():
+        root_ids = model.tree_bodyadr[robot_bodies(model)[model.tree_bodyadr]]
+        roots = [body for body in spec.bodies if body.id in root_ids]
+        for root in roots:
+            root.name = root.name or f"smerl_robot{root.id}"
+        touchers = [{"reftype": mujoco.mjtObj.mjOBJ_XBODY, "refname": root.name} for root in roots]
+    for number, geom in enumerate(obstacles):
+        geom.name = geom.name or f"smerl_added{number}"
+        for toucher in touchers:
+            spec.add_sensor(
+                type=mujoco.mjtSensor.mjSENS_CONTACT,
+                objtype=mujoco.mjtObj.mjOBJ_GEOM,
+                objname=geom.name,
+                intprm=[1 << int(mujoco.mjtConDataField.mjCONDATA_FOUND), 0, 1],  # fields, no reduction, one slot
+                **toucher,
+            )
+    return len(obstacles) * len(touchers)

@@ -8,6 +8,9 @@ import numpy as np
 from gymnasium.envs.mujoco import MujocoEnv
 
 from smerl.envs import shifts
+from smerl.envs.anatomy import can_move, default_body, posed, robot_bodies, robot_root, travels, working_motors
+from smerl.envs.floor import has_contacts, has_friction
+from smerl.envs.shifts.physics import has_damping, has_gravity
 from smerl.envs.single import TaskEnv
 from smerl.envs.sweep import Sweep
 
@@ -104,48 +107,76 @@ _OWN_LEVELS: dict[str, dict[str, Levels]] = {
 }
 
 
+_TO_OBSTACLE = 2.5  # metres
+_PUSHES = (-1.0, 0.0, 0.0), (0.0, -1.0, 0.0), (0.0, 0.0, -1.0)  # the first along which the robot can move is used
+
+
 def sweeps_for(env: gym.Env) -> dict[str, Sweep]:
-    """The default sweeps: our tasks' own; for another MuJoCo robot, rough ones with pushes scaled to its weight."""
+    """The default sweeps: our tasks' own; for another MuJoCo robot, rough ones of the shifts that can act on it."""
     if env.spec and env.spec.id in SWEEPS:
         return SWEEPS[env.spec.id]
     if not isinstance(robot := env.unwrapped, MujocoEnv):
         return {}
-    forces = _rounded(9.81 * robot.model.body_mass.sum(), (0.25, 0.5, 1, 2, 4))
-    return _robot(2.5, (0.05, 0.1, 0.2, 0.3, 0.4), forces, (0,), (5, 10, 20, 40, 80))
+    sweeps = _rough_sweeps(robot.model)
+    if not travels(robot.model, _TO_OBSTACLE):
+        sweeps.pop("obstacle", None)  # it can still be named, and put within an arm's reach
+    return sweeps
+
+
+def _rough_sweeps(model: mujoco.MjModel) -> dict[str, Sweep]:
+    x, y = _start(model)
+    forces = _rounded(9.81 * _mass(model), (0.25, 0.5, 1, 2, 4))
+    motors = np.flatnonzero(working_motors(model))[:1].tolist()
+    directions = [direction for direction in _PUSHES if can_move(model, direction)[default_body(model)]]
+    sweeps = _robot(x + _TO_OBSTACLE, (0.05, 0.1, 0.2, 0.3, 0.4), forces, tuple(motors or [0]), (5, 10, 20, 40, 80))
+    sweeps["obstacle"] = sweeps["obstacle"].with_options({"y": y})
+    if directions:
+        sweeps["push"] = sweeps["push"].with_options({"direction": directions[0]})
+    bites = {"obstacle": _takes_ground(model), "push": directions, "motor": motors, "friction": has_friction(model)}
+    return {name: sweep for name, sweep in sweeps.items() if bites[name]}
 
 
 def offered_sweeps(env: gym.Env) -> dict[str, Sweep]:
     """The default sweeps, and every other that can change something in `env`."""
-    more = _physics(env.unwrapped) if isinstance(env.unwrapped, MujocoEnv) else {}
+    robot, task = env.unwrapped, env.spec.id if env.spec else ""
+    first = _rough_sweeps(robot.model) if isinstance(robot, MujocoEnv) and task not in SWEEPS else sweeps_for(env)
+    more = _physics(robot) if isinstance(robot, MujocoEnv) else {}
     more |= _ACTIONS if isinstance(env.action_space, gym.spaces.Box) else {}
     more |= _OBSERVATIONS if isinstance(env.observation_space, gym.spaces.Box) else {}
-    own = _OWN_LEVELS.get(env.spec.id if env.spec else "", {})
-    return sweeps_for(env) | {name: replace(sweep, levels=own.get(name, sweep.levels)) for name, sweep in more.items()}
+    own = _OWN_LEVELS.get(task, {})
+    return first | {name: replace(sweep, levels=own.get(name, sweep.levels)) for name, sweep in more.items()}
 
 
 def _physics(robot: MujocoEnv) -> dict[str, Sweep]:
     model, sweeps = robot.model, dict(_PHYSICS)
-    sweeps["payload"] = replace(sweeps["payload"], levels=_rounded(model.body_mass.sum(), sweeps["payload"].levels))
-    weighs, rises = bool(model.opt.gravity.any()), _can_rise(model)
+    sweeps["payload"] = replace(sweeps["payload"], levels=_rounded(_mass(model), sweeps["payload"].levels))
+    sweeps["terrain"] = sweeps["terrain"].with_options({"x": _start(model)[0] + 1.0})
+    # Compensation follows gravity, and cancels it unless it has to come out of the motors' limited force.
+    weighed_down = (model.body_gravcomp != 1) | (model.jnt_actgravcomp & model.jnt_actfrclimited).any()
+    heavy = weighed_down & (model.body_mass > 0) & has_gravity(model)
+    rises = can_move(model, (0, 0, 1))[robot_bodies(model)].any()
     bites = {
-        "terrain": rises,
-        "slope": weighs,
-        "gravity": weighs and rises,
-        "damping": model.dof_damping.any(),
+        "terrain": _takes_ground(model) and travels(model, 1.0) and rises,
+        "slope": model.opt.gravity[2] < 0 and can_move(model)[heavy].any(),
+        "payload": can_move(model)[default_body(model)],
+        "gravity": can_move(model, model.opt.gravity)[heavy].any(),
+        "damping": has_damping(model),
         "goal": isinstance(robot, TaskEnv) and robot.task.goal is not None,
     }
     return {name: sweep for name, sweep in sweeps.items() if bites.get(name, True)}
 
 
-def _can_rise(model: mujoco.MjModel) -> bool:
-    """False where every joint slides along the floor or turns about the vertical, as the point's and Swimmer's do."""
-    data = mujoco.MjData(model)
-    mujoco.mj_kinematics(model, data)
-    upward = np.abs(data.xaxis[:, 2])
-    slides, hinges = (
-        model.jnt_type == int(kind) for kind in (mujoco.mjtJoint.mjJNT_SLIDE, mujoco.mjtJoint.mjJNT_HINGE)
-    )
-    return not ((slides & np.isclose(upward, 0)) | (hinges & np.isclose(upward, 1))).all()
+def _takes_ground(model: mujoco.MjModel) -> bool:
+    return has_contacts(model) and (model.opt.gravity[2] < 0 or not model.opt.gravity.any())
+
+
+def _mass(model: mujoco.MjModel) -> float:
+    return float(model.body_mass[robot_bodies(model)].sum())
+
+
+def _start(model: mujoco.MjModel) -> list[float]:
+    """Where the robot stands in its file, to the nearest half metre."""
+    return (np.round(2 * posed(model, model.qpos0).xpos[robot_root(model), :2]) / 2 + 0.0).tolist()
 
 
 def _rounded(whole: float, shares: Levels) -> Levels:

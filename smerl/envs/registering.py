@@ -11,6 +11,7 @@ import numpy as np
 from smerl.envs.models import compile_spec, quiet_mujoco, shifted_spec
 from smerl.envs.names import motor_names
 from smerl.envs.tasks import Motion, Task
+from smerl.envs.wiring import control_owners, input_names
 from smerl.errors import InputError, check_number
 
 
@@ -45,9 +46,17 @@ def _checked_model(xml: str) -> mujoco.MjModel:
         raise InputError(f"MuJoCo cannot load {xml}: {' '.join(str(error).split())}") from error
     if model.nu == 0:
         raise InputError(f"{xml} has no actuators, so there is nothing to control.")
-    for number, (motor, (low, high)) in enumerate(zip(motor_names(model), model.actuator_ctrlrange, strict=True)):
-        if low >= high:
-            raise InputError(f'Motor {motor or number!r} in {xml} needs bounds, as in ctrlrange="-1 1".')
+    if model.flex_ipc.any():
+        raise InputError(
+            f"{xml} has flexes with IPC contact, whose state the batched simulator cannot save. "
+            "Write a Gymnasium MujocoEnv for it."
+        )
+    for motor, kind, limits in zip(control_owners(model), input_names(model), model.actuator_ctrlrange, strict=True):
+        if limits[0] >= limits[1]:
+            is_plain = model.actuator_ctrlnum[motor] == 1 or kind not in ("vel", "ff")
+            attribute = "ctrlrange" if is_plain else f"{kind}range"
+            name = motor_names(model).shown[motor] or int(motor)
+            raise InputError(f'Motor {name!r} in {xml} needs bounds, as in {attribute}="-1 1".')
     return model
 
 

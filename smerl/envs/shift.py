@@ -10,6 +10,8 @@ import numpy as np
 from gymnasium import Space
 from numpy.typing import ArrayLike
 
+from smerl.envs.wiring import Wiring, wiring_of
+
 Field = Callable[[str], np.ndarray]
 """An `MjData` input or `MjModel` field by its name, robots first."""
 
@@ -25,6 +27,23 @@ class World:
     motors: Sequence[str]
     """A name for each part of the action; empty where it has none."""
     goal: Sequence[float] | None
+    is_mujoco: bool = False
+    wiring: Wiring | None = None
+    """How the action reaches a MuJoCo model's actuators, if it has a part for each of their controls."""
+
+
+def world_of(
+    actions: Space,
+    observations: Space,
+    goal: Sequence[float] | None,
+    model: mujoco.MjModel | None,
+    unwrapped_actions: Space,
+) -> World:
+    wiring = None if model is None else wiring_of(model, actions, unwrapped_actions)
+    if wiring is None:
+        return World(actions, observations, [""] * int(np.prod(actions.shape or ())), goal, model is not None)
+    names = wiring.names.shown
+    return World(actions, observations, [names[actuator] for actuator in wiring.actuators], goal, True, wiring)
 
 
 class Step:
@@ -46,6 +65,10 @@ class Step:
         """The values to put back."""
         self._field = field
 
+    def read(self, name: str) -> np.ndarray:
+        """As `override`, for a field that is only looked at, such as "qpos"."""
+        return self._field(name)
+
     def override(self, name: str) -> np.ndarray:
         """An `MjData` input, an `MjModel` field or the task's "goal", robots first. Edits last for this step only."""
         live = self._field(name)
@@ -59,7 +82,21 @@ class Step:
 
     def settle(self) -> None:
         for name, amount in self.additions:
+            if name == "body_mass":
+                self._make_room_for(amount)
             self.override(name)[...] += amount
+
+    def _make_room_for(self, load: np.ndarray) -> None:
+        """Keep the forces that MuJoCo derives from a body's mass as they are, when `load` is added to it."""
+        in_fluid = self.model.opt.density > 0 or self.model.opt.viscosity > 0
+        if not (in_fluid or self.model.body_gravcomp.any()):
+            return
+        mass = self.read("body_mass")
+        own_share = np.divide(mass, mass + load, out=np.ones_like(mass), where=load != 0)
+        if self.model.body_gravcomp.any():
+            self.override("body_gravcomp")[...] *= own_share
+        if in_fluid:  # drag acts on a box whose size follows from inertia ÷ mass
+            self.override("body_inertia")[...] /= np.where(own_share > 0, own_share, 1)[..., None]
 
     def __enter__(self) -> "Step":
         return self

@@ -7,8 +7,9 @@ import numpy as np
 from gymnasium.envs.mujoco import MujocoEnv
 from gymnasium.utils import EzPickle
 
-from smerl.envs.models import INSTABILITIES, compile_spec, quiet_mujoco, shifted_spec
+from smerl.envs.models import INSTABILITIES, compile_spec, quiet_mujoco, ready_for_shifts, shifted_spec
 from smerl.envs.tasks import Motion, Task, task_named
+from smerl.envs.viewing import use_own_context
 
 
 class TaskEnv(MujocoEnv, EzPickle):
@@ -21,11 +22,13 @@ class TaskEnv(MujocoEnv, EzPickle):
         self.task = task_named(task)
         self.goal = self.task.goals(1)
         MujocoEnv.__init__(self, self.task.xml, self.task.frame_skip, None, **kwargs)
+        use_own_context(self)
         self.observation_space = self.task.observation_space(self.model)
         self.metadata = {**self.metadata, "render_fps": round(1 / self.dt)}
 
     def _initialize_simulation(self) -> tuple[mujoco.MjModel, mujoco.MjData]:
         model = compile_spec(shifted_spec(self.fullpath, ()))
+        ready_for_shifts(model)
         buffer = model.vis.global_
         buffer.offwidth, buffer.offheight = (max(buffer.offwidth, self.width), max(buffer.offheight, self.height))
         return model, mujoco.MjData(model)

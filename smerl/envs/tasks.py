@@ -35,8 +35,11 @@ class Task(ABC):
     """If the task has one, `judge` reads it from `motion.goal`, and the goal shift can move it."""
 
     def start(self, model: mujoco.MjModel, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
-        """One robot's first positions and velocities. By default, within 0.01 of rest in the file's pose."""
-        qpos = model.qpos0.copy()
+        """One robot's first positions and velocities. By default, within 0.01 of rest in the file's pose.
+
+        If that pose breaks a joint's limits, as a quadruped's straight knees do, the first keyframe is used.
+        """
+        qpos = (model.key_qpos[0] if model.nkey and _breaks_limits(model, model.qpos0) else model.qpos0).copy()
         mujoco.mj_integratePos(model, qpos, rng.uniform(-0.01, 0.01, model.nv), 1.0)  # quaternions stay unit
         return qpos, rng.uniform(-0.01, 0.01, model.nv)
 
@@ -54,6 +57,12 @@ class Task(ABC):
     def observation_space(self, model: mujoco.MjModel) -> spaces.Box:
         seen = self.observe(model.qpos0[None], np.zeros((1, model.nv)))
         return spaces.Box(-np.inf, np.inf, seen.shape[1:], seen.dtype.type)
+
+
+def _breaks_limits(model: mujoco.MjModel, qpos: np.ndarray) -> bool:
+    positions, (low, high) = qpos[model.jnt_qposadr], model.jnt_range.T
+    scalar = np.isin(model.jnt_type, [int(mujoco.mjtJoint.mjJNT_HINGE), int(mujoco.mjtJoint.mjJNT_SLIDE)])
+    return bool((scalar & model.jnt_limited & ((positions < low) | (positions > high))).any())
 
 
 class PointGoal(Task):

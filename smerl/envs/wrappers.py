@@ -1,6 +1,7 @@
 """Any shift as a Gymnasium wrapper."""
 
 from collections.abc import Iterator
+from operator import attrgetter
 from typing import Any
 
 import gymnasium as gym
@@ -17,13 +18,16 @@ from smerl.envs.models import (
     TERRAIN,
     carry_edits,
     compile_spec,
+    loose_bodies,
     model_field,
     quiet_mujoco,
+    ready_for_shifts,
     shifted_spec,
 )
-from smerl.envs.names import motor_names
-from smerl.envs.shift import Shift, Step, World, as_floats, parts, uses
+from smerl.envs.shift import Shift, Step, World, as_floats, parts, uses, world_of
+from smerl.envs.shifts import FrictionShift
 from smerl.envs.single import TaskEnv
+from smerl.envs.viewing import use_own_context
 from smerl.errors import InputError
 
 # The shifts already in an environment's model. They are noted on the environment itself because most
@@ -46,11 +50,9 @@ def shifted_layers(env: gym.Env) -> Iterator["Shifted"]:
 
 def _world(env: gym.Env) -> World:
     robot = env.unwrapped
-    count = int(np.prod(env.action_space.shape or ()))
-    motors = motor_names(robot.model) if isinstance(robot, MujocoEnv) and robot.model.nu == count else [""] * count
-    return World(
-        env.action_space, env.observation_space, motors, robot.task.goal if isinstance(robot, TaskEnv) else None
-    )
+    goal = robot.task.goal if isinstance(robot, TaskEnv) else None
+    model = robot.model if isinstance(robot, MujocoEnv) else None
+    return world_of(env.action_space, env.observation_space, goal, model, robot.action_space)
 
 
 class Shifted(gym.Wrapper, RecordConstructorArgs):
@@ -83,12 +85,21 @@ class Shifted(gym.Wrapper, RecordConstructorArgs):
         self._obstacles: list[int] = []
         self._outer_additions: list[tuple[str, np.ndarray]] = []
         self._scratch: mujoco.MjData | None = None
+        self._prepare_robot()
         self._edit_physics()
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         self.__dict__.update(state)
+        self._prepare_robot()
         if len(getattr(self._robot, _APPLIED, ())) <= self._depth:
             self._edit_physics()
+
+    def _prepare_robot(self) -> None:
+        if self._robot is None:
+            return
+        use_own_context(self._robot)
+        if _edits_physics(self.shift) or any(part.needs_mujoco and uses(part, "act") for part in parts(self.shift)):
+            ready_for_shifts(self._robot.model)
 
     def _edit_physics(self) -> None:
         if self._robot is None or not _edits_physics(self.shift):
@@ -103,6 +114,16 @@ class Shifted(gym.Wrapper, RecordConstructorArgs):
         robot = self._robot
         compiled = compile_spec(shifted_spec(robot.fullpath, applied))
         model = compile_spec(shifted_spec(robot.fullpath, (*applied, self.shift)))
+        sizes = attrgetter("nq", "nu", "nbody", "ngeom", "npair")
+        if sizes(compiled) != sizes(robot.model):
+            raise InputError(
+                f"This shift rebuilds the model from {robot.fullpath}, and the environment's model is not the one "
+                "in that file. Save the finished model as MJCF, and load that."
+            )
+        for part in (part for shift in applied for part in reversed(parts(shift))):
+            if isinstance(part, FrictionShift):  # it must reach the new geoms and pairs too
+                part.edit_model(compiled)
+                part.edit_model(model)
         carry_edits(compiled=compiled, live=robot.model, into=model)
         data = mujoco.MjData(model)
         mujoco.mj_copyState(model, robot.data, data, mujoco.mjtState.mjSTATE_INTEGRATION)
@@ -144,13 +165,20 @@ class Shifted(gym.Wrapper, RecordConstructorArgs):
         observation, reward, terminated, truncated, info = self._shifted_step(action)
         self._time += 1
         if self._obstacles:
-            touched = any(geom in self._obstacles for geom in self._robot.data.contact.geom.ravel().tolist())
-            info["touched"] = touched or info.get("touched", False)
+            info["touched"] = self._touches_obstacle() or info.get("touched", False)
         if self._robot is not None:
             info["unstable"] = bool(self._robot.data.warning.number[INSTABILITIES].any())
             if info["unstable"]:
                 return self._observation, 0.0, False, True, info
         return self._sense(observation), reward, terminated, truncated, info
+
+    def _touches_obstacle(self) -> bool:
+        model = self._robot.model
+        return any(
+            not loose_bodies(model)[model.geom_bodyid[geoms]].any()
+            for geoms in self._robot.data.contact.geom.tolist()
+            if geoms[0] in self._obstacles or geoms[1] in self._obstacles
+        )
 
     def _shifted_step(self, action: Any) -> tuple[Any, Any, bool, bool, dict[str, Any]]:
         continuous = isinstance(self.action_space, gym.spaces.Box) and self.action_space.dtype.kind == "f"

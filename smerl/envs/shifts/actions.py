@@ -8,6 +8,7 @@ from smerl.envs.names import Keys, check_keys, indices
 from smerl.envs.shift import Step, World
 from smerl.envs.shifts.scheduled import Level, ScheduledShift
 from smerl.envs.shifts.signals import LONGEST_DELAY, add_noise, bounds, delay
+from smerl.envs.wiring import position_servos, resting_controls
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -27,6 +28,8 @@ class ActionShift(ScheduledShift):
         self._chosen(world)
 
     def _chosen(self, world: World) -> np.ndarray:
+        if world.wiring is not None:
+            return np.isin(world.wiring.actuators, world.wiring.names.find(self.motors))
         chosen = np.zeros(len(bounds(world.actions, "actions")[0]), bool)
         chosen[indices("motor", self.motors, world.motors)] = True
         return chosen
@@ -34,7 +37,7 @@ class ActionShift(ScheduledShift):
 
 @dataclass(frozen=True, kw_only=True)
 class ActionDelayShift(ActionShift):
-    """Commands arrive `steps` late. Until the first does, the command is zero, or the bound nearest to it."""
+    """Commands arrive `steps` late. Until the first does, servos hold their starting pose and other motors get zero."""
 
     LEVEL = Level("steps", "The action delay, in steps,", high=LONGEST_DELAY, whole=True)
 
@@ -44,9 +47,23 @@ class ActionDelayShift(ActionShift):
         return (int(self.highest) + 1) * len(world.motors)
 
     def act(self, step: Step, state: np.ndarray) -> None:
-        late, rest = step.action.copy(), np.clip(0, *bounds(step.world.actions, "actions"))
+        late, rest = step.action.copy(), np.clip(_resting_action(step), *bounds(step.world.actions, "actions"))
         delay(late, state[:, 1:], step.time, self.levels(step.time, state), rest)
         np.copyto(step.action, late, where=self._chosen(step.world))
+
+
+def _resting_action(step: Step) -> np.ndarray:
+    """The action that asks for no motion, for the robots whose episodes begin with this step."""
+    action, wiring = np.zeros(step.action.shape), step.world.wiring
+    has_servos = step.model is not None and bool(position_servos(step.model))
+    if wiring is None or wiring.zero is None:
+        # The action that holds a servo still is unknown, and zero could throw it to the end of its range.
+        return step.action if has_servos else action
+    if has_servos:
+        for robot in np.flatnonzero(step.time == 0):
+            qpos, gains, biases = (step.read(name)[robot] for name in ("qpos", "actuator_gainprm", "actuator_biasprm"))
+            action[robot] = resting_controls(step.model, qpos, gains, biases)
+    return wiring.zero + wiring.scale * action
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import mujoco
 import numpy as np
 
+from smerl.envs.anatomy import can_move
 from smerl.envs.names import check_keys, moving_body
 from smerl.envs.shift import Shift, Step
 from smerl.envs.shifts.scheduled import Level, ScheduledShift
@@ -15,7 +16,7 @@ from smerl.errors import InputError, check_number
 
 @dataclass(frozen=True, kw_only=True)
 class PushShift(ScheduledShift):
-    """`force` newtons along `direction`, on the centre of mass of `body` (by default the first that moves)."""
+    """`force` newtons along `direction`, on the centre of mass of `body` (by default the torso or hand)."""
 
     LEVEL = Level("force", "The push's force", low=-math.inf)
 
@@ -33,7 +34,12 @@ class PushShift(ScheduledShift):
             check_number("Each part of the push's direction", part)
 
     def check(self, model: mujoco.MjModel) -> None:
-        moving_body(model, self.body)
+        body = moving_body(model, self.body)
+        if (self.force or self.drawn_from) and not can_move(model, self.direction)[body]:
+            raise InputError(
+                f"Body {model.body(body).name or body!r} cannot move along {tuple(self.direction)}, so the push "
+                "would do nothing. Give another `direction` or `body`."
+            )
 
     def act(self, step: Step, state: np.ndarray) -> None:
         robots = self.inside(step.time, state).nonzero()[0]
@@ -44,7 +50,7 @@ class PushShift(ScheduledShift):
 
 @dataclass(frozen=True, kw_only=True)
 class ExternalForces(Shift):
-    """Forces on `bodies` (by default the first that moves), as `set_forces` sets them: an adversary's, say.
+    """Forces on `bodies` (by default the torso or hand), as `set_forces` sets them: an adversary's, say.
 
     They are in newtons along the world's axes, and last until they are set again or the episode ends.
     """

@@ -9,7 +9,9 @@ from typing import Any
 import mujoco
 import numpy as np
 
-from smerl.envs.models import TERRAIN
+from smerl.envs.anatomy import robot_bodies
+from smerl.envs.floor import Floor, Spot, has_contacts
+from smerl.envs.models import OBSTACLE, TERRAIN, compile_spec
 from smerl.envs.shift import Step
 from smerl.envs.shifts.scheduled import Level, ScheduledShift
 from smerl.errors import InputError, check_number
@@ -18,6 +20,16 @@ _EVERY_BIT = 2**31 - 1
 _SPARE_BIT = 2**30
 _OUT_OF_REACH = -1000.0
 _MOST_POINTS = 4_000_000
+_NOT_INHERITED: dict[str, Any] = {
+    "fromto": [math.nan, 0, 0, 0, 0, 0],
+    "meshname": "",
+    "hfieldname": "",
+    "material": "",
+    "group": 0,
+    "adhesion": 0,
+    "surfacevel": [0] * 6,
+    "fluid_ellipsoid": 0,
+}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -40,21 +52,44 @@ class GroundShift(ScheduledShift):
     def _tag(self) -> str:
         return "" if self.constant else f"-{zlib.crc32(repr(self).encode())}"
 
-    def _add_geom(self, spec: mujoco.MjSpec, kind: str, **shape: Any) -> None:
-        moving = [geom for body in spec.bodies[1:] for geom in body.geoms]
-        if not any(geom.contype or geom.conaffinity for geom in moving):  # Swimmer collides with nothing
-            for geom in moving:
-                geom.conaffinity = _SPARE_BIT
-        spec.worldbody.add_geom(
-            name=f"{kind}{len(spec.worldbody.geoms)}{self._tag}",
-            contype=_EVERY_BIT,
-            conaffinity=_EVERY_BIT,
-            condim=3,
-            # A contact takes the larger friction of its geoms. With none here it is the robot's,
-            # so a friction shift reaches this geom whichever of the two came first.
-            friction=[0, 0, 0],
-            **shape,
-        )
+    def _add_geom(self, spec: mujoco.MjSpec, floor: Floor, spot: Spot, kind: str, **shape: Any) -> None:
+        """A geom that meets the robot as the floor does. It takes nothing from the file's `<default>`."""
+        model, pairs = floor.model, floor.pairs(spot)
+        by_masks = (model.geom_contype | model.geom_conaffinity)[floor.robot_geoms].any()
+        if not by_masks and not any(model.geom(name).id in floor.robot_geoms for name in pairs):
+            for body, is_robot in zip(spec.bodies, robot_bodies(model), strict=True):  # Swimmer collides with nothing
+                for part in body.geoms if is_robot else ():
+                    part.conaffinity = _SPARE_BIT
+        attributes = {"contype": _EVERY_BIT, "conaffinity": _EVERY_BIT} | _NOT_INHERITED | floor.surface(spot) | shape
+        geom = spec.worldbody.add_geom(name=f"{kind}{len(spec.worldbody.geoms)}{self._tag}")
+        geom.alt.type = mujoco.mjtOrientation.mjORIENTATION_QUAT
+        for name, value in attributes.items():
+            setattr(geom, name, value)
+        for other, contact in pairs.items():
+            spec.add_pair(geomname1=geom.name, geomname2=other, **contact)
+
+
+def _floor_of(spec: mujoco.MjSpec, what: str) -> Floor:
+    model = compile_spec(spec.copy())
+    if not has_contacts(model):
+        raise InputError(f"This model switches contacts off, so the robot would pass through {what}.")
+    if model.opt.gravity.any() and model.opt.gravity[2] >= 0:
+        raise InputError(f"Gravity in this model is {model.opt.gravity.tolist()}, and {what} needs z to be up.")
+    return Floor(model)
+
+
+def _lying_on(spot: Spot, yaw: float = 0.0) -> np.ndarray:
+    """The quaternion of something that lies on the ground, turned by `yaw` degrees."""
+    half_turn, tilt, quat = math.radians(yaw) / 2, np.zeros(4), np.zeros(4)
+    mujoco.mju_quatZ2Vec(tilt, spot.normal)
+    mujoco.mju_mulQuat(quat, tilt, np.array([math.cos(half_turn), 0, 0, math.sin(half_turn)]))
+    return quat
+
+
+def _turned(quat: np.ndarray, vector: tuple[float, float, float]) -> np.ndarray:
+    result = np.zeros(3)
+    mujoco.mju_rotVecQuat(result, np.array(vector, float), quat)
+    return result
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -81,21 +116,40 @@ class ObstacleShift(GroundShift):
         size = self._half_sizes(np.array([self.highest]))[0]
         if not size.all():
             return
-        half_turn = math.radians(self.yaw) / 2
+        floor = _floor_of(spec, "an obstacle")
+        spot = floor.at(self.x, self.y)
+        quat = _lying_on(spot, self.yaw)
+        depth = self._depth(floor, spot, _turned(quat, (0, size[1], 0)))
+        size[2] += depth / 2
         self._add_geom(
             spec,
-            "obstacle",
+            floor,
+            spot,
+            OBSTACLE,
             type=mujoco.mjtGeom.mjGEOM_BOX,
-            pos=[self.x, self.y, size[2]],
-            quat=[math.cos(half_turn), 0, 0, math.sin(half_turn)],
+            pos=spot.position + spot.normal * (size[2] - depth),
+            quat=quat,
             size=size,
             rgba=[0.8, 0.25, 0.2, 1],
         )
 
+    @staticmethod
+    def _depth(floor: Floor, centre: Spot, half_width: np.ndarray) -> float:
+        """How far the box must reach below its centre to leave no gap over uneven ground."""
+        if centre.flat:
+            return 0.0
+        ends = (centre.position + side * half_width for side in (-1, 1))
+        return centre.position[2] - min(spot.position[2] for x, y, _ in ends for spot in floor.walk(centre, x, y))
+
     def lower(self, step: Step, geom: int, level: np.ndarray) -> None:
-        sizes = self._half_sizes(np.where(level == 0, self.highest, level))
-        step.override("geom_size")[:, geom] = sizes
-        step.override("geom_pos")[:, geom, 2] = sizes[:, 2]
+        size, position = step.override("geom_size")[:, geom], step.override("geom_pos")[:, geom]
+        up = _turned(step.model.geom_quat[geom], (0, 0, 1))
+        up /= np.linalg.norm(up)
+        foot = position - size[:, 2:] * up
+        underground = size[:, 2] - self._half_sizes(np.array([self.highest]))[0, 2]
+        size[...] = self._half_sizes(np.where(level == 0, self.highest, level))
+        size[:, 2] += underground
+        position[...] = foot + size[:, 2:] * up
 
     def _half_sizes(self, level: np.ndarray) -> np.ndarray:
         sizes = np.tile(np.array([self.thickness, self.width, self.height], float), (len(level), 1))
@@ -143,7 +197,13 @@ class TerrainShift(GroundShift):
     def edit_spec(self, spec: mujoco.MjSpec) -> None:
         if not self.highest:
             return
-        floors = [geom.pos[2] for geom in spec.worldbody.geoms if geom.type == mujoco.mjtGeom.mjGEOM_PLANE]
+        floor = _floor_of(spec, "terrain")
+        spot = floor.at(self.x, 0.0)
+        if not spot.flat:
+            raise InputError("Terrain needs a flat floor to lie on, and this scene's ground is uneven already.")
+        quat, masks = _lying_on(spot), {}
+        if (ground := floor.solid_geom(spot)) is not None:  # what passes through the floor passes through this too
+            masks = {"contype": floor.model.geom_contype[ground], "conaffinity": floor.model.geom_conaffinity[ground]}
         elevations, name = self.elevations(), f"{TERRAIN}{len(spec.hfields)}"
         spec.add_hfield(
             name=name,
@@ -154,13 +214,18 @@ class TerrainShift(GroundShift):
         )
         self._add_geom(
             spec,
+            floor,
+            spot,
             TERRAIN,
             type=mujoco.mjtGeom.mjGEOM_HFIELD,
             hfieldname=name,
-            pos=[self.x + self.length / 2, 0, floors[0] if floors else 0],
+            pos=spot.position + _turned(quat, (self.length / 2, 0, 0)),
+            quat=quat,
             rgba=[0.55, 0.45, 0.3, 1],
+            **masks,
         )
 
     def lower(self, step: Step, geom: int, level: np.ndarray) -> None:
         # All robots of a batch share a height field's size, so it sinks until its peaks are that high.
-        step.override("geom_pos")[:, geom, 2] -= self.highest - level
+        up = _turned(step.model.geom_quat[geom], (0, 0, 1))
+        step.override("geom_pos")[:, geom] -= (self.highest - level)[:, None] * up

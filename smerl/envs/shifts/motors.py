@@ -1,20 +1,21 @@
-"""Motors that are dead, weak or stuck. Each is named by its index, its own name or, if it has none, its joint's."""
+"""Motors that are dead, weak or stuck. Each is named by its index, its own name, or its joint's or tendon's."""
 
 from dataclasses import dataclass
 
 import mujoco
 import numpy as np
 
-from smerl.envs.names import Keys, check_keys, motors_of
+from smerl.envs.names import Keys, check_keys, check_motors, motor_names
 from smerl.envs.shift import Field, Step, World
 from smerl.envs.shifts.actions import ActionShift
 from smerl.envs.shifts.physics import ModelShift
 from smerl.envs.shifts.scheduled import Level, ScheduledShift
 from smerl.envs.shifts.signals import bounds
+from smerl.envs.strength import cut_off, weaken, weakening
+from smerl.envs.wiring import control_owners, input_names, torque_commands
 from smerl.errors import InputError, check_number
 
 _DURATION = Level("duration", "The duration of a shift, in steps,", whole=True)
-_LINEAR_GAINS = int(mujoco.mjtGain.mjGAIN_FIXED), int(mujoco.mjtGain.mjGAIN_AFFINE)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -32,17 +33,18 @@ class MotorShift(ScheduledShift):
         check_keys("motors", self.motors)
 
     def check(self, model: mujoco.MjModel) -> None:
-        motors_of(model, self.motors)
+        check_motors(model, self.motors)
 
     def act(self, step: Step, state: np.ndarray) -> None:
-        robots = self.inside(step.time, state).nonzero()[0][:, None]
+        robots = self.inside(step.time, state).nonzero()[0]
         if not robots.size:
             return
-        motors = motors_of(step.model, self.motors)
-        # A command of zero is not enough: a servo would hold its joint, and a wrapper may rescale the action.
-        step.override("actuator_gear")[robots, motors] = 0.0
-        if step.action.shape[1] == step.model.nu:
-            step.action[robots, motors] = 0.0
+        motors, wiring = motor_names(step.model).find(self.motors), step.world.wiring
+        cut_off(step.model, step.override, motors, robots)
+        if wiring is not None and wiring.zero is not None:
+            # A reward charges nothing for a torque that was not given. A servo's command is a position, and stays.
+            torques = np.flatnonzero(np.isin(wiring.actuators, motors) & torque_commands(step.model))
+            step.action[robots[:, None], torques] = wiring.zero[torques]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -55,22 +57,39 @@ class WeakMotorsShift(ActionShift, ModelShift):
 
     def act(self, step: Step, state: np.ndarray) -> None:
         if step.model is not None:
-            return super().act(step, state)
+            super().act(step, state)
+            return self._scale_feedforward(step, state)
         scale = self.levels(step.time, state)[:, None]
         weak = np.clip(step.action * scale, *bounds(step.world.actions, "actions"))
         np.copyto(step.action, weak, where=(scale != 1) & self._chosen(step.world), casting="unsafe")
 
     def check(self, model: mujoco.MjModel) -> None:
-        motors_of(model, self.motors)
+        check_motors(model, self.motors)
+        weakening(model, motor_names(model).find(self.motors))
+
+    def check_world(self, world: World) -> None:
+        if not world.is_mujoco:
+            super().check_world(world)
 
     def change(self, model: mujoco.MjModel, field: Field, level: np.ndarray) -> None:
-        motors = np.array(motors_of(model, self.motors))
-        linear, scale = np.isin(model.actuator_gaintype[motors], _LINEAR_GAINS), level[:, None, None]
-        # Less gear would move a servo's set point, so gear is for muscles and the like alone.
-        for name in ("actuator_gainprm", "actuator_biasprm", "actuator_forcerange"):
-            field(name)[:, motors[linear]] *= scale
-        if not linear.all():
-            field("actuator_gear")[:, motors[~linear]] *= scale
+        weaken(model, field, motor_names(model).find(self.motors), level)
+
+    def _scale_feedforward(self, step: Step, state: np.ndarray) -> None:
+        """A feedforward torque passes through no gain, so its command is scaled, and with it the command's range."""
+        model, wiring = step.model, step.world.wiring
+        if not (feedforward := input_names(model) == "ff").any():
+            return
+        controls = np.flatnonzero(feedforward & np.isin(control_owners(model), motor_names(model).find(self.motors)))
+        if not controls.size:
+            return
+        if wiring is None or wiring.zero is None:
+            raise InputError(
+                "These motors take a feedforward torque, which can be weakened only where actions are the model's "
+                "controls, with the bounds of their ranges."
+            )
+        scale = self.levels(step.time, state)[:, None]
+        step.action[:, controls] = step.action[:, controls] * scale + wiring.zero[controls] * (1 - scale)
+        step.override("actuator_ctrlrange")[:, controls] *= scale[..., None]
 
 
 @dataclass(frozen=True, kw_only=True)

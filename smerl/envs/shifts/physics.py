@@ -7,6 +7,7 @@ from functools import partial
 import mujoco
 import numpy as np
 
+from smerl.envs.anatomy import can_move, disabled, per_model
 from smerl.envs.models import model_field
 from smerl.envs.names import Keys, check_keys, indices, moving_body
 from smerl.envs.shift import Field, Step
@@ -44,6 +45,10 @@ class FrictionShift(ModelShift):
         field("geom_friction")[...] *= level[:, None, None]
         if model.npair:
             field("pair_friction")[...] *= level[:, None, None]
+        if model.nflex:
+            field("flex_friction")[...] *= level[:, None, None]
+        if model.opt.enableflags & int(mujoco.mjtEnableBit.mjENBL_OVERRIDE):
+            field("opt.o_friction")[...] *= level[:, None]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -67,6 +72,8 @@ class MassShift(ModelShift):
         bodies = self._bodies(model)
         field("body_mass")[:, bodies] *= level[:, None]
         field("body_inertia")[:, bodies] *= level[:, None, None]
+        if model.body_gravcomp.any():  # a controller's compensation, or buoyancy, is for the mass in the file
+            field("body_gravcomp")[:, bodies] /= level[:, None]
 
     def edit_model(self, model: mujoco.MjModel) -> None:
         if self.constant and self.scale != 1:
@@ -79,7 +86,7 @@ class MassShift(ModelShift):
 
 @dataclass(frozen=True, kw_only=True)
 class PayloadShift(ScheduledShift):
-    """`mass` kilograms at the centre of mass of `body` (by default the first that moves)."""
+    """`mass` kilograms at the centre of mass of `body` (by default the torso or hand)."""
 
     LEVEL = Level("mass", "The payload's mass")
 
@@ -87,13 +94,22 @@ class PayloadShift(ScheduledShift):
     body: int | str | None = None
 
     def check(self, model: mujoco.MjModel) -> None:
-        moving_body(model, self.body)
+        body = moving_body(model, self.body)
+        if self.highest and not can_move(model)[body]:
+            raise InputError(
+                f"The centre of mass of body {model.body(body).name or body!r} cannot move, so a payload there "
+                "would do nothing. Give another `body`."
+            )
 
     def act(self, step: Step, state: np.ndarray) -> None:
         if (levels := self.levels(step.time, state)).any():
             load = np.zeros((len(levels), step.model.nbody))
             load[:, moving_body(step.model, self.body)] = levels
             step.add("body_mass", load)
+
+
+def has_gravity(model: mujoco.MjModel) -> bool:
+    return bool(model.opt.gravity.any()) and not disabled(model, "gravity")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -103,6 +119,10 @@ class GravityShift(ModelShift):
     LEVEL = Level("scale", "The gravity scale", neutral=1)
 
     scale: float
+
+    def check(self, model: mujoco.MjModel) -> None:
+        if not has_gravity(model) and (self.scale != 1 or self.drawn_from is not None):
+            raise InputError("This model has no gravity to scale.")
 
     def change(self, model: mujoco.MjModel, field: Field, level: np.ndarray) -> None:
         field("opt.gravity")[...] *= level[:, None]
@@ -124,6 +144,10 @@ class SlopeShift(ModelShift):
         super().__post_init__()
         check_number("The slope's yaw", self.yaw)
 
+    def check(self, model: mujoco.MjModel) -> None:
+        if (self.angle or self.drawn_from) and not (has_gravity(model) and model.opt.gravity[2] < 0):
+            raise InputError("A slope tilts gravity, and needs a model in which it is switched on and points down z.")
+
     def change(self, model: mujoco.MjModel, field: Field, level: np.ndarray) -> None:
         axis = np.array([-math.sin(math.radians(self.yaw)), math.cos(math.radians(self.yaw)), 0])
         turn = np.zeros(4)
@@ -134,7 +158,7 @@ class SlopeShift(ModelShift):
 
 @dataclass(frozen=True, kw_only=True)
 class DampingShift(ModelShift):
-    """The damping of `joints` (by default all), times `scale`."""
+    """The damping of `joints` (by default all), times `scale`, with that of their tendons and their motors' gears."""
 
     LEVEL = Level("scale", "The damping scale", neutral=1)
 
@@ -147,15 +171,39 @@ class DampingShift(ModelShift):
             check_keys("joints", self.joints)
 
     def check(self, model: mujoco.MjModel) -> None:
-        if not model.dof_damping[self._dofs(model)].any():
+        if not _dampers(model, self._joints) or disabled(model, "damper"):
             which = "This robot's joints" if self.joints is None else f"The joints {list(self.joints)}"
             raise InputError(f"{which} have no damping to scale.")
 
     def change(self, model: mujoco.MjModel, field: Field, level: np.ndarray) -> None:
-        field("dof_damping")[:, self._dofs(model)] *= level[:, None]
+        for name, entries in _dampers(model, self._joints).items():
+            field(name)[:, entries] *= level[:, None]
 
-    def _dofs(self, model: mujoco.MjModel) -> np.ndarray | slice:
-        if self.joints is None:
-            return slice(None)
-        names = [model.joint(joint).name for joint in range(model.njnt)]
-        return np.isin(model.dof_jntid, indices("joint", self.joints, names))
+    @property
+    def _joints(self) -> tuple[int | str, ...] | None:
+        return None if self.joints is None else tuple(self.joints)
+
+
+def has_damping(model: mujoco.MjModel) -> bool:
+    return bool(_dampers(model, None)) and not disabled(model, "damper")
+
+
+def _dampers(model: mujoco.MjModel, keys: tuple[int | str, ...] | None) -> dict[str, np.ndarray]:
+    """For each field that has damping on these joints, a mask of its entries."""
+    return {name: mask for name, mask in _damping_entries(model, keys).items() if getattr(model, name)[mask].any()}
+
+
+@per_model
+def _damping_entries(model: mujoco.MjModel, keys: tuple[int | str, ...] | None) -> dict[str, np.ndarray]:
+    """A tendon counts if it crosses no other joints."""
+    joints = indices("joint", keys, [model.joint(joint).name for joint in range(model.njnt)])
+    dofs = np.isin(model.dof_jntid, joints)
+    rows = zip(model.ten_J_rowadr, model.ten_J_rownnz, strict=True)
+    tendons = np.array([dofs[model.ten_J_colind[start : start + count]].all() for start, count in rows], bool)
+    targets, on_tendon = model.actuator_trnid[:, 0], model.actuator_trntype == int(mujoco.mjtTrn.mjTRN_TENDON)
+    actuators = np.where(on_tendon, np.isin(targets, np.flatnonzero(tendons)), np.isin(targets, joints))
+    masks = {}
+    for kind, chosen in (("dof", dofs), ("tendon", tendons), ("actuator", actuators)):
+        masks[f"{kind}_damping"] = chosen
+        masks[f"{kind}_dampingpoly"] = np.broadcast_to(chosen[:, None], getattr(model, f"{kind}_dampingpoly").shape)
+    return masks
