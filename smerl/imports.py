@@ -13,7 +13,7 @@ from pathlib import Path
 from types import ModuleType
 
 # These import what the user has already trusted: a registered task's entry point, and the classes in an unpickled file.
-_DELEGATES = ("gymnasium.envs.registration", "stable_baselines3.common.save_util", "smerl.envs.making")
+_DELEGATES = ("gymnasium.envs.registration", "stable_baselines3.common.save_util")
 
 
 class _UserModuleFinder:

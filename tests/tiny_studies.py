@@ -4,6 +4,9 @@ from pathlib import Path
 
 from toys import POINT, QUICK
 
+from smerl.studies import evaluation, running
+from smerl.studies.executor import attempt
+
 _SETTINGS = {
     name: list(x) if name == "hidden" else x for name, x in QUICK.items() if name not in ("progress", "device")
 }
@@ -20,3 +23,22 @@ def study(*parts, path="study.toml", start=TINY):
     Path(path).parent.mkdir(exist_ok=True)
     Path(path).write_text(start + "\n".join(parts))
     return Path(path)
+
+
+class InProcess:
+    """Starts no worker, and takes the newest job first, as no real executor does."""
+
+    def __init__(self, workers, report, *_):
+        self.report, self.waiting = report, []
+        self.submit, self.close = self.waiting.append, self.waiting.clear
+
+    def finished(self):
+        while self.waiting:
+            yield (job := self.waiting.pop()), attempt(job, self.report)
+
+
+def in_process(monkeypatch):
+    """No workers, and no reports, which are the slowest part of a tiny study."""
+    monkeypatch.setattr(running, "LocalExecutor", InProcess)
+    for module in (running, evaluation):
+        monkeypatch.setattr(module, "write_report", lambda _: None)

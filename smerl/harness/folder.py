@@ -11,7 +11,16 @@ import numpy as np
 from smerl.harness.panels import Panel, panel_from_json, panel_to_json
 from smerl.harness.results import Row, write_results
 from smerl.harness.trial import Outcome
-from smerl.runs.files import check_replaceable, read_arrays, read_json, reading, replacing, write_arrays, write_json
+from smerl.runs.files import (
+    check_replaceable,
+    read_arrays,
+    read_json,
+    reading,
+    replacing,
+    without_folders,
+    write_arrays,
+    write_json,
+)
 from smerl.runs.folder import FORMAT, check_format
 
 RunKey = tuple[str, str, str, int]
@@ -105,5 +114,13 @@ class ResultsFolder:
 
 
 def _write_details(path: Path, details: Mapping[RunKey, RunDetails]) -> None:
-    runs = [{"run": key, **vars(d), "panels": list(map(panel_to_json, d.panels))} for key, d in details.items()]
+    runs = [
+        {
+            "run": key,
+            **vars(run),
+            "notes": list(map(without_folders, run.notes)),
+            "panels": list(map(panel_to_json, run.panels)),
+        }
+        for key, run in details.items()
+    ]
     write_json(path, {"format": FORMAT, "runs": runs}, indent=None)

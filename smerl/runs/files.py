@@ -116,9 +116,21 @@ def short_path(path: str | Path) -> str:
     return "/".join(Path(path).parts[1:][-2:]) if Path(path).is_absolute() else str(path)
 
 
+def without_folders(text: str) -> str:
+    """For text that is handed on: each absolute path on this machine is cut down to its last part."""
+
+    def last_part(match: re.Match[str]) -> str:
+        ends = [separator.end() for separator in re.finditer(r"[/\\]", match[0])][1:]
+        cut = max((end for end in ends if os.path.isdir(match[0][:end])), default=0)  # noqa: PTH112 (it never raises)
+        return match[0][cut:]
+
+    start = r"(?<!\S)(?:/|[A-Za-z]:\\)"
+    return re.sub(rf"{start}(?:(?!{start}).)*", last_part, text)  # a folder's name may have spaces
+
+
 def write_text(path: Path, text: str) -> None:
     with replacing(path) as scratch:
-        scratch.write_text(text, encoding="utf-8", newline="")
+        scratch.write_text(text, encoding="utf-8", errors="backslashreplace", newline="")
 
 
 def _as_list_or_number(value: Any) -> Any:

@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from smerl import InputError
-from smerl.runs.files import read_arrays, replacing, write_arrays, writing_to
+from smerl.runs.files import read_arrays, replacing, without_folders, write_arrays, write_text, writing_to
 
 
 def test_a_failed_write_leaves_the_old_file_and_nothing_else(tmp_path):
@@ -46,3 +46,29 @@ def test_arrays_are_as_readable_to_others_as_any_file(tmp_path):
     write_arrays(tmp_path / "arrays", {"a": np.zeros(1)})
     (tmp_path / "text").write_text("x")
     assert (tmp_path / "arrays").stat().st_mode == (tmp_path / "text").stat().st_mode
+
+
+@pytest.mark.parametrize("marker", ["run.json", "study.json", "evaluation.json", "merged.json", "export.json"])
+@pytest.mark.parametrize("content", ['{"mine": 1}', '{"request": "a pony"}', "[]", "notes"])
+def test_a_users_file_with_our_markers_name_does_not_make_the_folder_ours(tmp_path, marker, content):
+    (tmp_path / marker).write_text(content)
+    with pytest.raises(InputError, match=marker), writing_to(tmp_path, marker):
+        pass
+    assert [path.name for path in tmp_path.iterdir()] == [marker]
+
+
+def test_a_write_follows_no_link_and_keeps_a_private_file_private(tmp_path):
+    (thesis := tmp_path / "thesis").write_text("mine")
+    thesis.chmod(0o600)
+    for link in ("table", ".table.partial"):
+        (tmp_path / link).symlink_to(thesis)
+    write_text(tmp_path / "table", "ours")
+    assert (thesis.read_text(), (tmp_path / "table").read_text()) == ("mine", "ours")
+    write_text(thesis, "new")
+    assert thesis.stat().st_mode & 0o777 == 0o600
+
+
+def test_text_that_is_handed_on_loses_this_machines_folders(tmp_path):
+    (folder := tmp_path / "Ann Lee").mkdir()
+    text = f"{folder}/a.csv, line 2: 1/2 of m/s, as in {folder}/b.csv / /nowhere/c"
+    assert without_folders(text) == "a.csv, line 2: 1/2 of m/s, as in b.csv / /nowhere/c"

@@ -1,9 +1,18 @@
 import importlib
+import json
+import shutil
 import sys
+from pathlib import Path
 
 import gymnasium as gym
+import numpy as np
 import pytest
+from tiny_studies import experiment, in_process, study
+from toys import QUICK
 
+import smerl
+from smerl.harness.merging import merge_folders
+from smerl.studies import planning
 from smerl.studies.control.fingerprints import task_fingerprint
 
 FILES = {
@@ -47,6 +56,17 @@ gym.register("PlainSlider-v0", "slider:Plain", max_episode_steps=5)
 """,
 }
 TASK = "slider:Slider-v0"
+OWN_CLASSIFIER = """
+from torch import nn
+from smerl.classifiers.methods.erm import Erm
+
+class Scaled(Erm):
+    def loss(self, batch):
+        return super().loss(batch) * 1
+
+def trunk(shape):
+    return nn.Sequential(nn.Linear(shape[0], 3), nn.Tanh())
+"""
 
 
 class Project:
@@ -78,6 +98,7 @@ class Project:
 @pytest.fixture
 def project(tmp_path, monkeypatch):
     monkeypatch.setattr(sys, "dont_write_bytecode", True)
+    in_process(monkeypatch)
     made = Project(tmp_path / "project")
     monkeypatch.syspath_prepend(made.path)
     yield made
@@ -128,3 +149,90 @@ def test_a_value_set_in_a_running_program_counts(project):
     before = task_fingerprint(TASK)
     sys.modules["slider_late"].BONUS = 1
     assert task_fingerprint(TASK) != before
+
+
+def train(out="run", **settings):
+    return smerl.train("sac", task=TASK, out=out, **QUICK | {"steps": 40, "random_steps": 16} | settings)
+
+
+def evaluate(run="run", out="results", **options):
+    return smerl.evaluate(run, out=out, allow=["slider"], shifts={}, episodes=1, budget=1, progress=False, **options)
+
+
+def run_study(text):
+    return [name.split()[0] for name in smerl.run_study(study(text), out="out", device="cpu", progress=False).ran]
+
+
+def as_released(run):
+    record = json.loads((run / "run.json").read_text())
+    del record["fingerprints"]
+    (run / "run.json").write_text(json.dumps(record))
+
+
+def test_a_run_on_a_changed_task_is_neither_continued_nor_passed_off(project):
+    train()
+    assert "changed" not in evaluate()[0].variant
+    project.edit(*CODE_EDITS[-1])
+    for steps in (40, 80):
+        with pytest.raises(smerl.InputError, match="earlier version of its task"):
+            train(steps=steps)
+    with pytest.raises(smerl.InputError, match="no yardstick"):
+        smerl.train("smerl", task=TASK, out="other", reference="run", **QUICK)
+    with pytest.raises(smerl.InputError, match="have changed since the results"):
+        evaluate()
+    assert evaluate(out="later")[0].variant.endswith("task-changed-since-training")
+    with pytest.raises(smerl.InputError, match="different versions of the task"):
+        merge_folders(["results", "later"], "both")
+
+
+def test_a_run_without_fingerprints_continues_and_is_watched_from_then_on(project):
+    train()
+    as_released(Path("run"))
+    assert train().steps == 40
+    project.edit(*ROBOT_EDITS[1])
+    with pytest.raises(smerl.InputError, match="earlier version of its task"):
+        train()
+
+
+def test_a_retrained_start_or_reference_makes_another_run(project):
+    def dependants():
+        yield lambda: train("tuned", start_from="run")
+        yield lambda: smerl.train("smerl", task=TASK, out="set", reference="run", **QUICK | {"steps": 40})
+
+    train()
+    for again in dependants():
+        again()
+    evaluate()
+    shutil.rmtree("run")
+    train(seed=1)
+    for again, cause in zip(dependants(), ["other weights", "reference run has changed"], strict=True):
+        with pytest.raises(smerl.InputError, match=cause):
+            again()
+    with pytest.raises(smerl.InputError, match="have changed since the results"):
+        evaluate()
+
+
+def test_a_study_trains_again_after_a_change_and_keeps_runs_that_were_named_without_fingerprints(project, monkeypatch):
+    text = experiment("config = { steps = 40, random_steps = 16 }", task=TASK, shifts="[]")
+    with monkeypatch.context() as patch:
+        patch.setattr(planning._Planner, "_key", lambda _, *given: planning._training_key(*given))
+        assert run_study(text) == ["train", "evaluate"]
+    as_released(*Path("out/runs").iterdir())
+    assert run_study(text) == []
+    project.edit(*ROBOT_EDITS[1])
+    assert run_study(text) == ["train", "evaluate"]
+    project.edit("body.xml", '"2"/>', '"1"/>')
+    assert run_study(text) == []
+
+
+@pytest.mark.parametrize(("old", "new", "cause"), [("Tanh", "ReLU", "model's code"), ("* 1", "* 2", "method's code")])
+def test_changed_code_of_a_classifier_makes_another_run(project, old, new, cause):
+    project.write("slider_own.py", OWN_CLASSIFIER)
+    rows = np.random.default_rng(0).normal(size=(60, 2)).astype("f4")
+    request = {"data": (rows, rows[:, 0] > 0), "model": "slider_own:trunk", "steps": 2, "progress": False}
+    smerl.train("slider_own:Scaled", out="run", **request)
+    project.edit("slider_own.py", "def trunk", "# a comment\ndef trunk")
+    smerl.train("slider_own:Scaled", out="run", **request)
+    project.edit("slider_own.py", old, new)
+    with pytest.raises(smerl.InputError, match=cause):
+        smerl.train("slider_own:Scaled", out="run", **request)

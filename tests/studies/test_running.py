@@ -6,7 +6,7 @@ import shutil
 from pathlib import Path
 
 import pytest
-from tiny_studies import OTHER_TABLE, TABLE, experiment, study
+from tiny_studies import OTHER_TABLE, TABLE, experiment, in_process, study
 from toys import POINT, QUICK
 
 import smerl
@@ -17,28 +17,14 @@ from smerl.harness.report import write_report
 from smerl.harness.results import read_results
 from smerl.runs.files import writing_to
 from smerl.studies import running
-from smerl.studies.executor import attempt
 from smerl.studies.local import LocalExecutor
 
 GRID = "grid.learning_rate = [0.0, 0.01]\nconfig.steps = 400\n"
 
 
-class InProcess:
-    """Starts no worker, and takes the newest job first, as no real executor does."""
-
-    def __init__(self, workers, report, *_):
-        self.report, self.waiting = report, []
-        self.submit, self.close = self.waiting.append, self.waiting.clear
-
-    def finished(self):
-        while self.waiting:
-            yield (job := self.waiting.pop()), attempt(job, self.report)
-
-
 @pytest.fixture(autouse=True)
-def in_process(monkeypatch):
-    monkeypatch.setattr(running, "LocalExecutor", InProcess)
-    monkeypatch.setattr(running, "write_report", lambda _: None)  # the slowest part of a tiny study
+def no_workers(monkeypatch):
+    in_process(monkeypatch)
 
 
 def run(*parts, out="out", **more):
@@ -179,3 +165,29 @@ def test_a_folder_in_use_or_with_other_files_is_refused():
 def test_bad_resources_exit_with_2(flags, message, capsys):
     assert main(["run", str(study(experiment())), "--out", "out", *flags.split()]) == 2
     assert message in capsys.readouterr().err and not Path("out").exists()
+
+
+@pytest.mark.parametrize("name", ["study.json", "grids.csv", "failures.txt", "report.html"])
+def test_a_users_file_with_the_name_of_one_of_ours_is_kept(name):
+    text = experiment("config = { steps = 24, random_steps = 8 }", task="Lopsided-v0", shifts="[]")
+    run(text)
+    Path("out", name).write_text('{"mine": 1}')
+    with pytest.raises(smerl.InputError, match=name):
+        run(text)
+    assert Path("out", name).read_text() == '{"mine": 1}'
+
+
+@pytest.mark.parametrize("other", ["", experiment("config.steps = 16", task="Lopsided-v0", shifts="[]")])
+def test_finished_results_outlive_a_later_write_that_fails(monkeypatch, other):
+    def text(steps):
+        return experiment(f"config.steps = {steps}", task="Lopsided-v0", shifts="[]") + other
+
+    def no_room(*_):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    run(text(24))
+    before = table()
+    monkeypatch.setattr("smerl.agents.loop.write_arrays", no_room)
+    with pytest.raises(running.JobsFailed, match="still those of an earlier command"):
+        run(text(32))
+    assert table() == before
