@@ -17,9 +17,12 @@ RIDGE = 12.0
 """The penalty on squared weights, against the sum of squared errors of standardised labels."""
 THIN = 0.25
 """The variance below which a direction counts towards a row's distance from the training rows."""
-CLEAR_SLOPE = 4.0
-"""Standard errors by which a slope must differ from 0 to be continued beyond the training range."""
-REACH_QUANTILES, TOLERATED_LOSS = (0.9, 0.95, 0.99, 1.0), 1.01
+CLEAR_SLOPE, STRAIGHT = 4.0, 0.995
+"""A curve goes on beyond the training range only if its slope is so many standard errors from 0, and it correlates
+so well with a straight line. Any other stays level there."""
+REACH_QUANTILES = (0.9, 0.95, 0.99, 1.0)
+SLIGHT_HARM, GRAVE_HARM = 0.01, 0.3
+"""Rises in the validation rows' squared error. One between the two counts only if it is beyond chance."""
 
 
 class Fallback(nn.Module):
@@ -52,10 +55,13 @@ class Fallback(nn.Module):
         self.register_buffer("knots", torch.tensor(KNOTS), persistent=False)
 
     @classmethod
-    def fit(cls, x: Tensor, y: Tensor, curved: Sequence[int]) -> "Fallback":
-        """On the training rows' features `x` and standardised labels `y`. `curved` lists the numeric features."""
-        self = cls(x.shape[1], len(curved)).to(x.device)
-        self.curved.copy_(torch.tensor(curved))
+    def fit(cls, x: Tensor, y: Tensor, columns: Sequence[slice]) -> "Fallback":
+        """On the training rows' features `x` and standardised labels `y`.
+
+        `columns` gives the features of each numeric column, of which the first is the number itself.
+        """
+        self = cls(x.shape[1], len(columns)).to(x.device)
+        self.curved.copy_(torch.tensor([span.start for span in columns]))
         self.centre.copy_(x[:, self.curved].mean(0))
         numbers = (x[:, self.curved] - self.centre).double()
         variances, axes = torch.linalg.eigh(numbers.T @ numbers / len(x))
@@ -63,27 +69,38 @@ class Fallback(nn.Module):
         # Twice the log-odds that a row comes from a normal distribution wider by THIN, but for a constant.
         self.axes.copy_(axes * (1 / variances - 1 / (variances + THIN)).sqrt())
 
+        self._fit_curves(x, y)
         slopes, errors = _ridge(x[:, self.curved], y, 1.0)
-        self.slopes[self.curved] = slopes * (slopes.abs() > CLEAR_SLOPE * errors)
-        y = y - x @ self.slopes  # so that the curves shrink towards those lines, and join them smoothly
-        basis = torch.cat([x, self._ramps(x)], 1)
-        weights, _ = _ridge(basis, y, RIDGE)
+        bends = (self._ramps(x) * self.pieces).unflatten(1, (-1, len(KNOTS))).sum(2)
+        for number, span in enumerate(columns[:MOST_CURVES]):
+            curve = x[:, span] @ self.linear[span] + bends[:, number]
+            correlation = torch.stack([curve, x[:, span.start]]).corrcoef()[0, 1] * slopes[number].sign()
+            if correlation > STRAIGHT and slopes[number].abs() > CLEAR_SLOPE * errors[number]:
+                self.slopes[span.start] = slopes[number]
+        self._fit_curves(x, y)
+        return self
+
+    def _fit_curves(self, x: Tensor, y: Tensor) -> None:
+        """They shrink towards the lines in `slopes`, and so join them smoothly."""
+        basis, residuals = torch.cat([x, self._ramps(x)], 1), y - x @ self.slopes
+        weights, _ = _ridge(basis, residuals, RIDGE)
         self.linear.copy_(self.slopes + weights[: x.shape[1]])
         self.pieces.copy_(weights[x.shape[1] :])
-        self.bias.copy_((y - basis @ weights).mean())
-        return self
+        self.bias.copy_((residuals - basis @ weights).mean())
 
     def set_reach(self, train: Tensor, predicted: Tensor, clamped: Tensor, unclamped: Tensor, y: Tensor) -> None:
         """The shortest reach, among quantiles of the `train` rows' distances, that does the validation rows no harm.
 
         The other arguments are of the validation rows: those of `forward`, and the labels.
         """
-        plain_loss = (predicted.mean(0)[:, 0] - y).square().mean()
+        plain = (predicted.mean(0)[:, 0] - y).square()
         for quantile in REACH_QUANTILES:
             self.reach.copy_(self._squared_distance(train).quantile(quantile).clamp(min=1e-6))
-            if (self(predicted, clamped, unclamped).mean(0)[:, 0] - y).square().mean() <= TOLERATED_LOSS * plain_loss:
+            rises = ((self(predicted, clamped, unclamped).mean(0)[:, 0] - y).square() - plain) / plain.mean()
+            by_chance = 2 * rises.std(correction=0) / len(rises) ** 0.5
+            if rises.mean() <= by_chance.clamp(SLIGHT_HARM, GRAVE_HARM):
                 return
-        self.reach.copy_(torch.maximum(self.reach, self._squared_distance(unclamped).max()))
+        self.reach.copy_(torch.maximum(self.reach, self._squared_distance(clamped).max()))
 
     def _ramps(self, x: Tensor) -> Tensor:
         return ((x[:, self.curved[:MOST_CURVES], None] - self.knots) / KNOT_GAP).clamp(0, 1).flatten(1)

@@ -68,14 +68,16 @@ class Regressor(Classifiers):
 
         if preparation.table:
             table = preparation.table
-            curved = [table.slices[column.name].start for column in table.encoders if isinstance(column, Number)]
+            columns = [table.slices[column.name] for column in table.encoders if isinstance(column, Number)]
         else:
-            curved = list(range(width))
+            columns = [slice(feature, feature + 1) for feature in range(width)]
+        if not columns:
+            return self
         (x, y), (held_x, held_y) = tensors(train), tensors(validation)
         network = Network(list(self.network.members)).train(self.network.training)
         predicted = outputs(network, InMemory(held_x))
         with torch.no_grad():
-            network.fallback = Fallback.fit(first.stem(x), y, curved)
+            network.fallback = Fallback.fit(first.stem(x), y, columns)
             network.fallback.set_reach(first.stem(x), predicted, first.stem(held_x), first.unclamped(held_x), held_y)
         return replace(self, network=network)
 
