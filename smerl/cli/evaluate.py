@@ -35,6 +35,8 @@ class Arguments(WorldArguments):
     """A translator's run, to show which of its styles flip each classifier's predictions."""
     trained_on: Annotated[tuple[str, ...], tyro.conf.arg(metavar="PATH [PATH ...]")] = ()
     """Where the run's training data is now, if it has moved."""
+    show_examples: Flag = False
+    """For classifiers: put a few of the data's images, and the names of misjudged files and rows, into the report."""
     episodes: int = 20
     """Fresh episodes on which each policy is scored at each level."""
     overwrite: Flag = False
@@ -58,6 +60,7 @@ def run(argv: Sequence[str]) -> None:
         text_model=given.text_model,
         translator=given.translator,
         trained_on=list(given.trained_on) or None,
+        show_examples=given.show_examples,
         episodes=given.episodes,
         overwrite=given.overwrite,
         **given.keywords(),

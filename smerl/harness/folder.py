@@ -8,7 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from smerl.harness.panels import Panel, panel_from_json, panel_to_json
+from smerl.harness.panels import Panel, panel_to_json, shareable_panels
+from smerl.harness.redaction import without_quoted_cells
 from smerl.harness.results import Row, write_results
 from smerl.harness.trial import Outcome
 from smerl.runs.files import (
@@ -38,6 +39,9 @@ class RunDetails:
     """Of the candidates, where they come from several runs."""
     conditions: dict[str, Any] = field(default_factory=dict)
     """What its worlds depend on, besides a shift and a level. See `smerl.harness.conditions`."""
+
+    def __post_init__(self) -> None:
+        self.notes[:] = map(without_quoted_cells, self.notes)
 
 
 @dataclass(frozen=True)
@@ -105,7 +109,7 @@ class ResultsFolder:
                 tuple(run["run"]): RunDetails(
                     run["units"],
                     run["notes"],
-                    list(map(panel_from_json, run["panels"])),
+                    shareable_panels(run["panels"]),
                     run.get("names", []),
                     run.get("conditions", {}),
                 )

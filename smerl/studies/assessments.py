@@ -7,7 +7,7 @@ from typing import Any
 
 from smerl.harness.conditions import combined
 from smerl.harness.folder import Assessment, RunDetails, RunKey
-from smerl.harness.panels import panel_from_json, panel_to_json
+from smerl.harness.panels import panel_to_json, shareable_panels
 from smerl.harness.results import FIXED, ORACLE, Row
 from smerl.harness.trial import Outcome
 from smerl.runs.files import plain, read_arrays, reading, write_arrays
@@ -27,7 +27,7 @@ def read_assessment(path: Path) -> Assessment:
             Outcome(list(map(Row._make, rows)), arrays[f"{n}.probes"], arrays[f"{n}.scores"])
             for n, rows in enumerate(notes["rows"])
         ]
-        panels = list(map(panel_from_json, notes["details"]["panels"]))
+        panels = shareable_panels(notes["details"]["panels"])
         return Assessment(outcomes, RunDetails(**notes["details"] | {"panels": panels}))
 
 

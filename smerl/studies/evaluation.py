@@ -102,6 +102,7 @@ def _request(runs: Sequence[Any], protocol: Protocol, jobs: Sequence[Job]) -> di
         for name, value in vars(protocol).items()
         if name not in ("allow", "unpickle", "data", "data_options", "outliers", "trained_on")
         and not (value is None and name in ("detect", "attributes", "text_model", "translator"))
+        and not (name == "show_examples" and not value)
     }
     if len(rules := {rule for job in jobs for rule in job.rules}) == 1:
         settings["selector"], settings["budget"] = rules.pop()
@@ -167,6 +168,7 @@ def evaluate(
     text_model: str | None = None,
     translator: str | Path | None = None,
     trained_on: Any = None,
+    show_examples: bool = False,
     episodes: int = Protocol.episodes,
     seed: int = Protocol.seed,
     task: str | None = None,
@@ -197,6 +199,8 @@ def evaluate(
         translator: A translator's run. The report then shows which of its styles flip each classifier's predictions.
         trained_on: The run's training data again, if that was in memory or has moved. Corruptions, attacks and
             detectors read its held-out rows.
+        show_examples: For classifiers, put a few of the data's images, and the names of misjudged files and rows, into
+            the report.
         episodes: Fresh episodes on which each policy is scored at each level.
         seed: Fixes the probes and what is scored, which are the same for every method.
         task: Another task than the one the policies were trained on.
@@ -218,6 +222,7 @@ def evaluate(
         task=task, data=_sources(data), data_options=data_options, detect=detect, outliers=_sources(outliers),
         attributes=str(attributes) if attributes else None, text_model=text_model, trained_on=trained_on,
         translator=str(translator) if translator else None, allow=allow, unpickle=unpickle,
+        show_examples=show_examples,
     )  # fmt: skip
     if pool:
         from smerl.studies.supervised.pooled_evaluation import pools_of

@@ -4,6 +4,7 @@ from collections.abc import Collection
 from pathlib import Path
 
 from smerl.errors import InputError, check_number
+from smerl.runs.folder import RunFolder
 from smerl.studies.loading import load, open_record
 
 
@@ -30,9 +31,9 @@ def export(
         candidates = candidates[candidate : candidate + 1]
     check_new_file(Path(out), [".onnx"], overwrite)
     if supervised:
-        from smerl.classifiers.export import export_classifier
+        from smerl.studies.supervised.disclosure import export_shareable
 
-        return export_classifier(candidates, Path(out))
+        return export_shareable(candidates, RunFolder(run), Path(out))
     from smerl.agents.export import export_policies
 
     return export_policies(candidates, Path(out))

@@ -31,6 +31,7 @@ class Protocol:
     text_model: str | None = None
     translator: str | None = None
     trained_on: Any = None
+    show_examples: bool = False
     allow: Collection[str] = ()
     unpickle: bool = False
 
