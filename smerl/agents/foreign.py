@@ -1,13 +1,9 @@
 """Policies that smerl did not train, as candidates: Stable-Baselines3 models, and any object with `predict`."""
 
 import hashlib
-import json
-import pickle
-import re
-import zipfile
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from importlib import import_module
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -15,27 +11,15 @@ import gymnasium as gym
 import numpy as np
 
 from smerl.agents.layout import dict_space, unflatten
+from smerl.agents.sb3_zips import open_zip
+from smerl.agents.vec_wrappers import Stacked, as_trained, layers_of, observation_space_of
+from smerl.agents.zoo import ZooTask
 from smerl.errors import InputError
-from smerl.runs.files import reading
 from smerl.settings import resolve
 
-ALGORITHMS = {
-    "stable_baselines3.sac.policies": "stable_baselines3:SAC",
-    "stable_baselines3.td3.policies": "stable_baselines3:TD3",
-    "stable_baselines3.common.policies": "stable_baselines3:PPO",  # A2C's policy too
-    "sb3_contrib.tqc.policies": "sb3_contrib:TQC",
-}
+__all__ = ["Foreign", "as_trained", "check_action", "for_episodes", "is_foreign", "open_foreign"]
 
-
-@dataclass(frozen=True)
-class Normalised:
-    """A model behind its `VecNormalize` statistics, which stay as they are."""
-
-    model: Any
-    statistics: Any
-
-    def predict(self, observation: Any, **options: Any) -> Any:
-        return self.model.predict(self.statistics.normalize_obs(observation), **options)
+Act = Callable[[np.ndarray, np.ndarray], np.ndarray]
 
 
 @dataclass(frozen=True)
@@ -52,10 +36,19 @@ def check_action(action: Any, shape: tuple[int, ...] | None, who: str) -> None:
         raise InputError(f"{who} must return (action, state) with a finite action of shape {shape}, not {action!r}.")
 
 
-def as_trained(candidate: Any) -> Any:
-    """An SB3 model that still has its training environment sees observations as it did there."""
-    statistics = candidate.get_vec_normalize_env() if hasattr(candidate, "get_vec_normalize_env") else None
-    return candidate if statistics is None else Normalised(candidate, statistics)
+def _shapes(space: Any) -> Any:
+    if isinstance(space, gym.spaces.Dict):
+        return {key: _shapes(entry) for key, entry in space.items()}
+    return space.shape
+
+
+def _is_batchable(candidate: Any) -> bool:
+    """Whether it is an SB3 model without a memory, which takes the observations of many episodes at once."""
+    *wrappers, model = layers_of(candidate)
+    is_stacked = any(isinstance(wrapper, Stacked) for wrapper in wrappers)
+    return (
+        hasattr(model, "num_timesteps") and not is_stacked and not hasattr(getattr(model, "policy", None), "lstm_actor")
+    )
 
 
 @dataclass
@@ -70,6 +63,7 @@ class Foreign:
     action_shape: tuple[int, ...] | None = None
     checksums: list[str] = field(default_factory=list)
     """Of the files that they came from, if any."""
+    zoo_task: ZooTask = field(default_factory=ZooTask)
 
     def __post_init__(self) -> None:
         if not (self.candidates and all(hasattr(candidate, "predict") for candidate in self.candidates)):
@@ -81,46 +75,75 @@ class Foreign:
 
     def __getitem__(self, index: int) -> Any:
         candidate = self.candidates[index]
-        return candidate if self.dicts is None else Unflattened(candidate, self.dicts)
+        takes_dicts = not isinstance(observation_space_of(candidate), gym.spaces.Box)
+        return Unflattened(candidate, self.dicts) if self.dicts is not None and takes_dicts else candidate
 
     def minimum_on(self, task: str) -> None:
         return None
 
-    def _models(self) -> list[Any]:
-        return [own.model if isinstance(own, Normalised) else own for own in self.candidates]
+    def task_as_trained(self, task: str) -> str:
+        """The id of `task` with the arguments and wrappers that the Zoo trained these models with, if any."""
+        task, notes = self.zoo_task.applied_to(task)
+        self.notes += notes
+        return task
 
     def check_fits(self, env: gym.Env) -> None:
         self.dicts, self.action_shape = dict_space(env), env.action_space.shape
-        for index, model in enumerate(self._models()):
-            for name, ours in [
-                ("observation_space", self.dicts or env.observation_space),
-                ("action_space", env.action_space),
-            ]:
-                theirs = getattr(model, name, ours)
-                if theirs != ours if name == "action_space" else theirs.shape != ours.shape:
-                    raise InputError(f"Candidate {index} of {self.name} has the {name} {theirs}, and the task {ours}.")
+        for index, candidate in enumerate(self.candidates):
+            who, theirs = f"Candidate {index} of {self.name}", observation_space_of(candidate)
+            ours = self.dicts if self.dicts and isinstance(theirs, gym.spaces.Dict) else env.observation_space
+            if theirs is not None and _shapes(theirs) != _shapes(ours):
+                raise InputError(
+                    f"{who} has the observation_space {theirs}, and the task {self.dicts or ours}. "
+                    "If it was trained behind wrappers or a frame stack, register the task with them."
+                )
+            if (actions := getattr(layers_of(candidate)[-1], "action_space", env.action_space)) != env.action_space:
+                raise InputError(f"{who} has the action_space {actions}, and the task {env.action_space}.")
 
     def act(self, observations: np.ndarray, candidates: np.ndarray) -> np.ndarray:
-        """Episodes run side by side, so a candidate may keep no state."""
+        """The actions of candidates without a memory. For the others, see `for_episodes`."""
+        states: list[Any] = [None] * len(candidates)
+        actions = self.act_in_episodes(candidates.astype(int), states, observations, np.arange(len(candidates)))
+        if any(state is not None for state in states):
+            raise InputError(f"{self.name} has a recurrent candidate, whose state cannot be carried here.")
+        return actions
+
+    def act_in_episodes(
+        self, players: np.ndarray, states: list[Any], observations: np.ndarray, episodes: np.ndarray
+    ) -> np.ndarray:
+        """The actions for `observations` from these `episodes`.
+
+        `players` has each episode's candidate, and `states` that candidate's state in it, which is updated in place.
+        """
         actions: dict[int, np.ndarray] = {}
-        for index, model in enumerate(self._models()):
-            rows = (candidates == index).nonzero()[0].tolist()
-            if rows and self.dicts is None and hasattr(model, "num_timesteps"):  # SB3 takes batches
-                actions |= zip(rows, self._predict(index, observations[rows]), strict=True)
-            else:
-                actions |= {row: self._predict(index, observations[row]) for row in rows}
+        for index in np.unique(players[episodes]).tolist():
+            rows = (players[episodes] == index).nonzero()[0].tolist()
+            if self.dicts is None and _is_batchable(self.candidates[index]):
+                actions |= zip(rows, self._predict(index, observations[rows], None)[0], strict=True)
+                continue
+            for row in rows:
+                actions[row], states[episodes[row]] = self._predict(index, observations[row], states[episodes[row]])
         for row, action in actions.items():
-            check_action(action, self.action_shape, f"Candidate {candidates[row]} of {self.name}")
+            check_action(action, self.action_shape, f"Candidate {players[episodes[row]]} of {self.name}")
         return np.array([actions[row] for row in range(len(observations))])
 
-    def _predict(self, index: int, observation: np.ndarray) -> np.ndarray:
-        answer = self[index].predict(observation, deterministic=True)
-        if not (isinstance(answer, tuple) and len(answer) == 2 and answer[1] is None):
-            raise InputError(
-                f"Candidate {index} of {self.name} must return (action, None) from predict. "
-                "A recurrent one can be selected, but not evaluated."
-            )
-        return answer[0]
+    def _predict(self, index: int, observation: np.ndarray, state: Any) -> tuple[np.ndarray, Any]:
+        """Arrays are copied both ways, since a candidate may change its input or refill one output."""
+        carried = {} if state is None else {"state": state}
+        answer = self[index].predict(np.array(observation), deterministic=True, **carried)
+        if not (isinstance(answer, tuple) and len(answer) == 2):
+            raise InputError(f"Candidate {index} of {self.name} must return (action, state) from predict.")
+        return np.array(answer[0]), answer[1]
+
+
+def for_episodes(act: Act, candidates: np.ndarray) -> tuple[Act, np.ndarray]:
+    """What acts in new episodes of these `candidates`, and the index by which it knows each episode.
+
+    Foreign candidates may have a memory, so each of their episodes gets an index and a state of its own.
+    """
+    if not isinstance(foreign := getattr(act, "__self__", None), Foreign):
+        return act, candidates
+    return partial(foreign.act_in_episodes, candidates, [None] * len(candidates)), np.arange(len(candidates))
 
 
 def is_foreign(source: Any) -> bool:
@@ -147,43 +170,14 @@ def open_foreign(source: Any, unpickle: bool) -> Foreign:
             "If you trust it, pass --unpickle (in Python, unpickle=True)."
         )
     files = sorted(path.glob("*.zip")) if path.is_dir() else [path]
-    pairs = [(file, _statistics_of(file)) for file in files]
-    notes = [
-        f"Candidate {index} is {file.name}, "
-        + (f"with the statistics in {own.name}." if own else "without VecNormalize statistics.")
-        for index, (file, own) in enumerate(pairs)
-    ]
-    candidates = [_open_zip(*pair) for pair in pairs]
-    checksums = [hashlib.sha256(file.read_bytes()).hexdigest()[:16] for pair in pairs for file in pair if file]
+    opened = list(map(open_zip, files))
+    if any(
+        model.task.kwargs != opened[0].task.kwargs or model.task.wrappers != opened[0].task.wrappers for model in opened
+    ):
+        raise InputError(f"The models in {path} were trained with different env_kwargs or env_wrapper. Name one.")
+    notes = [f"Candidate {index} is {model.files[0].name}, {model.description}." for index, model in enumerate(opened)]
+    checksums = [hashlib.sha256(file.read_bytes()).hexdigest()[:16] for model in opened for file in model.files]
     # With its folder as given, since SB3 calls every run's file best_model.zip.
     name = "/".join(path.resolve().parts[-2:]) if path.is_absolute() or not path.name else path.as_posix()
-    return Foreign(name.removesuffix(".zip"), candidates, notes, checksums=checksums)
-
-
-def _statistics_of(path: Path) -> Path | None:
-    checkpoint = re.sub(r"_(\d+_steps)$", r"_vecnormalize_\1", path.stem)  # as CheckpointCallback names it
-    names = [f"{checkpoint}.pkl", f"{path.stem}_vecnormalize.pkl", f"{path.stem}/vecnormalize.pkl"]
-    if len(list(path.parent.glob("*.zip"))) == 1:
-        names += ["vecnormalize.pkl", "vec_normalize.pkl"]
-    found = next((path.parent / name for name in names if (path.parent / name).is_file()), None)
-    if found is None and any(path.parent.glob("*[vV]ec*[nN]orm*.pkl")):
-        raise InputError(f"It is unclear whether the statistics beside {path} are its own. Name its own {names[0]}.")
-    return found
-
-
-def _open_zip(path: Path, statistics: Path | None) -> Any:
-    with reading(path):
-        if path.exists() and not zipfile.is_zipfile(path):
-            raise ValueError("it is not a zip file")
-        with zipfile.ZipFile(path) as archive:
-            policy = json.loads(archive.read("data"))["policy_class"]["__module__"]
-    if policy not in ALGORITHMS:
-        raise InputError(f"{path} has a policy from {policy}. Load it yourself, and name it as module:Name.")
-    model = resolve("algorithm", ALGORITHMS[policy], {}).load(path, device="cpu", custom_objects={"buffer_size": 1})
-    if statistics is None:
-        return model
-    with reading(statistics), statistics.open("rb") as stream:
-        loaded = pickle.load(stream)
-    if not isinstance(loaded, import_module("stable_baselines3.common.vec_env").VecNormalize):
-        raise InputError(f"{statistics} holds no VecNormalize statistics.")
-    return Normalised(model, loaded)
+    candidates = [model.candidate for model in opened]
+    return Foreign(name.removesuffix(".zip"), candidates, notes, checksums=checksums, zoo_task=opened[0].task)

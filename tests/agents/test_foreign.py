@@ -10,9 +10,9 @@ from toys import POINT
 
 import smerl
 from smerl import InputError
-from smerl.agents import foreign
 from smerl.agents.foreign import open_foreign
 from smerl.agents.layout import unflatten
+from smerl.agents.sb3_zips import statistics_of
 from smerl.cli import main
 from smerl.envs import Obstacle
 from smerl.envs.cut_short import CutShort
@@ -42,8 +42,6 @@ def test_any_objects_with_predict_are_evaluated_beside_a_run(runs, tmp_path, mon
     )
     monkeypatch.syspath_prepend(tmp_path)
     assert main(f"evaluate own_policies:Still --task {POINT} --shift none --episodes 1 --out cli".split()) == 0
-    with pytest.raises(InputError, match="recurrent"):
-        smerl.evaluate([Steady(1, state=0)], out="other", **SMALL)
 
 
 @pytest.mark.parametrize("kind", [sb3.SAC, sb3.PPO, sb3.A2C, sb3.TD3])
@@ -127,9 +125,9 @@ def test_sets_of_one_class_are_told_apart_and_never_replace_results_unasked():
 def test_a_checkpoints_statistics_are_found_and_anothers_are_not_taken():
     for name in ("m_8_steps.zip", "m_vecnormalize_8_steps.pkl", "other.zip", "vecnormalize.pkl"):
         Path(name).touch()
-    assert foreign._statistics_of(Path("m_8_steps.zip")).name == "m_vecnormalize_8_steps.pkl"
+    assert statistics_of(Path("m_8_steps.zip")).name == "m_vecnormalize_8_steps.pkl"
     with pytest.raises(InputError, match="unclear"):
-        foreign._statistics_of(Path("other.zip"))
+        statistics_of(Path("other.zip"))
 
 
 def test_nothing_is_cut_while_a_final_bonus_may_be_unseen():
