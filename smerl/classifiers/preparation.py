@@ -12,16 +12,18 @@ import torch
 from torch import Tensor, nn
 
 from smerl.classifiers.config import TrainConfig
+from smerl.classifiers.data.encoders import Number
 from smerl.classifiers.data.examples import Arrays, DatasetItems, Prepared, Raw
 from smerl.classifiers.data.features import TableFeatures, text_columns
 from smerl.classifiers.data.images import ImageFiles
 from smerl.classifiers.data.inputs import MEMORY_LIMIT, InMemory, Inputs, Joined, Streamed, batches
+from smerl.classifiers.data.marks import Magnitudes
 from smerl.classifiers.data.pixel_scale import MOST_FITTED, PixelScale, extremes_of, levels_of
 from smerl.classifiers.data.spec import DataSpec
 from smerl.classifiers.data.table import Table
 from smerl.classifiers.frozen import image_features, text_features
-from smerl.classifiers.models import Standardise
 from smerl.classifiers.pretrained import Tuned, load_encoder, resizing
+from smerl.classifiers.standardise import Standardise
 from smerl.errors import InputError
 
 CPU = torch.device("cpu")
@@ -49,14 +51,17 @@ class Preparation:
     """The fingerprint of the image encoder's processor. Runs of 0.3.0 have none, and do not use the processor."""
     cropped: bool = False
     """Whether the processor resizes and crops images as they are read. Otherwise that happens inside the model."""
+    magnitudes: dict[str, list[Any]] = field(default_factory=dict)
+    """The `Magnitudes` of each column of numbers."""
 
     @classmethod
-    def fit(cls, raw: Raw, spec: DataSpec, config: TrainConfig) -> "Preparation":
+    def fit(cls, raw: Raw, spec: DataSpec, config: TrainConfig, subjects: np.ndarray | None = None) -> "Preparation":
+        """`subjects` are the codes of the rows' subjects, if the data has them."""
         self = cls(config)
         if config.encoder:
             self.source = str(Path(config.encoder).resolve()) if Path(config.encoder).is_dir() else config.encoder
         if isinstance(raw, Table):
-            self._fit_table(raw, spec)
+            self._fit_table(raw, spec, subjects)
         elif isinstance(raw, Arrays):
             self._fit_arrays(raw, spec)
         else:
@@ -99,7 +104,7 @@ class Preparation:
             size = self._loaded().processing.size if self.source else _shrunk(files)
         self.shape, self.divisor = [bands, *size], 255.0
 
-    def _fit_table(self, table: Table, spec: DataSpec) -> None:
+    def _fit_table(self, table: Table, spec: DataSpec, subjects: np.ndarray | None) -> None:
         if self.source:
             self.texts = list(map(table.find, spec.text)) or sorted(text_columns(table))
             if not self.texts:
@@ -108,10 +113,23 @@ class Preparation:
                 raise InputError("A fine-tuned encoder reads one text or a pair. Choose with --text.")
         plain = () if self.source else spec.text
         self.table = TableFeatures.fit(
-            table.without(self.texts), categorical=spec.categorical, numeric=spec.numeric, text=plain
+            table.without(self.texts),
+            categorical=spec.categorical,
+            numeric=spec.numeric,
+            text=plain,
+            subjects=subjects,
+            keep_rare=self.config.keep_rare_values,
         )
         if not self.columns:
             raise InputError(" ".join(["No column is left to learn from.", *self.table.notes]))
+        numbers = [column.name for column in self.table.encoders if type(column) is Number]
+        self.magnitudes = {name: list(Magnitudes.of(table.numbers(name))) for name in numbers}
+
+    def _expected(self) -> dict[str, Magnitudes]:
+        """Runs of 0.3.0 saved no magnitudes, but their columns' scales bound them."""
+        numbers = [column for column in (self.table.encoders if self.table else ()) if type(column) is Number]
+        bounds = {column.name: [0.0, abs(column.centre) + 10 * column.scale, False] for column in numbers}
+        return {name: Magnitudes(*values) for name, values in (bounds | self.magnitudes).items()}
 
     def _loaded(self) -> Any:
         assert self.source is not None
@@ -159,7 +177,7 @@ class Preparation:
         if self.frozen:
             return Standardise([self.encoded + plain], sample, self.encoded), [self.encoded + plain]
         if self.table:
-            return nn.Identity(), [plain]
+            return Standardise([plain], sample, 0), [plain]
         return Standardise(self.shape, None if self.config.raw_inputs else sample), self.shape
 
     def transform(
@@ -177,6 +195,7 @@ class Preparation:
             return raw.inputs.to(device)
         if not isinstance(raw, Table):
             raise InputError(f"The run was trained on a table, and needs the columns {', '.join(self.columns)}.")
+        raw.expect(self._expected())
         parts: list[Inputs] = []
         if self.texts:
             texts, length = [_texts(raw, name) for name in self.texts], self.encoder.length(self.config.max_tokens)

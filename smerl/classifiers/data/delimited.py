@@ -5,22 +5,26 @@ The `csv` module splits the lines. Unlike DuckDB's reader it says on which line 
 
 import csv
 import gzip
+import math
 import re
 import weakref
 from array import array
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import suppress
+from dataclasses import replace
 from functools import partial
 from itertools import chain, islice
 from pathlib import Path
 from tempfile import SpooledTemporaryFile
+from typing import Any
 
 import numpy as np
+from charset_normalizer import from_bytes
 
 from smerl.classifiers.data.cells import NO_VALUE, fold, is_number
 from smerl.classifiers.data.read_options import SEPARATOR_NAMES, ReadOptions
-from smerl.classifiers.data.sheet import MAX_COLUMNS, Column, Sheet, check_names
+from smerl.classifiers.data.sheet import MAX_COLUMNS, Column, Sheet, distinct_names
 from smerl.errors import InputError
 
 MAX_LINE = 10_000_000
@@ -28,6 +32,8 @@ MAX_LINE = 10_000_000
 HEAD = 100
 """Rows from which the layout is judged."""
 MAX_TITLES = 30
+ENCODINGS = ["utf_8", "utf_16", "cp1252"]
+"""Those that Excel saves in, the likeliest first."""
 BLOCK = 100_000
 """Cells held as separate strings at a time."""
 
@@ -40,11 +46,20 @@ class _BadQuote(InputError):
 
 
 def read_delimited(path: Path, options: ReadOptions) -> Sheet:
+    if options.encoding != ReadOptions.encoding:
+        return _read(path, options)
+    sheet = _read(path, replace(options, encoding=_encoding(path)))
+    if sheet.options.encoding == "cp1252":
+        sheet.notes.append(f"{path} was read as Windows-1252. If its letters come out wrong, give --encoding.")
+    return sheet
+
+
+def _read(path: Path, options: ReadOptions) -> Sheet:
     csv.field_size_limit(max(csv.field_size_limit(), MAX_LINE))
     separator = SEPARATOR_NAMES.get(options.separator or "", options.separator) or _separator(path, options)
 
     def read(quote: str, spanning: list[int]) -> Sheet:
-        return _sheet(path, options, separator, _records(path, options, separator, quote, spanning))
+        return sheet_of(path, options, separator, _records(path, options, separator, quote, spanning))
 
     spanning: list[int] = []
     try:
@@ -68,14 +83,27 @@ def read_delimited(path: Path, options: ReadOptions) -> Sheet:
     return sheet
 
 
+def _open(path: Path, mode: str, **options: Any) -> Any:
+    return (gzip.open if path.suffix.lower() == ".gz" else open)(path, mode, **options)
+
+
+def _encoding(path: Path) -> str:
+    with _open(path, "rb") as file:
+        matches = from_bytes(file.read(), cp_isolation=ENCODINGS, threshold=math.inf, preemptive_behaviour=False)
+    # The library's own ranking takes some UTF-8 tables, such as one with a ±, for Windows-1252.
+    possible = [encoding for match in matches for encoding in match.could_be_from_charset]
+    if not possible:
+        raise InputError(f"{path} is not UTF-8, UTF-16 or Windows-1252 text. Save it as UTF-8, or give --encoding.")
+    return min(possible, key=ENCODINGS.index)
+
+
 def _lines(path: Path, options: ReadOptions) -> Iterator[str]:
-    opener = gzip.open if path.suffix.lower() == ".gz" else open
-    with opener(path, "rt", encoding=options.encoding, newline="") as file:
+    with _open(path, "rt", encoding=options.encoding, newline="") as file:
         for number, line in enumerate(iter(partial(file.readline, MAX_LINE + 1), ""), 1):
             if len(line) > MAX_LINE:
                 raise InputError(f"{path}, line {number} is over the limit of {MAX_LINE:,} characters.")
             if "\0" in line:
-                raise InputError(f"{path}, line {number} has a NUL character. If it is text, try --encoding utf-16.")
+                raise InputError(f"{path}, line {number} has a NUL character. If it is text, try --encoding utf-16le.")
             if number > (options.skip or 0):
                 yield line.removeprefix("\ufeff")
 
@@ -180,7 +208,10 @@ def _looks_like_data(names: list[str], rows: list[list[str]]) -> bool:
     return not counted and (bool(heads) or repeated)
 
 
-def _sheet(path: Path, options: ReadOptions, separator: str, records: Iterator[Record]) -> Sheet:
+def sheet_of(
+    path: Path, options: ReadOptions, separator: str, records: Iterator[Record], stored_numbers: Collection[int] = ()
+) -> Sheet:
+    """`stored_numbers` are the places of the columns whose text was made from numbers."""
     head: list[Record] = []
     kept: list[Record] = []
     for record in records:
@@ -194,14 +225,17 @@ def _sheet(path: Path, options: ReadOptions, separator: str, records: Iterator[R
     if len(kept[-1][1]) > MAX_COLUMNS:
         raise InputError(f"{path}, line {kept[-1][0]} has over {MAX_COLUMNS:,} columns, which is the limit.")
     titles, has_header = _start([row for _, row in kept], options)
-    notes = [f"{path}, line {line}: skipped as a title: {separator.join(row)[:60]!r}." for line, row in kept[:titles]]
+    notes = [f"{path}, line {line}: skipped as a title." for line, _ in kept[:titles]]
     (first_line, first), body = kept[titles], [row for _, row in kept[titles + has_header :]]
     header = first if has_header else None
     if header and not options.columns and _looks_like_data(header, [row[: len(header)] for row in body]):
-        doubt = f"{path}, line {first_line} looks like data, not column names: {separator.join(header)[:60]!r}."
+        doubt = f"{path}, line {first_line} looks like data, not column names"
         if options.skip is None:
-            raise InputError(f"{doubt} Give --columns or --no-header; if it is the header, --skip {first_line - 1}.")
-        notes.append(doubt)
+            raise InputError(
+                f"{doubt}: {separator.join(header)[:60]!r}. "
+                f"Give --columns or --no-header; if it is the header, --skip {first_line - 1}."
+            )
+        notes.append(f"{doubt}.")
 
     # A separator may end the header alone, or every row alone. In a single row it may hide a shifted cell.
     usual = _usual_width(body) if header or options.columns else len(first)
@@ -209,7 +243,7 @@ def _sheet(path: Path, options: ReadOptions, separator: str, records: Iterator[R
     width = usual if _extent(names) <= usual < len(names) else len(names)
     names = [" ".join(name.split()) for name in names[:width]]
     labels = [name or f"c{place}" for place, name in enumerate(names, 1)]
-    check_names(str(path), labels)
+    labels, renamed, renaming_notes = distinct_names(str(path), labels)
 
     store, lines, blank, repeats = _Store(width), array("q"), [], []
     for line, row in chain((record for record in head if record[0] >= first_line + has_header), records):
@@ -247,7 +281,9 @@ def _sheet(path: Path, options: ReadOptions, separator: str, records: Iterator[R
         lines=np.array(lines),
         separator=separator,
         sample=list(islice(chain(*body), BLOCK)),
-        notes=notes,
+        stored_numbers=[label for place, label in enumerate(labels) if place in stored_numbers],
+        repeats=renamed,
+        notes=notes + renaming_notes,
     )
 
 

@@ -6,10 +6,13 @@ from typing import Any
 
 import numpy as np
 import torch
+from PIL import Image
 
+from smerl.classifiers.data.decoding import samples_of
 from smerl.classifiers.data.images import ImageFiles
 from smerl.classifiers.data.inputs import Inputs, Subset
-from smerl.classifiers.data.labels import Names
+from smerl.classifiers.data.label_types import as_array
+from smerl.classifiers.data.labels import MISSING, Names
 from smerl.classifiers.data.table import Table
 from smerl.errors import InputError
 
@@ -37,12 +40,15 @@ class Arrays:
 
 @dataclass(frozen=True)
 class DatasetItems(Arrays):
-    """Some items of a torch `Dataset`. They are asked for anew each time, so that its augmentations apply."""
+    """Some items of a torch `Dataset`. They are asked for anew each time."""
 
     array: Any
+    """Without random augmentations."""
+    augmenting: Any = None
+    """The same items as the user's data set gives them, for training."""
 
     def read(self, rows: Sequence[int]) -> np.ndarray:
-        items = [np.asarray(first_of(self.array[row])) for row in self.rows[rows].tolist()]
+        items = [inputs_of(self.array[row]) for row in self.rows[rows].tolist()]
         for row, item in zip(self.rows[rows], items, strict=True):
             if item.dtype.kind not in "buif" or item.shape != items[0].shape:
                 raise InputError(
@@ -53,6 +59,14 @@ class DatasetItems(Arrays):
 
 def first_of(item: Any) -> Any:
     return item[0] if isinstance(item, tuple | list) else item
+
+
+def inputs_of(item: Any) -> np.ndarray:
+    """A copy, since a data set may fill the same buffer for its next item."""
+    inputs = first_of(item)
+    if isinstance(inputs, Image.Image) and inputs.mode in ("P", "PA", "CMYK", "YCbCr", "HSV", "LAB"):
+        return samples_of(inputs).colours
+    return as_array(inputs).copy()
 
 
 @dataclass(frozen=True)
@@ -96,6 +110,12 @@ class Examples:
         """At most so many rows, drawn at random and left in order."""
         return self.take(np.sort(np.random.default_rng(seed).permutation(len(self))[:most]))
 
+    def augmented(self) -> "Examples":
+        """As training sees them: with the random augmentations of the `Dataset` that they are from, if any."""
+        if not isinstance(self.inputs, DatasetItems) or self.inputs.augmenting is None:
+            return self
+        return replace(self, inputs=replace(self.inputs, array=self.inputs.augmenting))
+
     @property
     def labels(self) -> Names:
         assert self.label is not None, "unlabelled rows were refused on reading"
@@ -105,7 +125,10 @@ class Examples:
         return self.domain.present() if self.domain else []
 
     def groups(self) -> Names | None:
-        return None if self.attribute is None else self.labels.crossed(self.attribute)
+        """None if no row has an attribute: the classes alone must not pass for groups."""
+        if self.attribute is None or self.attribute.present() == [MISSING]:
+            return None
+        return self.labels.crossed(self.attribute)
 
 
 @dataclass(frozen=True)

@@ -20,7 +20,7 @@ class ReadOptions:
     decimal: str | None = None
     """The decimal mark: `.` or `,`. Detected if not given."""
     encoding: str = "utf-8"
-    """The text encoding, such as cp1252 or utf-16."""
+    """The text encoding, such as cp1251. The default also recognises UTF-16 and Windows-1252."""
     missing: tuple[str, ...] = ()
     """More spellings of a missing value: `-9` for every column, or `chol=0` for one."""
     date_format: str | None = None

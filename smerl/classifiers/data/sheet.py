@@ -2,8 +2,7 @@
 
 import math
 import re
-from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 
@@ -11,6 +10,7 @@ import numpy as np
 
 from smerl.classifiers.data import cells
 from smerl.classifiers.data.cells import STRAY, fold
+from smerl.classifiers.data.marks import Magnitudes, settled_mark
 from smerl.classifiers.data.read_options import ReadOptions
 from smerl.errors import InputError, unknown
 
@@ -20,12 +20,25 @@ Column = np.ndarray | Callable[[], list[str]]
 """Numbers that never were text, or a way to fetch a column's text."""
 
 
-def check_names(origin: str, names: Sequence[str]) -> None:
+def distinct_names(origin: str, names: Sequence[str]) -> tuple[list[str], dict[str, list[str]], list[str]]:
+    """A second `age` becomes `age.1`, as in pandas. With the new names by the folded old one, and notes on them."""
     if len(names) > MAX_COLUMNS:
         raise InputError(f"{origin} has {len(names):,} columns; the limit is {MAX_COLUMNS:,}.")
-    for name, count in Counter(map(fold, names)).most_common(1):
-        if count > 1:
-            raise InputError(f"{origin} has {count} columns named {name!r}, letter case aside. Rename all but one.")
+    taken, numbers, distinct = set(map(fold, names)), dict[str, int](), []
+    repeats: dict[str, list[str]] = {}
+    for name in names:
+        key, new = fold(name), name
+        if key in numbers:
+            while fold(new) in taken:
+                numbers[key] += 1
+                new = f"{name}.{numbers[key]}"
+            taken.add(fold(new))
+            repeats.setdefault(key, []).append(new)
+        numbers.setdefault(key, 0)
+        distinct.append(new)
+    renamed = [repr(new) for group in repeats.values() for new in group]
+    notes = [f"{origin} repeats column names. The later columns are called {', '.join(renamed[:10])}."]
+    return distinct, repeats, notes if repeats else []
 
 
 @dataclass(kw_only=True, eq=False)
@@ -39,10 +52,19 @@ class Sheet:
     separator: str | None = None
     sample: Sequence[str] = ()
     """Cells of all columns, whose decimal mark settles a column that shows none."""
+    originals: Mapping[str, np.ndarray] = field(default_factory=dict)
+    """Values of each column in its own type, if the source has types."""
+    stored_numbers: Collection[str] = ()
+    """The columns whose text was made from stored numbers, and so has decimal points."""
+    repeats: Mapping[str, list[str]] = field(default_factory=dict)
+    """The names given to later columns of one name."""
     notes: list[str] = field(default_factory=list)
 
     def __post_init__(self) -> None:
         self._columns = {fold(name): column for name, column in self.columns.items()}
+        self._expected: dict[str, Magnitudes] = {}
+        self._doubtful: set[str] = set()
+        self._pointed = set(map(fold, self.stored_numbers))
         self._numbers: dict[str, np.ndarray] = {}
         self._spellings: dict[str, tuple[np.ndarray, list[str]]] = {}
         self._missing: list[tuple[str | None, str]] = []
@@ -54,6 +76,12 @@ class Sheet:
             self._missing.append((None, fold(entry)))
             if equals and re.search(r"\w", name):  # no error: a file to predict for may lack an unused column
                 self.notes.append(f"{self.origin}, --missing {entry}: {unknown('column', name, self.columns)}")
+
+    def expect(self, magnitudes: Mapping[str, Magnitudes]) -> None:
+        for name, expected in magnitudes.items():
+            if self._expected.get(fold(name)) != expected and fold(name) in self._doubtful:
+                self._numbers.pop(fold(name), None)
+            self._expected[fold(name)] = expected
 
     def where(self, row: int) -> str:
         return f"{self.origin}, row {row + 1}" if self.lines is None else f"{self.origin}, line {self.lines[row]}"
@@ -145,11 +173,17 @@ class Sheet:
         return cells.decimal_mark(self.sample)[0]
 
     def _decimal_mark(self, name: str, text: list[str]) -> str:
+        if fold(name) in self._pointed:
+            return "."
         mark, doubtful = (self.options.decimal, None) if self.options.decimal else cells.decimal_mark(text)
         if mark or not doubtful or self._usual_mark:
             return mark or self._usual_mark or "."
-        if self.separator == "," or ("." in doubtful and self.separator != ";"):
-            return "."
+        self._doubtful.add(fold(name))
+        single = len(self.columns) == 1 and self.lines is not None
+        usual = self.separator == "," or ("." in doubtful and (self.separator is None or single))
+        present = [cell for code, cell in zip(self.spellings(name)[0], text, strict=True) if code >= 0]
+        if mark := settled_mark(present, "." if usual else None, self._expected.get(fold(name))):
+            return mark
         sample = [cell for cell in text[:: len(text) // 200 + 1] if fold(cell) not in cells.NO_VALUE]
         if sum(map(cells.is_number, sample)) < len(sample) / 2:  # a column of words
             return "."

@@ -1,5 +1,6 @@
 """From whatever the user hands over (files, folders, arrays, a `Dataset`) to examples."""
 
+import copy
 import os
 import re
 from collections.abc import Mapping, Sequence
@@ -10,11 +11,15 @@ from typing import Any
 from zipfile import BadZipFile
 
 import numpy as np
-from torch.utils.data import Dataset
+from PIL import Image
+from torch.utils.data import ConcatDataset, Dataset, Subset
 
-from smerl.classifiers.data.examples import Arrays, DatasetItems, Examples, Raw, first_of
+from smerl.classifiers.data.augmentations import without_augmentations
+from smerl.classifiers.data.examples import Arrays, DatasetItems, Examples, Raw, first_of, inputs_of
 from smerl.classifiers.data.images import ImageFiles, files_in, image_column, images_of, is_image
+from smerl.classifiers.data.label_types import as_array
 from smerl.classifiers.data.labels import NUMBER, Names, key_of
+from smerl.classifiers.data.named_arrays import ROLES, sort_arrays
 from smerl.classifiers.data.reading import read_table
 from smerl.classifiers.data.spec import DataSpec, Source
 from smerl.classifiers.data.splits import PART_NAMES, SPLITS, parts_of
@@ -24,7 +29,8 @@ from smerl.errors import InputError, unknown
 METADATA = "metadata.csv"
 ROW_ORDER = "row"
 USUAL_LABELS = ("label", "y", "class", "target")
-_ARRAY_KEYS = ("x", "y", "group", "domain")
+_OPTIONAL = {"attribute": "group", "domain": "domain", "part": "split"}
+"""Fields of `Examples` that one source may have and another lack, with the user's words for them."""
 
 
 def is_path(source: Source) -> bool:
@@ -37,7 +43,7 @@ def name_of(source: Source) -> str:
     path = Path(source).resolve()
     if path.name == METADATA:
         return path.parent.name
-    return re.sub(r"(?i)(?<=.)\.(csv|tsv|txt|parquet|np[yz])(\.gz)?$", "", path.name)
+    return re.sub(r"(?i)(?<=.)\.(csv|tsv|txt|parquet|np[yz]|xls[xmb]?|ods)(\.gz)?$", "", path.name)
 
 
 class Reader:
@@ -50,6 +56,8 @@ class Reader:
         self.labels_seen: set[str] = set()
         self.table: Table | None = None
         """The last table read, with all its columns."""
+        self._sources: list[tuple[str, set[str]]] = []
+        """The labelled sources so far, and which of the optional fields each has."""
 
     def labelled(self, source: Source) -> Examples:
         examples = self.read(source, labels_count=True)
@@ -64,7 +72,26 @@ class Reader:
         if not known.all():
             self.notes.append(f"{(~known).sum():,} rows of {name_of(source)} have no label and are left out.")
             examples = examples.take(known.nonzero()[0])
+            self.table = None if self.table is None else self.table.take(known.nonzero()[0])
+        self._note_lacking(source, examples)
         return examples
+
+    def _note_lacking(self, source: Source, examples: Examples) -> None:
+        name = str(source) if is_path(source) else f"Data set {len(self._sources) + 1}"
+        present = {field for field in _OPTIONAL if getattr(examples, field) is not None}
+        self._sources.append((name, present))
+        notes = []
+        if self.needed is None:
+            for field in sorted(set().union(*(has for _, has in self._sources))):
+                outcome = "all count as training rows" if field == "part" else "count as missing one"
+                outcome = "are a domain of their own" if field == "domain" else outcome
+                lacking = [name for name, has in self._sources if field not in has]
+                notes += [f"{name} has no {_OPTIONAL[field]}, so its rows {outcome}." for name in lacking]
+        else:
+            for field, column in (("attribute", self.spec.group), ("domain", self.spec.domain)):
+                if column and field not in present:
+                    notes.append(f"{name} has no column {column!r}, so its rows are not scored by {_OPTIONAL[field]}.")
+        self.notes += [note for note in notes if note not in self.notes]
 
     def read(self, source: Source, labels_count: bool = False) -> Examples:
         self.table = None
@@ -83,7 +110,8 @@ class Reader:
     def _numeric(self, examples: Examples) -> Examples:
         table, label = self.table, self.spec.label
         if table is None or label is None or not table.has(label):  # the labels were given apart
-            table, label = Table.of({"y": np.array([*examples.labels.values, ""])[examples.labels.codes]}), "y"
+            cells = np.array([*examples.labels.values, ""])[examples.labels.codes]
+            table, label = Table.of({"y": cells}, self.spec.decimal if examples.labels.text else "."), "y"
         value = table.numbers(label)
         return replace(examples, label=Names(np.where(np.isnan(value), -1, 0), [NUMBER]), value=value)
 
@@ -125,7 +153,7 @@ class Reader:
             return table.find(name) if name and (fitting or table.has(name)) else None
 
         def names(name: str | None) -> Names | None:
-            return Names(*table.spellings(name)) if name else None
+            return Names(*table.spellings(name), table.label_type(name)) if name else None
 
         def filled(name: str | None) -> Names | None:
             found = names(name)
@@ -142,7 +170,10 @@ class Reader:
         if label and label in (group, domain, subject):
             raise InputError(f"{label!r} is the label, so it cannot also be the group, domain or subject.")
         split = self._split_column(table) if fitting else None
-        features = table.without([x for x in (label, domain, subject, time, split, *map(column, spec.drop)) if x])
+        dropped = [twin for name in filter(None, map(column, spec.drop)) for twin in (name, *table.repeats(name))]
+        for name in filter(None, (label, domain, subject, time, split) if fitting else ()):
+            dropped += _copies(table, name, dropped)
+        features = table.without([x for x in (label, domain, subject, time, split, *dropped) if x])
         pattern = spec.image or (None if self.needed else image_column(features, root))
         examples = Examples(
             inputs=images_of(table, pattern, root) if pattern else features,
@@ -179,7 +210,7 @@ class Reader:
         if not images:
             raise InputError(f"{folder} holds no images and no {METADATA}.")
         if others := [path for path in files if not is_image(path)]:
-            self.notes.append(f"{len(others):,} files in {folder.name} are not images, such as {others[0].name}.")
+            self.notes.append(f"{len(others):,} files in {folder.name} are not images.")
         places = [path.relative_to(folder).parts[:-1] for path in images]
         parts = [PART_NAMES.get(place[0].lower()) if place and not place[0].isdigit() else None for place in places]
         part = None
@@ -197,37 +228,58 @@ class Reader:
 
     def _from_python(self, source: Any) -> Examples:
         if isinstance(source, Dataset):
-            examples = _from_dataset(source)
-            if len(examples) and isinstance(first_of(source[0]), str):  # texts, or paths
-                return replace(examples, inputs=self._raw([first_of(source[row]) for row in range(len(examples))]))
-            return examples
+            return self._from_dataset(source)
         if isinstance(source, tuple):
-            if not 1 <= len(source) <= len(_ARRAY_KEYS):
+            if not 1 <= len(source) <= len(ROLES):
                 raise InputError("Arrays are given as (x, y), (x, y, group) or (x, y, group, domain).")
-            return self._from_arrays(dict(zip(_ARRAY_KEYS, source, strict=False)))
-        if isinstance(source, Mapping) and any(np.ndim(source.get(key, ())) > 1 for key in ("x", "x_train")):
+            return self._from_arrays(dict(zip(ROLES, source, strict=False)))
+        if isinstance(source, Mapping) and _holds_arrays(source):
             return self._from_arrays(source)
         if _is_table(source):
-            return self._from_table(Table.of(source), Path())
+            examples = self._from_table(Table.of(source), Path())
+            if isinstance(source, Mapping) and set(source) <= set(ROLES) and self.needed is None:
+                for role in (role for role in ("group", "domain") if role in source and not getattr(self.spec, role)):
+                    self.notes.append(
+                        f"The mapping is read as a table, so {role!r} is a feature. Give {role}={role!r}."
+                    )
+            return examples
         return Examples(self._raw(source))
 
-    def _from_arrays(self, given: Mapping[str, Any]) -> Examples:
-        arrays = {key.lower(): value for key, value in given.items() if value is not None}
-        part = None
-        if "x_train" in arrays:
-            parts = [name for name in PART_NAMES if f"x_{name}" in arrays]
-            part = np.concatenate([np.full(len(arrays[f"x_{name}"]), PART_NAMES[name]) for name in parts])
-            whole = [key for key in _ARRAY_KEYS if all(f"{key}_{name}" in arrays for name in parts)]
-            arrays = {key: np.concatenate([arrays[f"{key}_{name}"] for name in parts]) for key in whole}
-        if "x" not in arrays:
-            raise InputError(f"The arrays are named {', '.join(given)}. The inputs must be x, and the labels y.")
-        inputs = self._raw(arrays["x"])
+    def _from_dataset(self, dataset: Any) -> Examples:
+        """Items are x, (x, y), (x, y, group) or (x, y, group, domain)."""
+        if not hasattr(dataset, "__len__"):
+            raise InputError("A Dataset needs a length and items by index; an IterableDataset cannot be split.")
+        rows = np.arange(len(dataset))
+        if not len(rows):
+            return Examples(DatasetItems(dataset, rows))
+        if isinstance(dataset[0], Mapping):
+            raise InputError("A Dataset's items must be tuples (x, y), not mappings.")
+        plain, note = without_augmentations(dataset)
+        self.notes += [note] if note and note not in self.notes else []
+        inputs: Raw = DatasetItems(plain, rows, None if plain is dataset else dataset)
+        if isinstance(first_of(plain[0]), str | os.PathLike):  # texts, or paths
+            inputs = self._raw([first_of(plain[row]) for row in rows.tolist()])
+        if not isinstance(plain[0], tuple | list):
+            return Examples(inputs)
+        rest = [[copy.copy(value) for value in plain[row][1:]] for row in rows.tolist()]
+        if len(lengths := sorted({1 + len(values) for values in rest})) > 1:
+            raise InputError(f"Some of the Dataset's items have {lengths[0]} parts, and others {lengths[-1]}.")
+        if lengths[0] > len(ROLES):
+            self.notes.append(
+                "The Dataset's items are read as (x, y, group, domain), and their other parts not at all."
+            )
+        columns = [Names.of(x, f"items' {role}") for role, x in zip(ROLES[1:], zip(*rest, strict=True), strict=False)]
+        return Examples(inputs, *columns[:1], *(column.filled() for column in columns[1:]))  # type: ignore[arg-type]
+
+    def _from_arrays(self, arrays: Mapping[str, Any]) -> Examples:
+        x, columns, part, notes = sort_arrays(arrays, refuse_misspelt=self.needed is None)
+        self.notes += notes
+        inputs = self._raw(x)
         found = self._from_table(inputs, Path(), labelled_apart=True) if isinstance(inputs, Table) else Examples(inputs)
-        columns = {key: Names.of(arrays[key], f"values of {key}") for key in _ARRAY_KEYS[1:] if key in arrays}
-        for key, names in columns.items():
-            if len(names) != len(inputs):
-                raise InputError(f"x has {len(inputs):,} rows, and {key} has {len(names):,}.")
-        attribute, domain = (columns[key].filled() if key in columns else None for key in ("group", "domain"))
+        for role, column in (("group", found.attribute), ("domain", found.domain)):
+            if role in columns and column is not None and self.needed is None:
+                raise InputError(f"The {role} is given twice, as a column of x and beside it. Give one of them.")
+        attribute, domain = (columns[role].filled() if role in columns else None for role in ("group", "domain"))
         given = {"label": columns.get("y"), "attribute": attribute, "domain": domain, "part": part}
         return replace(found, **{name: column for name, column in given.items() if column is not None})
 
@@ -235,7 +287,9 @@ class Reader:
         if _is_table(inputs):
             return Table.of(inputs)
         try:
-            array = np.asarray(inputs) if not isinstance(inputs, np.memmap) else inputs
+            if isinstance(inputs, list | tuple) and inputs and isinstance(inputs[0], Image.Image):
+                inputs = list(map(inputs_of, inputs))
+            array = np.asarray(inputs) if isinstance(inputs, np.matrix) else as_array(inputs)
         except (ValueError, TypeError, RuntimeError) as error:
             raise InputError(f"The inputs do not make one array: {error}") from None
         if array.ndim == 1 and all(isinstance(item, str | os.PathLike) for item in array[:100]):
@@ -254,18 +308,22 @@ def _is_table(source: Any) -> bool:
     return isinstance(source, Mapping) or hasattr(source, "columns")
 
 
-def _from_dataset(dataset: Any) -> Examples:
-    """Items are x, (x, y), (x, y, group) or (x, y, group, domain)."""
-    if not hasattr(dataset, "__len__"):
-        raise InputError("A Dataset needs a length and items by index; an IterableDataset cannot be split.")
-    inputs = DatasetItems(dataset, np.arange(len(dataset)))
-    if not len(dataset) or not isinstance(first := dataset[0], tuple | list):
-        if len(dataset) and isinstance(first, Mapping):
-            raise InputError("A Dataset's items must be tuples (x, y), not mappings.")
-        return Examples(inputs)
-    rest = zip(*([np.asarray(x) for x in dataset[row][1:4]] for row in range(len(dataset))), strict=True)
-    columns = [Names.of(column, f"items' {key}") for key, column in zip(_ARRAY_KEYS[1:], rest, strict=False)]
-    return Examples(inputs, *columns[:1], *(column.filled() for column in columns[1:]))  # type: ignore[arg-type]
+def _holds_arrays(source: Mapping[Any, Any]) -> bool:
+    """Otherwise it is a table's columns."""
+    inputs = {str(key).lower(): value for key, value in source.items()}
+    return any(np.ndim(inputs.get(key, ())) > 1 for key in ("x", "x_train")) or {"x_train", "y_train"} <= inputs.keys()
+
+
+def _copies(table: Table, name: str, dropped: Sequence[str]) -> list[str]:
+    """The further columns under the name of one that has a role. They must be mere copies, or be dropped."""
+    copies = [twin for twin in table.repeats(name) if twin not in dropped]
+    for twin in copies:
+        if table.cells(twin) != table.cells(name):
+            raise InputError(
+                f"{table.origin} has different columns named {name!r}. "
+                f"Give --drop {twin!r} to use the first, or name {twin!r} to use the later one."
+            )
+    return copies
 
 
 def concat_raw(parts: Sequence[Any]) -> Raw:
@@ -277,18 +335,27 @@ def concat_raw(parts: Sequence[Any]) -> Raw:
         return Table.concat(parts)
     if isinstance(parts[0], ImageFiles):
         return ImageFiles(np.concatenate([part.paths for part in parts]))
-    if len({part.read([0]).shape for part in parts}) > 1:
-        raise InputError("The arrays of one data set must have one shape.")
+    firsts = [part.read([0]) for part in parts]
+    if len({(first.shape, first.ndim > 2 and first.dtype == np.uint8) for first in firsts}) > 1:
+        raise InputError("The arrays of one data set must have one shape, and images be all bytes or none.")
+    if isinstance(parts[0], DatasetItems) and any(part.augmenting for part in parts):
+        plain: Any = ConcatDataset([Subset(part.array, part.rows.tolist()) for part in parts])
+        augmenting: Any = ConcatDataset([Subset(part.augmenting or part.array, part.rows.tolist()) for part in parts])
+        return DatasetItems(plain, np.arange(len(plain)), augmenting)
     return Arrays.of(np.concatenate([part.read(range(len(part))) for part in parts]))
 
 
 def concat(parts: Sequence[Examples]) -> Examples:
-    """A column counts only if every part has it."""
+    """Rows of a part that lacks a group or a domain have a missing one, and without a split they are for training."""
     if len(parts) == 1:
         return parts[0]
     joined: dict[str, Any] = {}
     for name in (column.name for column in fields(Examples)[1:]):
         columns = [getattr(part, name) for part in parts]
+        if name in _OPTIONAL and any(column is not None for column in columns):
+            for place in (place for place, column in enumerate(columns) if column is None):
+                count = len(parts[place])
+                columns[place] = np.zeros(count, int) if name == "part" else Names.absent(count).filled()
         if all(column is not None for column in columns):
             joined[name] = Names.concat(columns) if isinstance(columns[0], Names) else np.concatenate(columns)
     return Examples(concat_raw([part.inputs for part in parts]), **joined)

@@ -1,12 +1,16 @@
 """Rows and named columns, as a view onto the cells of one or more files."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from decimal import Decimal
 from typing import Any
 
 import numpy as np
 
 from smerl.classifiers.data.cells import fold
-from smerl.classifiers.data.sheet import Column, Sheet, check_names
+from smerl.classifiers.data.label_types import LabelType, as_array, label_type_of, spelt
+from smerl.classifiers.data.marks import Magnitudes
+from smerl.classifiers.data.read_options import ReadOptions
+from smerl.classifiers.data.sheet import Column, Sheet, distinct_names
 from smerl.errors import InputError, unknown
 
 
@@ -24,20 +28,33 @@ class Table:
         self.notes = list(dict.fromkeys(note for sheet in sheets for note in sheet.notes))
 
     @classmethod
-    def of(cls, data: Any) -> "Table":
-        """From a mapping of names to sequences, or anything like a DataFrame."""
+    def of(cls, data: Any, decimal: str | None = None) -> "Table":
+        """From a mapping of names to sequences, or anything like a DataFrame. `decimal` is the mark in text cells."""
         if isinstance(data, Table):
             return data
         keys = data.keys() if hasattr(data, "keys") else getattr(data, "column_names", getattr(data, "columns", None))
         if keys is None:
             raise InputError(f"A table is a mapping of names to columns or a DataFrame, not {type(data).__name__}.")
-        check_names("The table", [str(key) for key in keys])
-        arrays = {str(key).strip(): _array(key, data[key]) for key in keys}
+        names, repeats, notes = distinct_names("The table", [str(key).strip() for key in keys])
+        if repeats and hasattr(data, "iloc"):
+            given = [data.iloc[:, place] for place in range(len(names))]
+        else:
+            given = [data[key] for key in keys]
+        arrays = {name: _array(name, values) for name, values in zip(names, given, strict=True)}
         if len(lengths := {len(array): name for name, array in arrays.items()}) > 1:
             sizes = ", ".join(f"{name!r} has {length:,}" for length, name in lengths.items())
             raise InputError(f"The table's columns differ in length: {sizes}.")
-        columns = {name: as_column(array) for name, array in arrays.items()}
-        return cls([Sheet(origin="the table", columns=columns, rows=max(lengths, default=0))])
+        sheet = Sheet(
+            origin="the table",
+            columns={name: as_column(array) for name, array in arrays.items()},
+            rows=max(lengths, default=0),
+            options=ReadOptions(decimal=decimal),
+            originals=arrays,
+            stored_numbers={name for name, array in arrays.items() if _holds_fractions(array)},
+            repeats=repeats,
+            notes=notes,
+        )
+        return cls([sheet])
 
     @classmethod
     def concat(cls, tables: Iterable["Table"]) -> "Table":
@@ -75,6 +92,20 @@ class Table:
         if not self.has(name):
             raise InputError(f"{self.origin}: {unknown('column', name, self.names)}")
         return self._names[fold(name)]
+
+    def repeats(self, name: str) -> list[str]:
+        """What the later columns are called that had the same name in their file."""
+        return [twin for twin in self._sheets[0].repeats.get(fold(name), ()) if self.has(twin)]
+
+    def label_type(self, name: str) -> LabelType | None:
+        """The column's type, unless it is from a text file or a workbook."""
+        original = self._sheets[0].originals.get(self.find(name))
+        return None if original is None else label_type_of(original)
+
+    def expect(self, magnitudes: Mapping[str, Magnitudes]) -> None:
+        """Let what training saw in these columns settle a number that reads both ways, such as 1.224."""
+        for sheet in self._sheets:
+            sheet.expect(magnitudes)
 
     def where(self, row: int) -> str:
         sheet, place = self._locate(row)
@@ -154,10 +185,14 @@ class Table:
 
 def _array(name: object, values: Any) -> np.ndarray:
     # Lists go in as objects, since NumPy would turn [1, 2.5] into floats and pad every text to the longest.
-    array = np.asarray(values) if hasattr(values, "__array__") else np.array(values, object)
+    array = as_array(values) if hasattr(values, "__array__") else np.array(values, object)
     if array.ndim != 1:
         raise InputError(f"Column {name!r} must be a sequence with one value a row, not of shape {array.shape}.")
     return values if np.ma.isMaskedArray(values) else array
+
+
+def _holds_fractions(array: np.ndarray) -> bool:
+    return array.dtype == object and any(isinstance(x, float | np.floating | Decimal) and x == x for x in array)
 
 
 def as_column(array: np.ndarray) -> Column:
@@ -165,11 +200,5 @@ def as_column(array: np.ndarray) -> Column:
         return array.copy()
     shared: dict[str, str] = {}  # a category's rows then hold one string between them
     values = list(array) if array.dtype.kind == "M" else array.tolist()  # `tolist` makes nanosecond dates integers
-    text = [shared.setdefault(cell, cell) for cell in map(_spelt, values)]
+    text = [shared.setdefault(cell, cell) for cell in map(spelt, values)]
     return lambda: text
-
-
-def _spelt(value: object) -> str:
-    if isinstance(value, str | bytes):
-        return value.decode(errors="replace") if isinstance(value, bytes) else str(value)
-    return "" if str(value) in ("None", "nan", "NaT", "<NA>") else str(value)

@@ -46,10 +46,9 @@ def read_answers(
     path: Path, asked: Sequence[int], label: str, classes: Sequence[str], rename: Mapping[str, str]
 ) -> dict[int, int]:
     """Classes by row. The user may have sorted the rows, or deleted some; a blank answer is -1."""
-    try:
-        path.read_bytes().decode()
-    except UnicodeDecodeError:
-        raise InputError(f"{path} is not UTF-8 text. Save it again as 'CSV UTF-8'.") from None
+    workbook = path.with_suffix(".xlsx")  # Excel offers to save a CSV file as one
+    if workbook.is_file() and workbook.stat().st_mtime_ns >= path.stat().st_mtime_ns:
+        path = workbook
     table = read_table(path)
     rows = table.numbers(table.find(ROW)) - 1
     codes, values = table.spellings(table.find(f"'{label}" if table.has(f"'{label}") else label))

@@ -18,7 +18,7 @@ def test_a_folder_for_each_class_goes_to_predictions_by_file():
     photos()
     Path("photos/day/.DS_Store").touch()
     Path("photos/notes.txt").touch()
-    assert train(data="photos").summary.notes == ["1 files in photos are not images, such as notes.txt."]
+    assert train(data="photos").summary.notes == ["1 files in photos are not images."]
     picture("new/b.png", 1, size=(40, 40))
     picture("new/a.png", 0)
     smerl.predict("run", "new", out="out.csv")
