@@ -1,5 +1,6 @@
 """Trained heads as candidates, with scikit-learn's `predict` and `predict_proba`."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
@@ -7,16 +8,17 @@ from typing import Any, overload
 
 import numpy as np
 import torch
+from torch import Tensor, nn
 
 from smerl.classifiers.adaptation.at_test_time import FEWEST_ROWS, adapted
 from smerl.classifiers.config import TrainConfig
 from smerl.classifiers.data.examples import Raw
 from smerl.classifiers.data.inputs import Inputs
-from smerl.classifiers.data.labels import typed
+from smerl.classifiers.data.label_types import LabelType, typed
 from smerl.classifiers.data.sources import Reader
 from smerl.classifiers.data.spec import DataSpec, Source
 from smerl.classifiers.method import outputs
-from smerl.classifiers.models import Cosine, Network, make_network
+from smerl.classifiers.models import Cosine, Member, Network, make_network
 from smerl.classifiers.preparation import Preparation
 from smerl.errors import InputError
 from smerl.learning.devices import arrays_of
@@ -43,6 +45,10 @@ class Summary:
     """Target labels that went into the run that it started from."""
     drawn: list[float] | None = None
     """Each class's share of the batches, if the method draws rows by weights."""
+    cross_fitted: bool = False
+    """Whether the stored validation predictions come from heads that were fitted without those rows."""
+    input_profile: dict[str, Any] | None = None
+    """The validation classes' mean inputs, against which an estimate of the class mix is checked."""
 
     @property
     def mix(self) -> np.ndarray:
@@ -51,6 +57,16 @@ class Summary:
 
     def __getitem__(self, part: slice) -> "Summary":
         return replace(self, validation={name: own[part] for name, own in self.validation.items()}, disagreement=None)
+
+
+class NetworkWithMean(Network):
+    """An ensemble whose last candidate is the mean of its members' probabilities."""
+
+    def forward(self, x: Tensor) -> Tensor:
+        logits = super().forward(x)
+        log_mean = logits.log_softmax(-1).logsumexp(0, keepdim=True) - math.log(len(self.members) * self.size[1])
+        # The offset changes no probability. It gives the mean its members' mean energy, which detectors read.
+        return torch.cat([logits, log_mean + logits.logsumexp(-1, keepdim=True).mean(0, keepdim=True)])
 
 
 @dataclass(eq=False)
@@ -64,10 +80,14 @@ class Classifiers(Sequence["Classifiers"]):
     """The classes, as the user spelt them."""
     heads: tuple[int, ...]
     averaged: bool = False
-    text_labels: bool = False
+    label_type: LabelType | None = None
     units: tuple[float, float] | None = None
     """In a regression, the mean and deviation by which the label was standardised."""
     summary: Summary | None = field(default=None, repr=False)
+    plain: int | None = None
+    """The head of the network that was trained by ERM alone, if any."""
+    folder: Path | None = field(default=None, repr=False)
+    """The run that it was loaded from."""
 
     def __len__(self) -> int:
         return len(self.heads)
@@ -84,9 +104,35 @@ class Classifiers(Sequence["Classifiers"]):
         return replace(self, heads=self.heads[index], summary=self.summary and self.summary[index])
 
     @property
+    def _mean(self) -> int | None:
+        return math.prod(self.network.size) if isinstance(self.network, NetworkWithMean) else None
+
+    @property
+    def default(self) -> int | None:
+        """The index of the plain model, or of an ensemble's mean. A selection leaves it only on evidence."""
+        return next((index for index, head in enumerate(self.heads) if head in (self.plain, self._mean)), None)
+
+    @property
+    def titles(self) -> list[str]:
+        """For each candidate: `plain`, `mean`, or nothing where its number says all."""
+        special = {self.plain: "plain", self._mean: "mean"} if self.network.size != (1, 1) else {}
+        return [special.get(head, "") for head in self.heads]
+
+    @property
+    def validation_accuracy(self) -> float | None:
+        """The best candidate's."""
+        return max(self.summary.validation.get("accuracy", ()), default=None) if self.summary else None
+
+    def places(self, head: int) -> list[tuple[Member, int]]:
+        """The member that a head of the network sits on, and its place there. An ensemble's mean has them all."""
+        heads = range(head) if head == self._mean else [head]
+        per_member = self.network.size[1]
+        return [(self.network.members[number // per_member], number % per_member) for number in heads]
+
+    @property
     def classes_(self) -> np.ndarray:
         """In the order of `predict_proba`'s columns."""
-        return np.array(self.names) if self.text_labels else typed(self.names)
+        return typed(self.names, self.label_type)
 
     @property
     def device(self) -> torch.device:
@@ -143,7 +189,8 @@ class Classifiers(Sequence["Classifiers"]):
             "spec": asdict(self.spec),
             "size": self.network.size,
             "cosines": isinstance(self.network.members[0].heads, Cosine),
-            **{name: getattr(self, name) for name in ("names", "heads", "averaged", "text_labels", "units")},
+            **{name: getattr(self, name) for name in ("names", "heads", "averaged", "label_type", "units", "plain")},
+            "mean": self._mean is not None,
         }
         write_arrays(path, arrays_of(self.network.state_dict()), notes)
 
@@ -154,6 +201,11 @@ class Classifiers(Sequence["Classifiers"]):
         with reading(path), torch.random.fork_rng([]):
             preparation = Preparation.from_json(notes["preparation"], config)
             network = make_network(config, preparation.stem, len(notes["names"]), *notes["size"]).eval()
+            if notes.get("plain") is not None:
+                last = network.members[-1]
+                last.heads = nn.Linear(last.heads.in_features, last.classes)
+            if notes.get("mean"):
+                network = NetworkWithMean(network.members).eval()
             for member in network.members if notes.get("cosines") else ():
                 member.use_cosines()
             try:
@@ -161,5 +213,9 @@ class Classifiers(Sequence["Classifiers"]):
             except RuntimeError as error:
                 raise InputError(f"The weights in {path} do not fit the model {config.model or ''}: {error}") from None
             spec, heads = DataSpec(**notes["spec"]), tuple(notes["heads"])
-            flags = notes["averaged"], notes["text_labels"]
-            return cls(network, preparation, spec, notes["names"], heads, *flags, notes.get("units"))
+            # Some runs say only whether their labels were text.
+            label_type = {"dtype": "str", "padded": {}} if notes.get("text_labels") else notes.get("label_type")
+            flags = notes["averaged"], label_type
+            return cls(
+                network, preparation, spec, notes["names"], heads, *flags, notes.get("units"), plain=notes.get("plain")
+            )

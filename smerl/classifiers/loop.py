@@ -10,9 +10,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from smerl.classifiers.checkpoints import validate
+from smerl.classifiers.checkpoints import DIVERSITY_RULE, validate
 from smerl.classifiers.config import MOST_SNAPSHOTS, TrainConfig
 from smerl.classifiers.method import Method, TrainingData
+from smerl.classifiers.methods.erm import Erm
 from smerl.classifiers.models import Network
 from smerl.classifiers.updater import Updater, moments_of, restore_moments
 from smerl.errors import InputError, TrainingDiverged
@@ -20,10 +21,13 @@ from smerl.learning.devices import arrays_of
 from smerl.runs.files import read_arrays, reading, write_arrays
 from smerl.runs.folder import RunFolder
 from smerl.runs.monitor import Reporter, ScalarLog
+from smerl.settings import names_of
 
 CHECKPOINT_SECONDS = 20
 MOST_DRAWN = 2**22
 """Row numbers drawn at once."""
+SKILL_OF_HEADS = 0.75
+"""The share of the plain model's lead over a guess, in balanced validation accuracy, that usable heads reach."""
 
 
 @dataclass
@@ -53,6 +57,9 @@ class Trainer:
         dearer = usual * (config.anchors or 1) * (3 if config.adversarial else 1)
         self.every = config.validate_every or max(10, usual, min(dearer, self.total // 10))
         self.course, self.refitted = Course(), False
+        self.plain = Trainer(Erm, _plain(config), data, new_network, seed, defend) if method.offers_plain else None
+        """It trains the very network that ERM would with this seed."""
+        self.concluded = self.collapsed = False
         self._reseed(0)
         self.method = method(config, data, new_network).to(self.device)
         defend(self.method)
@@ -122,17 +129,47 @@ class Trainer:
         self._reseed(3)
         score = self.method.finish()
         self.refitted = score is not None
+        if self.plain:
+            self.plain.conclude()
+            if self.config.checkpoint == DIVERSITY_RULE:
+                score = self._replace_collapsed_heads(self.plain)
+        self.concluded = True
         assert self.course.best_score is not None
         return self.course.best_score if score is None else score
+
+    def _replace_collapsed_heads(self, plain: "Trainer") -> float:
+        """If even the best checkpoint has collapsed, copy the plain model into each head. Return the score."""
+        model, data = self.method.model, self.method.data
+        heads = validate(DIVERSITY_RULE, model, data)
+        baseline = validate("val-balanced", plain.method.model, plain.method.data)
+        guess = 1 / len(data.validation.y.unique())
+        skilled = heads["balanced_accuracy"] - guess >= SKILL_OF_HEADS * (baseline["balanced_accuracy"] - guess)
+        self.collapsed = bool(heads["collapsed"]) or not skilled
+        if not self.collapsed:
+            return heads["score"]
+        weights = plain.method.model.state_dict()
+        for name in ("members.0.heads.weight", "members.0.heads.bias"):
+            weights[name] = torch.cat([weights[name]] * model.size[1])
+        model.load_state_dict(weights)
+        self.course.best_step = plain.course.best_step
+        return validate(DIVERSITY_RULE, model, data)["score"]
 
     def state(self) -> tuple[dict[str, np.ndarray], dict[str, Any]]:
         tensors = {f"method/{name}": x for name, x in self.method.state_dict().items()}
         tensors |= {f"best/{name}": x for name, x in self.best.items()}
         tensors |= moments_of(self.update.optimiser)
-        notes = {"steps": self.total, "landmarks": self.landmarks, **asdict(self.course)}
-        return arrays_of(tensors), notes
+        notes: dict[str, Any] = {"steps": self.total, "landmarks": self.landmarks, **asdict(self.course)}
+        arrays = arrays_of(tensors)
+        if self.plain:
+            plain_arrays, notes["plain"] = self.plain.state()
+            arrays |= {f"plain/{name}": array for name, array in plain_arrays.items()}
+        return arrays, notes
 
     def restore(self, arrays: dict[str, np.ndarray], notes: dict[str, Any]) -> None:
+        plain_notes = notes.pop("plain", None)
+        if self.plain and plain_notes:
+            plain_arrays = {key.removeprefix("plain/"): x for key, x in arrays.items() if key.startswith("plain/")}
+            self.plain.restore(plain_arrays, plain_notes)
         steps = notes.pop("steps")
         if notes.pop("landmarks", self.landmarks) != self.landmarks:
             raise InputError(f"The run's stages are shares of its {steps:,} steps. For other steps, train afresh.")
@@ -144,12 +181,22 @@ class Trainer:
         parts: dict[str, dict[str, Tensor]] = {"method": {}, "best": {}}
         for key, array in arrays.items():
             part, _, name = key.partition("/")
-            if part != "optimiser":
+            if part not in ("optimiser", "plain"):
                 parts[part][name] = torch.tensor(array)
         self.method.load_state_dict(parts["method"])
-        self.best = {name: parts["best"][name].to(self.device) for name in self.best}
+        # A checkpoint may be older than a buffer, which the model has just filled in.
+        loaded = self.method.model.state_dict()
+        self.best = {name: parts["best"].get(name, loaded[name].clone()).to(self.device) for name in self.best}
         self._start_stage()
         restore_moments(self.update.optimiser, arrays)
+
+
+def _plain(config: TrainConfig) -> TrainConfig:
+    """ERM's settings among a method's."""
+    settings = {name: getattr(config, name) for name in names_of(TrainConfig)}
+    if config.checkpoint == DIVERSITY_RULE:
+        del settings["checkpoint"]
+    return TrainConfig(**settings)
 
 
 def resume(trainer: Trainer, folder: RunFolder) -> None:
@@ -162,6 +209,12 @@ def fit(
     trainer: Trainer, folder: RunFolder, report: Reporter, label: str, snapshot: Callable[[], None] = lambda: None
 ) -> None:
     saved_at, note = time.monotonic(), ""
+    while (plain := trainer.plain) and plain.course.step < plain.total:
+        plain.advance()
+        if time.monotonic() > saved_at + CHECKPOINT_SECONDS:
+            write_arrays(folder.checkpoint, *trainer.state())
+            saved_at = time.monotonic()
+        report(f"{label} (plain model)", plain.course.step, plain.total, "")
     with closing(ScalarLog(folder.tensorboard, trainer.course.step)) as log:
         while trainer.course.step < trainer.total:
             logged = trainer.advance()

@@ -1,6 +1,6 @@
 """What a supervised method is: a config, what it needs of the data, and a loss."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sized
 from contextlib import contextmanager
 from dataclasses import dataclass
 from enum import Enum
@@ -94,6 +94,8 @@ class Method(nn.Module, Generic[C]):
     needs: ClassVar[tuple[Need, ...]] = ()
     averaged: ClassVar[bool] = False
     """Whether the mean of the candidates is a fair prediction, when none has been selected."""
+    offers_plain: ClassVar[bool] = False
+    """Whether an ERM network is trained beside it, as the last candidate and the selectors' default."""
     replayable: ClassVar[bool] = True
     """Whether every update launches the same kernels, whatever `step` is."""
     works_through_trunk: ClassVar[bool] = False
@@ -177,6 +179,10 @@ class Method(nn.Module, Generic[C]):
         """Last changes to the chosen weights. A method that fits them to validation rows returns an unspoilt score."""
         return None
 
+    def cross_fitted_logits(self, features: Tensor) -> Tensor | None:
+        """If `finish` fitted the head to validation rows: their logits from heads that were fitted without them."""
+        return None
+
     def notes(self) -> list[str]:
         """What a user must know about how it went."""
         return []
@@ -185,7 +191,7 @@ class Method(nn.Module, Generic[C]):
         """Pictures of its own for the report."""
         return []
 
-    def draw(self, rows: Rows | Inputs, count: int | None = None) -> Tensor:
+    def draw(self, rows: Sized, count: int | None = None) -> Tensor:
         """Indices for a further batch."""
         return torch.randint(len(rows), (count or self.config.batch_size,), device=self.data.train.y.device)
 

@@ -9,6 +9,7 @@ import numpy as np
 from smerl.classifiers.candidates import Classifiers
 from smerl.classifiers.data.examples import World
 from smerl.classifiers.data.labels import Names
+from smerl.classifiers.privacy import pseudonymised
 from smerl.errors import InputError
 from smerl.harness.probes import LabelProbes
 from smerl.harness.trial import Scores
@@ -32,11 +33,16 @@ class SupervisedTrial:
     seed: Sequence[int] = (0,)
     measured: Mapping[str, np.ndarray] = field(default_factory=dict)
     """Further metrics, for each candidate."""
+    default: int | None = None
+    """The candidate that a selection leaves only on evidence."""
+    validation_accuracy: float | None = None
+    """The best candidate's, against which a selection judges whether any works."""
 
     @classmethod
     def of(cls, heads: Classifiers, world: World, shift: str, level: float, unit: str = "") -> "SupervisedTrial":
         known, notes = len(heads.names), list[str]()
         probe, score = (part.labels.among(heads.names) for part in (world.probe, world.score))
+        score = pseudonymised(score, world.score.subject, keep=heads.names)
         if (unseen := score.codes >= known).any():
             names = ", ".join(map(repr, score.take(unseen).present()[:5]))
             notes.append(f"{unseen.sum():,} scored rows are of classes not in training ({names}), and count as wrong.")
@@ -47,18 +53,21 @@ class SupervisedTrial:
             shift, float(level), unit, notes,
             heads.probabilities(world.probe.inputs, reused=True), np.where(probe.codes < known, probe.codes, -1),
             predicted, {kind: names for kind, names in slices.items() if names is not None},
+            default=heads.default, validation_accuracy=heads.validation_accuracy,
         )  # fmt: skip
 
     def __getitem__(self, candidates: slice) -> "SupervisedTrial":
         measured = {name: own[candidates] for name, own in self.measured.items()}
         arrays = {name: getattr(self, name)[candidates] for name in ("probabilities", "predicted")}
-        return replace(self, measured=measured, **arrays)
+        kept = range(len(self.predicted))[candidates]
+        default = kept.index(self.default) if self.default is not None and self.default in kept else None
+        return replace(self, measured=measured, default=default, **arrays)
 
     def with_measured(self, more: Mapping[str, np.ndarray]) -> "SupervisedTrial":
         return replace(self, measured={**self.measured, **more})
 
     def probe(self, budget: int) -> LabelProbes:
-        return LabelProbes(self.probabilities, self.probe_labels, self.seed)
+        return LabelProbes(self.probabilities, self.probe_labels, self.seed, self.default, self.validation_accuracy)
 
     def score(self) -> Scores:
         from sklearn.metrics import f1_score
@@ -82,8 +91,8 @@ class SupervisedTrial:
         return Scores({"accuracy": right}, overall, "worst_group_accuracy" if "group" in self.slices else None)
 
 
-def pooled(runs: Sequence[Sequence[SupervisedTrial]]) -> list[SupervisedTrial]:
-    """From each run's trials, one for each world with all their candidates."""
+def pooled(runs: Sequence[Sequence[SupervisedTrial]], default: int | None = None) -> list[SupervisedTrial]:
+    """From each run's trials, one for each world with all their candidates, of which `default` is the default."""
 
     def rows(trial: SupervisedTrial) -> tuple[object, ...]:
         scored = trial.slices["class"]
@@ -94,6 +103,8 @@ def pooled(runs: Sequence[Sequence[SupervisedTrial]]) -> list[SupervisedTrial]:
     return [
         replace(
             world[0],
+            default=default,
+            validation_accuracy=max(filter(None, (trial.validation_accuracy for trial in world)), default=None),
             notes=list(dict.fromkeys(note for trial in world for note in trial.notes)),
             probabilities=np.concatenate([trial.probabilities for trial in world]),
             predicted=np.concatenate([trial.predicted for trial in world]),
@@ -116,6 +127,8 @@ def write_trials(path: Path, trials: Sequence[SupervisedTrial]) -> None:
         f"{n}.{kind}": own.codes.astype(np.int32) for n, t in enumerate(trials) for kind, own in t.slices.items()
     }
     arrays |= {f"{n} {name}": own for n, trial in enumerate(trials) for name, own in trial.measured.items()}
+    if trials[0].default is not None:
+        arrays["default"] = np.array([trials[0].default])
     notes = [[t.shift, t.level, t.unit, t.notes, {kind: own.values for kind, own in t.slices.items()}] for t in trials]
     write_arrays(path, arrays, notes)
 
@@ -123,11 +136,14 @@ def write_trials(path: Path, trials: Sequence[SupervisedTrial]) -> None:
 def read_trials(path: Path) -> list[SupervisedTrial]:
     arrays, notes = read_arrays(path)
     with reading(path):
+        default = int(arrays["default"][0]) if "default" in arrays else None
+        right = arrays["0.probabilities"].argmax(-1) == arrays["0.probe_labels"]  # on the unshifted validation rows
         return [
             SupervisedTrial(
                 shift, level, unit, remarks, *(arrays[f"{n}.{name}"] for name in _ARRAYS),  # type: ignore[arg-type]
                 slices={kind: Names(arrays[f"{n}.{kind}"], values) for kind, values in slices.items()},  # type: ignore[misc]
                 measured={key.partition(" ")[2]: arrays[key] for key in sorted(arrays) if key.startswith(f"{n} ")},
+                default=default, validation_accuracy=float(right.mean(1).max()),
             )
             for n, (shift, level, unit, remarks, slices) in enumerate(notes)
         ]  # fmt: skip

@@ -30,7 +30,8 @@ class Arguments(WorldArguments):
     head: int | None = None
     """Take this head, having looked at the report, and spend no labels."""
     minimum: float | None = None
-    """The return below which a policy does not work. By default, 3/4 of the way from random to unshifted."""
+    """The return below which a policy does not work: by default, 3/4 of the way from random to unshifted. For a
+    classifier it is an accuracy from 0 to 1: by default, halfway from a guess to the validation accuracy."""
     cut_short: Flag = False
     """End probe episodes that are clearly lost."""
     by_hand: Flag = False
@@ -63,12 +64,11 @@ def run(argv: Sequence[str]) -> None:
     from smerl.studies.loading import open_record
 
     supervised = not is_foreign(given.run) and open_record(given.run, given.allow).supervised
-    for_policies = given.minimum is not None or given.by_hand or given.cut_short or given.task or given.shift_option
+    for_policies = given.by_hand or given.cut_short or given.task or given.shift_option
     for_heads = given.data is not None or given.head is not None or given.reading.given()
     if supervised and for_policies:
         raise InputError(
-            f"{given.run} holds classifiers. --minimum, --by-hand, --cut-short, --task and --shift-option are "
-            "for policies."
+            f"{given.run} holds classifiers. --by-hand, --cut-short, --task and --shift-option are for policies."
         )
     if not supervised and for_heads:
         raise InputError(f"{given.run} holds policies. --data, its options and --head are not for them.")
@@ -95,13 +95,18 @@ def _select_policy(given: Arguments) -> None:
 
 
 def _select_head(given: Arguments) -> None:
+    from smerl.studies.supervised.loading import WITHOUT_DEFAULT
     from smerl.studies.supervised.pool import Pool
     from smerl.studies.supervised.selection import Waiting, select_run
 
     unused = "task", "shift_options", "unpickle", "allow"
     keywords = {name: value for name, value in given.keywords().items() if name not in unused}
     pool, notes = Pool(given.runs, given.allow), list[str]()
-    choice = select_run(pool, out=given.out, data=given.data, head=given.head, notes=notes, **keywords)
+    if pool.default is None and pool.members[0].record.method == "divdis":
+        notes.append(WITHOUT_DEFAULT["divdis"])
+    choice = select_run(
+        pool, out=given.out, data=given.data, head=given.head, minimum=given.minimum, notes=notes, **keywords
+    )
     for note in notes:
         print(f"Note: {note}")
     if isinstance(choice, Waiting):
@@ -111,7 +116,8 @@ def _select_head(given: Arguments) -> None:
         )
         print("Delete any row that you cannot label. Then run this command again.")
         return
-    names = [f"{i} ({name})" if pool.members[1:] else str(i) for i, name in enumerate(pool.names)]
+    titles = pool.names if pool.members[1:] else pool.first.titles
+    names = [f"{index} ({title})" if title else str(index) for index, title in enumerate(titles)]
     if given.head is None:
         outcomes = choice.evidence.outcomes
         best = sorted(range(len(outcomes)), key=lambda i: (i != choice.index, -sum(outcomes[i])))[:MOST_LISTED]

@@ -8,12 +8,12 @@
 
 from abc import abstractmethod
 from collections.abc import Callable, Sequence
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 
 from smerl.errors import InputError, check_number
-from smerl.harness.evidence import LabelEvidence
+from smerl.harness.label_evidence import LabelEvidence, accuracy_ceiling, beating_default, working_accuracy
 from smerl.harness.selectors import MAX_BUDGET, Selector
 
 LABEL_BUDGET = 16
@@ -23,11 +23,23 @@ class LabelSelector(Selector):
     """It sees the candidates' `probabilities`, (candidates, rows, classes), on unlabelled rows, which costs nothing.
 
     The choice is the candidate that is right most often on the rows asked for; in a tie, the one that gave the labels
-    the highest likelihood.
+    the highest likelihood. If the index of a `default` candidate is given, it is chosen unless a rival beats it in a
+    sign test. `minimum` is the accuracy under which a candidate does not work: by default, halfway from a guess to the
+    candidates' own confidence. `classes` names the last axis, and `seed` fixes the rows that are asked for.
     """
 
+    unbiased: ClassVar[bool] = True
+    """Whether the rows asked for rank the candidates as all rows would, but for chance."""
+
     def __init__(
-        self, probabilities: Any, budget: int, classes: Sequence[Any] | None = None, seed: int | Sequence[int] = 0
+        self,
+        probabilities: Any,
+        budget: int,
+        classes: Sequence[Any] | None = None,
+        seed: int | Sequence[int] = 0,
+        *,
+        default: int | None = None,
+        minimum: float | None = None,
     ) -> None:
         probabilities = np.asarray(probabilities)
         if probabilities.ndim != 3 or not probabilities.size or not np.isfinite(probabilities).all():
@@ -37,8 +49,19 @@ class LabelSelector(Selector):
         self.classes = list(range(probabilities.shape[2]) if classes is None else classes)
         if len(self.classes) != probabilities.shape[2]:
             raise InputError(f"There are {len(self.classes)} classes, and {probabilities.shape[2]} probabilities.")
-        shuffled = np.random.default_rng(seed).permutation(probabilities.shape[1])
-        order = shuffled[np.argsort(-self._worth(probabilities)[shuffled], kind="stable")[:budget]]
+        if default is not None:
+            check_number("The default candidate", default, 0, len(probabilities) - 1, whole=True)
+        if minimum is not None:
+            check_number("The minimum accuracy", minimum, 0, 1)
+        self.default = default
+        self.minimum = working_accuracy(probabilities) if minimum is None else minimum
+        worth = self._worth(probabilities)
+        shuffled = np.random.default_rng(seed).permutation(len(worth))
+        order = shuffled[np.argsort(-worth[shuffled], kind="stable")[:budget]]
+        # The questions are a random sample of the favoured rows or, once those have run out, of the rest.
+        favoured = worth >= (worth[order[0]] if self.unbiased else worth[order[-1]])
+        self._favoured: list[int] = order[favoured[order]].tolist()
+        self._favoured_share = float(favoured.mean())
         self.questions: list[int] = order.tolist()
         """The rows to label. None depends on an earlier answer, so they can be handed out all at once."""
         self.answers: dict[int, int] = {}
@@ -70,7 +93,20 @@ class LabelSelector(Selector):
         beliefs = np.array([self._beliefs[row] for row in self.answers])  # (labels, candidates, classes)
         right = beliefs.argmax(-1) == labels[:, None]
         likelihood = np.log(beliefs[np.arange(len(labels)), :, labels][labels >= 0] + 1e-9).sum(0)
-        return LabelEvidence(right.T.astype(float).tolist(), int(np.lexsort((-likelihood, -right.sum(0)))[0]))
+        ranking = np.lexsort((-likelihood, -right.sum(0))).tolist()
+        if self.default is not None:
+            better = beating_default(right.T, self.default)
+            ranking = [*(candidate for candidate in ranking if better[candidate]), self.default]
+        favoured = np.isin(list(self.answers), self._favoured)
+        return LabelEvidence(
+            right.T.astype(float).tolist(),
+            ranking[0],
+            self.minimum,
+            default=self.default,
+            ceiling=accuracy_ceiling(right.T, favoured, self._favoured_share),
+            coverage=self._favoured_share if favoured.all() else 1.0,
+            unbiased=self.unbiased,
+        )
 
     def run(self, label_of: Callable[[int], Any]) -> LabelEvidence:
         """Answer every open question with `label_of(row)`."""
@@ -80,13 +116,24 @@ class LabelSelector(Selector):
         return self.evidence()
 
     def _state(self) -> dict[str, Any]:
-        answers = list(self.answers.items())
-        return {"classes": self.classes, "rows": self.questions, "beliefs": [*self._beliefs.values()], "told": answers}
+        return {
+            "classes": self.classes,
+            "rows": self.questions,
+            "beliefs": list(self._beliefs.values()),
+            "told": list(self.answers.items()),
+            "default": self.default,
+            "minimum": self.minimum,
+            "favoured": self._favoured,
+            "favoured_share": self._favoured_share,
+        }
 
     @classmethod
     def _restore(cls, state: dict[str, Any]) -> Self:
         beliefs = np.array(state["beliefs"], float)
-        selector = cls(beliefs.swapaxes(0, 1), state["budget"], state["classes"])
+        selector = cls(beliefs.swapaxes(0, 1), state["budget"], state["classes"], default=state.get("default"))
+        selector.minimum = state.get("minimum", 0.0)
+        selector._favoured = state.get("favoured", state["rows"])
+        selector._favoured_share = state.get("favoured_share", 1.0)
         selector.questions, selector.answers = state["rows"], dict(state["told"])
         selector._beliefs = dict(zip(state["rows"], beliefs, strict=True))
         return selector
@@ -108,6 +155,7 @@ class Active(LabelSelector):
     """The rows on which the candidates' probabilities lie furthest apart: the rule of the DivDis paper."""
 
     name = "active"
+    unbiased = False
 
     @staticmethod
     def _worth(probabilities: np.ndarray) -> np.ndarray:

@@ -7,6 +7,7 @@ from typing import NamedTuple, Protocol
 import numpy as np
 
 from smerl.harness.evidence import Evidence
+from smerl.harness.label_evidence import working_accuracy
 from smerl.harness.labels import LABEL_SELECTORS
 from smerl.harness.selectors import EpisodeSelector, make_selector
 
@@ -73,6 +74,12 @@ class LabelProbes:
     unlabelled: np.ndarray
     labels: np.ndarray
     seed: Sequence[int] = (0,)
+    default: int | None = None
+    """The candidate that a selection leaves only on evidence."""
+    expected: float | None = None
+    """The accuracy without a shift, from which the accuracy that counts as working follows."""
+    minimum: float | None = None
+    """The accuracy that counts as working, if it is given."""
     budgets = (1, 2, 4, 8, 16, 32, 64)
 
     @property
@@ -89,5 +96,8 @@ class LabelProbes:
             rows = rng.permutation(rows)[: max(rule.budget, min(len(rows) // 2, 1000))]
         classes = range(-1, self.unlabelled.shape[2])  # -1, which no candidate predicts, is a class new to them all
         unlabelled = np.pad(self.unlabelled[:, rows], ((0, 0), (0, 0), (1, 0)))
-        selector = LABEL_SELECTORS[rule.selector](unlabelled, max(1, rule.budget), classes, self.seed)
+        minimum = working_accuracy(unlabelled[..., 1:], self.expected) if self.minimum is None else self.minimum
+        selector = LABEL_SELECTORS[rule.selector](
+            unlabelled, max(1, rule.budget), classes, self.seed, default=self.default, minimum=minimum
+        )
         return selector.run(self.labels[rows].item)

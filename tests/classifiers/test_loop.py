@@ -12,6 +12,7 @@ import smerl
 from smerl import InputError, TrainingDiverged
 from smerl.classifiers import METHODS, loop
 from smerl.classifiers.checkpoints import validate
+from smerl.classifiers.diversity import split_target
 from smerl.classifiers.method import Batch
 from smerl.studies.training import method_named
 
@@ -106,13 +107,13 @@ def test_each_rules_score_by_hand():
 
     data = tensors()
     y, group, predicted = data.train.y.numpy(), data.train.group.numpy(), data.train.x[:][:, 1].numpy() > 0
-    right = predicted == y
+    right, on_target = predicted == y, predicted[split_target(len(y), "cpu")[0]].mean()
     for rule, expected in {
         "val-accuracy": right.mean(),
         "val-balanced": (right[y == 0].mean() + right[y == 1].mean()) / 2,
         "val-worst-group": min(right[group == own].mean() for own in range(4)),
         "val-loss": -np.log1p(np.exp(np.where(right, -0.02, 0.02))).mean(),
-        "val-accuracy-mi": right.mean() - entropy([predicted.mean(), 1 - predicted.mean()], base=2),
+        "val-accuracy-mi": right.mean() - entropy([on_target, 1 - on_target], base=2) - 2,  # twins count as collapsed
     }.items():
         assert validate(rule, Signs(), data)["score"] == pytest.approx(expected, abs=1e-5)
 

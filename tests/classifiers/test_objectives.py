@@ -39,7 +39,8 @@ def test_heads_that_always_contradict_each_other_share_as_much_as_twins():
 def test_divdis_adds_its_two_weighted_terms_to_the_source_loss():
     method = made("divdis", mi_weight=3000, prior_weight=7, batch_size=30)
     method.draw = lambda _: torch.arange(30)
-    source, target = logits(method.model, BATCH.x), softmax(logits(method.model, DATA.target[:30]), -1)
+    source = logits(method.model, BATCH.x)
+    target = softmax(logits(method.model, DATA.target[method.target_rows[:30]]), -1)
     joint = np.mean([np.outer(a, b) for a, b in zip(*target, strict=True)], axis=0)
     mi = entropy(joint.sum(0)) + entropy(joint.sum(1)) - entropy(joint.ravel())
     prior = np.mean([entropy(own.mean(0), softmax(source, -1).mean((0, 1))) for own in target])

@@ -6,7 +6,7 @@ from scipy.stats import binomtest
 
 from smerl import InputError
 from smerl.harness import LABEL_SELECTORS, Active, Disagreement, Random, Selector
-from smerl.harness.evidence import LabelEvidence
+from smerl.harness.label_evidence import LabelEvidence
 from smerl.harness.probes import LabelProbes, Rule
 from smerl.harness.results import Row
 from smerl.harness.trial import Scores, assess

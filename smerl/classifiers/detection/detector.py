@@ -10,6 +10,7 @@ from torch import Tensor
 from smerl.classifiers.candidates import Classifiers
 from smerl.classifiers.data.examples import Examples, Raw
 from smerl.classifiers.data.inputs import Inputs
+from smerl.classifiers.detection.calibration import logits_of
 from smerl.classifiers.method import outputs
 from smerl.classifiers.models import Member
 
@@ -23,6 +24,8 @@ class View:
 
     heads: Classifiers
     raw: Raw
+    stored: np.ndarray | None = None
+    """For the validation rows: the probabilities that the run stored. They are used if they are cross-fitted."""
 
     @cached_property
     def inputs(self) -> Inputs:
@@ -31,10 +34,15 @@ class View:
     @cached_property
     def logits(self) -> np.ndarray:
         """(heads, rows, classes)."""
-        return outputs(self.heads.network, self.inputs)[list(self.heads.heads)].cpu().double().numpy()
+        logits = outputs(self.heads.network, self.inputs)[list(self.heads.heads)].cpu().double().numpy()
+        if self.stored is not None and self.heads.summary and self.heads.summary.cross_fitted:
+            centred = logits_of(self.stored) - logits_of(self.stored).mean(-1, keepdims=True)
+            return centred + logits.mean(-1, keepdims=True)
+        return logits
 
     def features(self, member: Member) -> Tensor:
-        return outputs(member, self.inputs, member.features, dim=0).cpu().double()
+        """Of inputs that are not clamped to the training range, since a detector must see how far out they lie."""
+        return outputs(member, self.inputs, lambda x: member.trunk(member.unclamped(x)), dim=0).cpu().double()
 
     def opinions(self) -> np.ndarray:
         """The logits of every head of the network, and under every anchor: (opinions, rows, classes)."""

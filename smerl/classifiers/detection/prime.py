@@ -47,7 +47,7 @@ class Prime(Detector):
         self.attributes = read_attributes(context.attributes, heads.names, heads.spec.rename)
         self.directions = embed(self.attributes.texts, context.text_model or TEXT_MODEL).to(self.device)
         self.owners, self.classes = torch.tensor(self.attributes.owners, device=self.device), heads.names
-        self.early = early_layers(heads.network.members[heads.heads[0] // heads.network.size[1]])
+        self.early = early_layers(heads.places(heads.heads[0])[0][0])
         with seeded(0, self.device):
             self._fit(context)
 

@@ -39,22 +39,24 @@ class Vim(Detector):
         return f"it takes at most {MOST_WIDTH:,} features before the last layer" if wide else None
 
     def __init__(self, context: Context) -> None:
-        self.fitted: list[tuple[Residual, float]] = []
+        self.fitted: list[list[tuple[Residual, float]]] = []
+        """For each candidate, one fit for each network behind it. An ensemble's mean has several."""
         heads, view = context.heads, context.view
         for head, logits in zip(heads.heads, view.logits, strict=True):
-            number, place = divmod(head, heads.network.size[1])
-            member = heads.network.members[number]
-            weight, bias = (
-                own.detach().cpu().double().split(member.classes)[place] for own in member.heads.parameters()
-            )
-            residual = Residual.fit(features := view.features(member), weight, bias)
-            # A model whose highest logits are negative must not turn the score upside down.
-            self.fitted.append((residual, abs(logits.max(-1).mean()) / max(residual(features).mean(), 1e-12)))
+            fits = []
+            for member, place in heads.places(head):
+                weight, bias = (
+                    x.detach().cpu().double().split(member.classes)[place] for x in member.heads.parameters()
+                )
+                residual = Residual.fit(features := view.features(member), weight, bias)
+                # A model whose highest logits are negative must not turn the score upside down.
+                fits.append((residual, abs(logits.max(-1).mean()) / max(residual(features).mean(), 1e-12)))
+            self.fitted.append(fits)
 
     def __call__(self, view: View) -> np.ndarray:
-        network = view.heads.network
-        members = (network.members[head // network.size[1]] for head in view.heads.heads)
-        virtual = [
-            alpha * residual(view.features(own)) for own, (residual, alpha) in zip(members, self.fitted, strict=True)
-        ]
+        virtual = []
+        for head, fits in zip(view.heads.heads, self.fitted, strict=True):
+            pairs = zip(view.heads.places(head), fits, strict=True)
+            logits = [alpha * residual(view.features(member)) for (member, _), (residual, alpha) in pairs]
+            virtual.append(np.mean(logits, axis=0))
         return np.array(virtual) - logsumexp(view.logits, -1)

@@ -32,9 +32,16 @@ def _by_head(found: list[dict[str, float]], prefix: str = "") -> dict[str, np.nd
 
 
 class Watch:
-    def __init__(self, context: Context, validation: Examples, kinds: Mapping[str, type[Detector]]) -> None:
+    def __init__(
+        self,
+        context: Context,
+        validation: Examples,
+        kinds: Mapping[str, type[Detector]],
+        stored: np.ndarray | None = None,
+    ) -> None:
+        """`stored` holds the probabilities that the run saved for the `validation` rows."""
         self.detectors = {name: kind(context) for name, kind in kinds.items()}
-        seen = self.see(context.heads.adapted_to(validation.inputs, reused=True), validation)
+        seen = self.see(context.heads.adapted_to(validation.inputs, reused=True), validation, stored)
         self.temperatures = [calibration.fit_temperature(own, seen.labels) for own in seen.logits]
         self.thresholds = {
             name: list(map(metrics.error_threshold, own, seen.right)) for name, own in seen.scores.items()
@@ -44,8 +51,8 @@ class Watch:
         shape = len(view.heads), len(view.raw)
         return {name: np.broadcast_to(np.nan_to_num(own(view)), shape) for name, own in self.detectors.items()}
 
-    def see(self, heads: Classifiers, examples: Examples) -> Seen:
-        view, codes = View(heads, examples.inputs), examples.labels.among(heads.names).codes
+    def see(self, heads: Classifiers, examples: Examples, stored: np.ndarray | None = None) -> Seen:
+        view, codes = View(heads, examples.inputs, stored), examples.labels.among(heads.names).codes
         return Seen(view.logits, np.where(codes < len(heads.names), codes, -1), self._scores(view))
 
     def measure(self, seen: Seen) -> dict[str, np.ndarray]:

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from smerl.classifiers.config import TrainConfig
 from smerl.classifiers.method import Method, Need, outputs
@@ -12,6 +13,7 @@ from smerl.settings import within
 
 STRENGTHS = (1.0, 0.3, 0.1, 0.03, 0.01)
 """Values of logistic regression's C."""
+FOLDS = 5
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -69,7 +71,30 @@ class Dfr(Method[DfrConfig]):
         member.heads.load_state_dict(
             {"weight": torch.tensor(weight), "bias": torch.tensor(layer[:, -1] - weight @ mean)}
         )
+        self._cross_fit(x, y, group, c)
+        self._mean, self._scale = mean, scale
         return float(score)
+
+    def _cross_fit(self, x: np.ndarray, y: np.ndarray, group: np.ndarray, c: float) -> None:
+        """For each fold of the validation rows, a layer that is fitted on the other folds."""
+        folds = np.lexsort((group, y)).argsort() % FOLDS  # each group is dealt out evenly
+        _, first, copy_of = np.unique(x, axis=0, return_index=True, return_inverse=True)
+        self._rows, self._folds = x, folds[first][copy_of.ravel()]  # equal rows share a fold
+        self._layers = []
+        for fold in range(FOLDS):
+            fitted = self._folds != fold
+            fitted |= ~np.isin(y, y[fitted])  # a fit needs every class
+            self._layers.append(refit(x[fitted], y[fitted], group[fitted], c, min(FOLDS, self.config.subsets)))
+
+    def cross_fitted_logits(self, features: Tensor) -> Tensor:
+        from sklearn.metrics import pairwise_distances_argmin
+
+        x = (features.cpu().double().numpy() - self._mean) * self._scale
+        folds = self._folds[pairwise_distances_argmin(x, self._rows)]  # a validation row is nearest to itself
+        logits = np.empty((len(x), self.data.classes))
+        for fold, layer in enumerate(self._layers):
+            logits[folds == fold] = x[folds == fold] @ layer[:, :-1].T + layer[:, -1]
+        return torch.from_numpy(logits)[None].to(features)
 
     def notes(self) -> list[str]:
         fewest = int(torch.bincount(self.data.validation.group).min())

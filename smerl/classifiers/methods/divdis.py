@@ -7,6 +7,7 @@ from torch import Tensor
 from torch.nn.functional import nll_loss
 
 from smerl.classifiers.config import TrainConfig
+from smerl.classifiers.diversity import kl_divergence, split_target
 from smerl.classifiers.method import Batch, Method, Need
 from smerl.settings import within
 
@@ -20,11 +21,7 @@ class DivDisConfig(TrainConfig):
     prior_weight: float = within(1.0, 0, 10**6)
     """λ₂, which holds each head's mix of classes on the target data to that on the source. The paper has 10."""
     checkpoint: str = "val-accuracy-mi"
-    """The weights to keep. This rule needs no target label and no group: validation accuracy less the target MI."""
-
-
-def _kl(p: Tensor, q: Tensor) -> Tensor:
-    return (p * (p.clamp(min=1e-12).log() - q.clamp(min=1e-12).log())).sum(-1)
+    """The weights to keep. By default: validation accuracy less the target MI, among heads that have not collapsed."""
 
 
 def mutual_information(p: Tensor) -> Tensor:
@@ -32,7 +29,7 @@ def mutual_information(p: Tensor) -> Tensor:
     first, second = p[torch.triu_indices(len(p), len(p), 1, device=p.device)]
     joint = first.mT @ second / p.shape[1]
     product = first.mean(1)[:, :, None] * second.mean(1)[:, None, :]
-    return _kl(joint.flatten(1), product.flatten(1)).mean()
+    return kl_divergence(joint.flatten(1), product.flatten(1)).mean()
 
 
 class DivDis(Method[DivDisConfig]):
@@ -40,6 +37,15 @@ class DivDis(Method[DivDisConfig]):
 
     Config = DivDisConfig
     needs = (Need.TARGET,)
+    offers_plain = True
+
+    def setup(self) -> None:
+        assert self.data.target is not None
+        self.target_rows = split_target(len(self.data.target), self.data.train.y.device)[0]
+
+    def target_batch(self) -> Tensor:
+        assert self.data.target is not None
+        return self.data.target[self.target_rows[self.draw(self.target_rows)]]
 
     def size(self) -> tuple[int, int]:
         return 1, self.config.heads
@@ -50,6 +56,6 @@ class DivDis(Method[DivDisConfig]):
         fit = nll_loss(log_source.flatten(0, 1), batch.y.repeat(self.config.heads))
         target = log_target.exp()
         mi = mutual_information(target)
-        prior = _kl(target.mean(1), log_source.detach().exp().mean((0, 1))).mean()
+        prior = kl_divergence(target.mean(1), log_source.detach().exp().mean((0, 1))).mean()
         self.logged = {"mutual_information": mi.detach(), "prior_divergence": prior.detach()}
         return fit + self.config.mi_weight * mi + self.config.prior_weight * prior

@@ -17,7 +17,7 @@ class EnsembleConfig(TrainConfig):
 
 
 class Ensemble(Method[EnsembleConfig]):
-    """Independent networks as candidates: the diversity that comes free."""
+    """Independent networks, whose mean predicts. The mean is the last candidate, and the default."""
 
     Config = EnsembleConfig
     averaged = regresses = True

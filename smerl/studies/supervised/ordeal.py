@@ -20,7 +20,7 @@ from smerl.classifiers.inspection import worst_examples
 from smerl.classifiers.stress.attacks import Attack
 from smerl.classifiers.stress.shifts import LABEL_SHIFT, Stress, attacked, corrupted, fitted, target_of
 from smerl.classifiers.stress.space import InputSpace
-from smerl.classifiers.tails.priors import Likelihood, accuracies
+from smerl.classifiers.tails.by_size import by_size
 from smerl.classifiers.tails.styles import under_styles
 from smerl.classifiers.tails.thinning import label_shifted
 from smerl.classifiers.trial import SupervisedTrial, pooled
@@ -33,6 +33,7 @@ from smerl.studies.loading import open_record
 from smerl.studies.protocol import Protocol
 from smerl.studies.supervised.generating import check_shape, open_generator
 from smerl.studies.supervised.loading import open_finished
+from smerl.studies.supervised.mixes import corrected_accuracies
 from smerl.studies.supervised.subject import Subject
 
 
@@ -105,9 +106,17 @@ class Ordeal:
         if self.detectors is None or self.validation is None:
             return None
         context = Context.of(self.heads, self.subject.problem.train, self.protocol.attributes, self.protocol.text_model)
-        return Watch(context, self.validation, self.detectors)
+        return Watch(context, self.validation, self.detectors, self.subject.stored[0].probabilities)
 
     def trials(self, stored: Iterable[Any]) -> Iterator[Any]:
+        """Those that there are already, then the stresses', each with its accuracy by class size."""
+        for trial in self._trials(stored):
+            if isinstance(trial, SupervisedTrial) and self.heads.summary:
+                labels, sizes = trial.slices["class"].codes, self.heads.summary.class_rows
+                trial = trial.with_measured(by_size("accuracy", trial.predicted == labels, labels, sizes))
+            yield trial
+
+    def _trials(self, stored: Iterable[Any]) -> Iterator[Any]:
         """Those that there are already, with the detectors' scores; then the stresses'."""
         for trial in stored:
             if self.watch:
@@ -128,17 +137,9 @@ class Ordeal:
                         world = corrupted(base, stress.name, int(level), self.space, self.protocol.seed)
                         yield self._watched(self.subject.trial(world, *key), world)
 
-    @cached_property
-    def _likelihoods(self) -> list[Likelihood]:
-        held, summary = self.subject.stored[0], self.heads.summary
-        return [Likelihood.fit(own, held.probe_labels, summary.mix if summary else None) for own in held.probabilities]
-
     def _corrected(self, trial: SupervisedTrial, world: World) -> SupervisedTrial:
         """With the accuracy under each way to correct for the class mix."""
-        pairs = zip(self._likelihoods, self.heads.probabilities(world.score.inputs, reused=True), strict=True)
-        found = [accuracies(*own, trial.slices["class"].codes) for own in pairs]
-        measured = {f"prior/{name}": np.array([own[name] for own in found]) for name in found[0]}
-        return trial.with_measured(measured)
+        return trial.with_measured(corrected_accuracies(self.subject, world.score.inputs, trial.slices["class"].codes))
 
     def _restyled(self, trial: SupervisedTrial, translator: Translator) -> SupervisedTrial:
         with seeded(self.protocol.seed, self.heads.device):
@@ -152,7 +153,7 @@ class Ordeal:
             world = attacked(base, attack, key[1], victim, self.protocol.seed)
             own = slice(number, number + 1) if source is None else slice(None)
             parts.append([self._watched(self.subject.trial(world, *key), world, range(len(self.heads))[own])[own]])
-        [trial] = pooled(parts)
+        [trial] = pooled(parts, self.heads.default)
         target = target_of(attack, self.heads.names)
         if target is not None and (others := trial.slices["class"].codes != target).any():
             hits = {"target_hit_rate": (trial.predicted[:, others] == target).mean(1)}
@@ -175,6 +176,10 @@ class Ordeal:
                 measured |= self.watch.against(heads, seen, raw, title)
             trial = trial.with_measured(measured)
         head = max(among, key=trial.probe(0).outcomes.mean(1).__getitem__)
+        if self.heads.averaged and self.heads.default is not None:  # an ensemble is pictured by its mean
+            if self.heads.default not in among:
+                return trial
+            head = self.heads.default
         accuracy = float((trial.predicted[head] == trial.slices["class"].codes).mean())
         if (not plain) not in self.pictured or accuracy < self.pictured[not plain].accuracy:
             name = "held-out rows" if plain else f"{trial.shift} {trial.level:g}" if trial.unit else trial.shift
@@ -187,6 +192,7 @@ class Ordeal:
             if shifted:
                 found += worst_examples(self.heads[head], world.score, name)
             if self.watch and seen:
-                found += self.watch.panels(seen, head, name + f", head {head}" * (len(self.heads) > 1))
+                whose = f", {self.heads.titles[head] or f'head {head}'}" if len(self.heads) > 1 else ""
+                found += self.watch.panels(seen, head, name + whose)
         self.pictured.clear()  # an evaluation keeps all its jobs, and attacked images are large
         return found

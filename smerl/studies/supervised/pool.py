@@ -44,9 +44,29 @@ def check_unspent(member: Member, heads: Classifiers) -> None:
         raise InputError(f"{member.folder.path} has spent target labels already, so it cannot be pooled.")
 
 
-def candidate_names(record: RunRecord, heads: int) -> list[str]:
+def candidate_names(record: RunRecord, heads: Classifiers) -> list[str]:
     name = f"{record.method} {record.variant}".strip()
-    return [name] if heads == 1 else [f"{name} head={head}" for head in range(heads)]
+    if len(heads) == 1:
+        return [name]
+    return [f"{name} {title or f'head={head}'}" for head, title in enumerate(heads.titles)]
+
+
+class Defaults:
+    """It finds a pool's default candidate, as the members are added in order."""
+
+    def __init__(self) -> None:
+        self._offers: list[tuple[bool, int, int]] = []
+        self._count = 0
+
+    def add(self, record: RunRecord, heads: Classifiers) -> None:
+        if heads.default is not None:
+            self._offers.append((record.method != "erm", len(record.variant.split()), self._count + heads.default))
+        self._count += len(heads)
+
+    @property
+    def index(self) -> int | None:
+        """The ERM run with the fewest changed settings or, without one, a run's plain model or mean."""
+        return min(self._offers)[-1] if self._offers else None
 
 
 class Pool:
@@ -59,6 +79,7 @@ class Pool:
         self.places: list[tuple[int, int]] = []
         """For each candidate: its member, and its head there."""
         self.names: list[str] = []
+        defaults, accuracies = Defaults(), []
         for number, ((folder, record), heads) in enumerate(self):
             if "selection" in record.data:
                 raise InputError(f"{folder.path} is a choice already. Select from the runs that it was chosen from.")
@@ -67,7 +88,11 @@ class Pool:
             if heads.names != self.first.names:
                 raise InputError(f"{folder.path} has the classes {heads.names[:10]}, not {self.first.names[:10]}.")
             self.places += [(number, head) for head in range(len(heads))]
-            self.names += candidate_names(record, len(heads))
+            self.names += candidate_names(record, heads)
+            defaults.add(record, heads)
+            accuracies.append(heads.validation_accuracy)
+        self.default = defaults.index
+        self.validation_accuracy = max(filter(None, accuracies), default=None)
 
     def __iter__(self) -> Iterator[tuple[Member, Classifiers]]:
         return ((member, self.open(number)) for number, member in enumerate(self.members))

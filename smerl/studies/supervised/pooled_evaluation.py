@@ -12,7 +12,7 @@ from smerl.runs.monitor import Reporter
 from smerl.studies.loading import open_record
 from smerl.studies.protocol import Protocol
 from smerl.studies.supervised.evaluation import TARGET_LABELS, assessed, check_protocol, run_job
-from smerl.studies.supervised.pool import candidate_names, check_unspent, members_of
+from smerl.studies.supervised.pool import Defaults, candidate_names, check_unspent, members_of
 
 ANY_METHOD, POOLED = "any-method", "pooled"
 
@@ -40,13 +40,15 @@ class PooledJob:
         records = [open_record(run, protocol.allow) for run in runs]
         self.rules = check_protocol(records[0], protocol)
         self.key, self.protocol, self.names, self.notes = pooled_key(records), protocol, list[str](), list[str]()
+        defaults = Defaults()
         for member in members:
             job = run_job(member.folder.path, member.record, protocol)
             check_unspent(member, job.heads)
             trials.append(job.trials(lambda *_, **__: None))
-            self.names += candidate_names(member.record, len(job.heads))
+            self.names += candidate_names(member.record, job.heads)
+            defaults.add(member.record, job.heads)
             self.notes += job.notes
-        self.trials = pooled(trials)
+        self.trials = pooled(trials, defaults.index)
         if not self.trials[1:]:
             raise InputError("A pool is chosen from on target labels. Give labelled --data, or hold a domain out.")
 

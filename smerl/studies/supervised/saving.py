@@ -8,18 +8,21 @@ import numpy as np
 import torch
 
 from smerl.classifiers.assembly import units_of
-from smerl.classifiers.candidates import Classifiers, Summary
-from smerl.classifiers.checkpoints import measure, target_predictions
+from smerl.classifiers.candidates import Classifiers, NetworkWithMean, Summary
+from smerl.classifiers.checkpoints import measure_logits, target_predictions
 from smerl.classifiers.data.examples import Problem, World
 from smerl.classifiers.data.spec import DataSpec
 from smerl.classifiers.data.splits import MOST_PROBES
 from smerl.classifiers.loop import Trainer
+from smerl.classifiers.method import outputs
+from smerl.classifiers.models import Network
 from smerl.classifiers.preparation import Preparation
 from smerl.classifiers.regression.regressor import Regressor
 from smerl.classifiers.regression.trial import RegressionTrial, write_regression_trials
 from smerl.classifiers.starting import Start
 from smerl.classifiers.tails.by_size import by_size, divergence
 from smerl.classifiers.tails.nuisances import twins
+from smerl.classifiers.tails.remix import input_profile
 from smerl.classifiers.trial import SupervisedTrial, write_trials
 from smerl.harness.results import UNSHIFTED
 from smerl.runs.files import write_json
@@ -28,6 +31,10 @@ from smerl.runs.folder import RunFolder
 Worlds = dict[tuple[str, float, str], World]
 """By shift, level and unit."""
 PLAIN = UNSHIFTED, 0.0, ""
+COLLAPSED = (
+    "DivDis found no second rule: at every checkpoint its heads gave up on the target rows, or differed there no more "
+    "than on the source. So each head is a copy of the plain model. --checkpoint last keeps the heads as trained."
+)
 
 
 def plain_world(problem: Problem) -> World:
@@ -51,14 +58,28 @@ class Saver:
     """What the trainer's heads sit on, if it trains nothing else."""
     earlier_labels: int
 
+    def _with_mean(self, network: Network) -> Network:
+        """An ensemble of classifiers offers its mean as a candidate."""
+        if self.trainer.method.averaged and not self.spec.regression:
+            return NetworkWithMean(network.members).train(network.training)
+        return network
+
+    def _trained(self) -> Network:
+        """The method's network and, once training has ended, the plain model after it."""
+        network, plain = self.trainer.method.model, self.trainer.plain
+        return Network([*network.members, plain.method.member]) if plain and self.trainer.concluded else network
+
     def heads(self) -> Classifiers:
         method = self.trainer.method
-        network = self.frozen.on_trunk(method.model) if self.frozen else method.model
+        network = self._with_mean(self.frozen.on_trunk(self._trained()) if self.frozen else self._trained())
         parts = network, self.preparation, self.spec, self.classes
         if units := units_of(self.problem.train):
-            return Regressor(*parts, heads=(0,), units=units)
-        heads = tuple(range(math.prod(network.size)))
-        return Classifiers(*parts, heads, method.averaged, self.problem.train.labels.text)
+            regressor = Regressor(*parts, heads=(0,), units=units)
+            return regressor.with_fallback(self.problem.train, self.problem.validation)
+        count = math.prod(method.model.size)
+        plain = count if self.trainer.plain and self.trainer.concluded else None
+        heads = tuple(range(count + (plain is not None or method.averaged)))
+        return Classifiers(*parts, heads, method.averaged, self.problem.train.labels.label_type, plain=plain)
 
     def save(self, folder: RunFolder, step: int, score: float, notes: Sequence[str] = ()) -> None:
         """The summary comes last, since it marks the folder as finished."""
@@ -70,8 +91,17 @@ class Saver:
             write_regression_trials(folder.held_out, trials)
         else:
             plain, *shifted = (SupervisedTrial.of(heads, own, *key) for key, own in self.worlds.items())
+            if self.trainer.refitted:
+                plain = self._cross_fitted(heads, plain)
             write_trials(folder.held_out, [replace(plain, measured=self._by_size(heads, plain)), *shifted])
         write_json(folder.summary, asdict(self._summary(step, score, list(notes))))
+
+    def _cross_fitted(self, heads: Classifiers, trial: SupervisedTrial) -> SupervisedTrial:
+        """The validation rows calibrate the head, so their predictions must not come from a fit to them."""
+        member = heads.network.members[0]
+        inputs = self.preparation.transform(self.worlds[PLAIN].probe.inputs, heads.device, reused=True)
+        logits = self.trainer.method.cross_fitted_logits(outputs(member, inputs, member.features, dim=0))
+        return trial if logits is None else replace(trial, probabilities=logits.softmax(-1).cpu().numpy())
 
     def _by_size(self, heads: Classifiers, trial: SupervisedTrial) -> dict[str, np.ndarray]:
         labels, sizes = trial.slices["class"].codes, torch.bincount(self.trainer.data.train.y).tolist()
@@ -82,12 +112,20 @@ class Saver:
 
     def _summary(self, step: int, score: float, notes: list[str]) -> Summary:
         data, problem, model, disagreement = self.trainer.data, self.problem, self.trainer.method.model, None
-        validation = {name: values.tolist() for name, values in measure(model, data.validation).items()}
+        logits, cross_fitted = outputs(self._with_mean(self._trained()), data.validation.x), None
+        if self.trainer.refitted:
+            member = self.trainer.method.member
+            features = outputs(member, data.validation.x, member.features, dim=0)
+            cross_fitted = self.trainer.method.cross_fitted_logits(features)
+        measured = measure_logits(logits if cross_fitted is None else cross_fitted, data.validation)
+        validation = {name: values.tolist() for name, values in measured.items()}
         if problem.train.attribute is None:
             validation = {name: own for name, own in validation.items() if not name.startswith("worst_group")}
-        if self.trainer.refitted:  # its accuracy on the validation rows would flatter it
+        if self.trainer.refitted and cross_fitted is None:  # its accuracy on the validation rows would flatter it
             validation = {"worst_group_accuracy": [score]}
-        if data.target is not None and math.prod(model.size) > 1:
+        if self.trainer.collapsed:
+            notes.append(COLLAPSED)
+        elif data.target is not None and math.prod(model.size) > 1:
             predicted = target_predictions(model, data)
             disagreement = float((predicted != predicted[0]).any(0).float().mean())
             if disagreement < 0.05:
@@ -109,6 +147,8 @@ class Saver:
             disagreement=disagreement,
             notes=list(dict.fromkeys(notes)),
             earlier_labels=self.earlier_labels,
+            cross_fitted=cross_fitted is not None,
+            input_profile=None if self.spec.regression else input_profile(self.heads(), self.worlds[PLAIN].probe),
             drawn=None
             if weights is None
             else (data.train.y.cpu().bincount(weights.cpu()) / float(weights.sum())).tolist(),

@@ -16,27 +16,64 @@ from smerl.classifiers.data.spec import Source
 from smerl.classifiers.trial import SupervisedTrial, pooled, read_trials, write_trials
 from smerl.errors import InputError, check_number
 from smerl.harness.evidence import Evidence
-from smerl.harness.labels import LABEL_BUDGET, LABEL_SELECTORS
+from smerl.harness.label_evidence import working_accuracy
+from smerl.harness.labels import LABEL_BUDGET, LABEL_SELECTORS, LabelSelector
 from smerl.harness.probes import Rule
 from smerl.harness.selectors import Choice
 from smerl.runs.files import plain, read_json, write_json, writing_to
 from smerl.runs.folder import RunFolder, RunRecord
 from smerl.studies.protocol import Protocol
+from smerl.studies.supervised.disclosure import shareable_trial
 from smerl.studies.supervised.evaluation import run_job
 from smerl.studies.supervised.pool import Member, Pool
-from smerl.studies.supervised.sheets import read_answers, write_questions
+from smerl.studies.supervised.sheets import ROW, read_answers, write_csv, write_questions
 
 
 def _rule(selector: str | None, budget: int | None, seed: int) -> Rule:
     return Protocol(budget=budget, selector=selector, seed=seed).rules(LABEL_SELECTORS, LABEL_BUDGET)[0]
 
 
+@dataclass(frozen=True)
+class _Terms:
+    """How a selection is made, whatever its rows are."""
+
+    rule: Rule
+    seed: int | Sequence[int]
+    default: int | None
+    validation_accuracy: float | None
+    minimum: float | None
+
+    def selector(self, probabilities: np.ndarray) -> LabelSelector:
+        minimum = working_accuracy(probabilities, self.validation_accuracy) if self.minimum is None else self.minimum
+        kind = LABEL_SELECTORS[self.rule.selector]
+        return kind(probabilities, self.rule.budget, seed=self.seed, default=self.default, minimum=minimum)
+
+
+def _loaded(candidates: Sequence[Any]) -> dict[int, Classifiers]:
+    """By index, the candidates that come from runs."""
+    return {index: candidate for index, candidate in enumerate(candidates) if isinstance(candidate, Classifiers)}
+
+
+def _default_among(loaded: Mapping[int, Classifiers]) -> int | None:
+    """The first ERM run or, without one, the first plain model or mean of another run."""
+    offered = [index for index, heads in loaded.items() if heads.default is not None]
+    return min(offered, key=lambda index: any(loaded[index].titles), default=None)
+
+
 def select_classifier(
-    candidates: Sequence[Any], data: Source, labels: Any, budget: int | None, selector: str | None, seed: int
+    candidates: Sequence[Any],
+    data: Source,
+    labels: Any,
+    budget: int | None,
+    selector: str | None,
+    seed: int,
+    minimum: float | None = None,
 ) -> Choice:
     if data is None:
         raise InputError("Selecting among classifiers needs data.")
-    rule, known, rename = _rule(selector, budget, seed), None, {}
+    loaded, known, rename = _loaded(candidates), None, {}
+    accuracy = max(filter(None, (heads.validation_accuracy for heads in loaded.values())), default=None)
+    terms = _Terms(_rule(selector, budget, seed), seed, _default_among(loaded), accuracy, minimum)
     if isinstance(candidates, Classifiers):
         examples, rename = candidates.reader().read(data), candidates.spec.rename
         probabilities, classes, known = candidates.probabilities(examples.inputs), candidates.names, examples.label
@@ -45,7 +82,7 @@ def select_classifier(
             data, labels = data[:2]
         probabilities, classes = _aligned(candidates, data)
     if callable(labels):
-        chooser = LABEL_SELECTORS[rule.selector](probabilities, rule.budget, seed=seed)
+        chooser = terms.selector(probabilities)
         answers = Names.of(np.array([labels(row) for row in chooser.questions], object)).renamed(rename).among(classes)
         for code in {*answers.codes.tolist()} - {*range(len(classes))}:
             warnings.warn(
@@ -58,7 +95,7 @@ def select_classifier(
             raise InputError("Selection needs labels: a sequence, or a function from a row's index to its label.")
         if len(known) != probabilities.shape[1]:
             raise InputError(f"There are {probabilities.shape[1]:,} rows, and {len(known):,} labels.")
-        evidence = _on_known(probabilities, known, classes, rule, seed)
+        evidence = _on_known(probabilities, known, classes, terms)
     return Choice(evidence.chosen, candidates[evidence.chosen], evidence)
 
 
@@ -75,12 +112,12 @@ def _aligned(candidates: Sequence[Any], data: Source) -> tuple[np.ndarray, list[
     return probabilities, classes
 
 
-def _on_known(probabilities: np.ndarray, labels: Names, classes: Sequence[str], rule: Rule, seed: int) -> Evidence:
+def _on_known(probabilities: np.ndarray, labels: Names, classes: Sequence[str], terms: _Terms) -> Evidence:
     """Among the rows that have a label. Only those asked for count."""
     rows, coded = (labels.codes >= 0).nonzero()[0], labels.among(classes)
     if (coded.codes[rows] >= len(classes)).all():
         raise InputError(f"No label is one of the classes: there are {coded.present()[:5]}, and {list(classes[:5])}.")
-    return LABEL_SELECTORS[rule.selector](probabilities[:, rows], rule.budget, seed=seed).run(coded.codes[rows].item)
+    return terms.selector(probabilities[:, rows]).run(coded.codes[rows].item)
 
 
 @dataclass(frozen=True)
@@ -104,14 +141,17 @@ def select_run(
     budget: int | None = None,
     selector: str | None = None,
     seed: int = 0,
+    minimum: float | None = None,
     notes: list[str] | None = None,
 ) -> Choice | Waiting:
     """Choose a head on `data`, under one of the problem's `shifts`, or by its number; save it as the run `out`.
 
+    `minimum` is the accuracy under which a candidate does not work.
     What reading the data gave cause to say is added to `notes`.
     """
     heads, folder, rule = pool.first, RunFolder(out), _rule(selector, budget, seed)
     source, record = pool.members[0]
+    terms = _Terms(rule, seed, pool.default, pool.validation_accuracy, minimum)
     if sum(x is not None for x in (data, shifts, head)) > 1:
         raise InputError("Choose on --data, under a --shift, or by --head: one of them.")
     request = {
@@ -127,7 +167,8 @@ def select_run(
         if len(trials) != 1:
             choices = f", or name one --shift ({', '.join(dict.fromkeys(t.shift for t in trials))})" if trials else ""
             raise InputError(f"A selection takes place in one world: give --data from there{choices}.")
-        evidence = replace(trials[0], seed=(seed, record.seed)).probe(rule.budget).select(rule)
+        probes = replace(trials[0], seed=(seed, record.seed)).probe(rule.budget)
+        evidence = replace(probes, default=pool.default, minimum=minimum).select(rule)
     else:
         probabilities, examples, reader = pool.probabilities(data, data_options or {})
         known = examples.label
@@ -137,7 +178,7 @@ def select_run(
             # Folders that are named for no class only sort the images.
             known = known if (known.among(heads.names).codes < len(heads.names))[known.codes >= 0].any() else None
         if known and (known.codes >= 0).sum() >= min(rule.budget, len(examples)):
-            evidence = _on_known(probabilities, known, heads.names, rule, seed)
+            evidence = _on_known(probabilities, known, heads.names, terms)
 
     with writing_to(folder.path, folder.selection.name):
         if not folder.selection.exists():
@@ -145,7 +186,7 @@ def select_run(
         elif read_json(folder.selection) != plain(request):
             raise InputError(f"{folder.path} holds a selection with other settings or data. Choose another folder.")
         if head is None and evidence is None:
-            chooser = LABEL_SELECTORS[rule.selector](probabilities, rule.budget, seed=seed)
+            chooser = terms.selector(probabilities)
             column = heads.spec.label or "label"
             if not folder.to_label.exists():
                 write_questions(folder.to_label, sorted(chooser.questions), column, examples.inputs, reader.table)
@@ -156,12 +197,17 @@ def select_run(
                 chooser.tell(row, label)
             evidence = chooser.evidence()
             chooser.save(folder.answers)
+            # The chosen run may be handed on, so the sheet keeps the answers and loses the rows' cells.
+            answered = [(row + 1, heads.names[label]) for row, label in sorted(answers.items())]
+            write_csv(folder.to_label, [ROW, column], answered, "utf-8-sig")
         chosen = head if evidence is None else evidence.chosen
         assert chosen is not None
         spent = {"labels": len(evidence.outcomes[0]) if evidence else 0, "data": request["data"]}
         spent |= {"pooled": True} if evidence and pool.members[1:] else {}
         number, place = pool.places[chosen]
         heads, (source, record) = pool.open(number), pool.members[number]
+        if evidence and evidence.verdict == "none-works" and heads.summary:
+            heads = replace(heads, summary=replace(heads.summary, notes=[*heads.summary.notes, str(evidence)]))
         _save(heads, place, replace(record, data=record.data | {"selection": spent}), source, folder)
     return Choice(chosen, heads[place], evidence)  # type: ignore[arg-type]
 
@@ -174,6 +220,7 @@ def _save(heads: Classifiers, chosen: int, record: RunRecord, source: RunFolder,
     own = heads[chosen]
     assert own.summary is not None
     own.save(folder.weights)
-    write_trials(folder.held_out, [trial[chosen : chosen + 1] for trial in read_trials(source.held_out)])
+    trials = [shareable_trial(trial, heads, record) for trial in read_trials(source.held_out)]
+    write_trials(folder.held_out, [trial[chosen : chosen + 1] for trial in trials])
     write_json(folder.summary, asdict(own.summary))
-    folder.write_record(replace(record, variant=f"{record.variant} head={own.heads[0]}".strip()))
+    folder.write_record(replace(record, variant=f"{record.variant} head={own.titles[0] or own.heads[0]}".strip()))

@@ -279,7 +279,7 @@ def test_divdis_beats_erm_on_coloured_digits_at_any_level():
         ("evaluate run --data new.csv", "has no labels"),
         ("evaluate run --selector equal", "Choose from: disagreement"),
         ("select run", "give --data"),
-        ("select run --head 2", "from 0 to 1"),
+        ("select run --head 3", "from 0 to 2"),
         ("select run --by-hand", "holds classifiers"),
         ("predict run --head 0 --data absent.csv", "no file or folder"),
     ],
@@ -333,7 +333,7 @@ def test_a_split_column_that_divides_subjects_must_be_asked_for():
 def test_dfr_reports_no_score_from_rows_that_it_fitted():
     rng = np.random.default_rng(0)
     heads = train("dfr", data=(rng.normal(size=(400, 60)), *rng.integers(0, 2, (2, 400))), hidden=(128,))
-    assert max(own[0] for own in heads.summary.validation.values()) < 0.7
+    assert max(own[0] for name, own in heads.summary.validation.items() if name != "loss") < 0.7
 
 
 def test_predictions_name_their_lines_when_rows_skip_some():
