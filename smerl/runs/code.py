@@ -25,27 +25,30 @@ from typing import Any
 import numpy as np
 
 from smerl.imports import allow_modules
-from smerl.runs.checksums import digest
+from smerl.runs.checksums import digest, fingerprint
 from smerl.runs.sources import nested_code, text_of
 
 _LIBRARIES = tuple(Path(sysconfig.get_path(name)).resolve() for name in ("stdlib", "purelib", "platlib"))
 _NEVER_THE_USERS = ("smerl", "gymnasium", "torch", "builtins")
 _CONSTANTS = (type(None), bool, int, float, complex, str, bytes, PurePath, np.generic, range, slice)
 _BOOKKEEPING = re.compile(r"__\w+__|_abc_impl")
+_DATA_FILE = re.compile(r"[^\n\0]{1,1000}\.(json|ya?ml|toml|ini|cfg|txt|csv|np[yz]|pth?|safetensors)")
+_WRITERS = ("write", "save", "dump", "to_csv", "to_json", "tofile", "FileHandler", "basicConfig")
 
-_FIRST_SEEN: dict[tuple[int, str], tuple[Any, Any, list[Any]]] = {}
-"""For counters, buffers and other state: what holds it, its description, and the functions and classes in it."""
+_FIRST_SEEN: dict[tuple[int, str], tuple[Any, Any, "_Walk"]] = {}
+"""For counters, buffers and other state: what holds it, its description, and what was met in describing it."""
 
 
 def code_fingerprint(*objects: Any) -> str:
     """A short text that changes when `objects` would behave differently.
 
     `objects` are classes, functions, instances or plain values. The functions, classes and module-level values that
-    their code uses are followed, through every module that is not an installed library.
+    their code uses are followed, through every module that is not an installed library. The data files that they
+    name count too, unless the code also writes files.
     """
     walk = _Walk({_package_of(item) for item in objects if isinstance(item, type | FunctionType)})
     described = [walk.describe(item) for item in objects]
-    return digest([described, walk.definitions()])
+    return digest([described, walk.definitions(), *walk.files_read()])
 
 
 @dataclasses.dataclass(frozen=True)
@@ -65,6 +68,16 @@ class _Walk:
         self._waiting: list[Any] = []
         self._assigned: set[str] = set()
         self._enclosing: list[int] = []
+        self._file_names: set[str] = set()
+        self._folders: set[Path] = set()
+        self._writes_files = False
+
+    def files_read(self) -> list[str]:
+        """Fingerprints of the data files that were named, by a whole path or from a folder that holds the code."""
+        if self._writes_files:  # a log must not count, and cannot be told from an input
+            return []
+        files = {(folder / name).resolve() for folder in self._folders for name in self._file_names}
+        return sorted({fingerprint(file) for file in files if file.is_file()})
 
     def definitions(self) -> list[str]:
         """A digest of each function and class that has been met, and of those that they lead to."""
@@ -96,8 +109,9 @@ class _Walk:
         inner = self.describe
         if isinstance(value, Enum):
             return [inner(type(value)), value.name]
-        if isinstance(value, str | PurePath):  # a project may move
-            return PurePath(value).name if PurePath(value).is_absolute() else str(value)
+        if isinstance(value, str | PurePath):
+            self._file_names.update(filter(_DATA_FILE.fullmatch, [str(value)]))
+            return PurePath(value).name if PurePath(value).is_absolute() else str(value)  # a project may move
         if isinstance(value, _CONSTANTS):
             return repr(value.item() if isinstance(value, np.generic) else value)
         if isinstance(value, type | FunctionType):
@@ -125,6 +139,8 @@ class _Walk:
             return value.func, value.args, value.keywords
         if isinstance(value, MethodType):
             return value.__func__, value.__self__
+        if _package_of(type(value)) == "gymnasium" and hasattr(value, "low"):  # a Box
+            return value.low, value.high
         if isinstance(value, property):
             return value.fget, value.fset
         if isinstance(value, cached_property):
@@ -155,9 +171,10 @@ class _Walk:
         holder, name = (variable.owner, variable.name) if is_assigned else (variable.value, "")
         if (id(holder), name) not in _FIRST_SEEN:
             alone = _Walk(self._packages)
-            _FIRST_SEEN[id(holder), name] = holder, alone.describe(variable.value), alone._waiting
-        _, description, definitions = _FIRST_SEEN[id(holder), name]
-        self.describe(definitions)
+            _FIRST_SEEN[id(holder), name] = holder, alone.describe(variable.value), alone
+        _, description, alone = _FIRST_SEEN[id(holder), name]
+        self.describe(alone._waiting)
+        self._file_names |= alone._file_names
         return description
 
     def _of_class(self, kind: type) -> tuple[str, list[_Variable]]:
@@ -179,6 +196,10 @@ class _Walk:
                 self._assigned.add(step.argval)
         read = {step.argval for step in instructions if step.opname in ("LOAD_GLOBAL", "LOAD_NAME")}
         scope = function.__globals__
+        texts = {step.argval for step in instructions if step.opname == "LOAD_CONST" and isinstance(step.argval, str)}
+        self._file_names.update(filter(_DATA_FILE.fullmatch, texts))
+        self._folders.add(Path(scope.get("__file__") or "notebook").parent)
+        self._writes_files |= _writes_files(names, texts)
         variables = [_Variable(scope, name, scope[name]) for name in read & scope.keys() if not name.startswith("__")]
         for name, cell in zip(function.__code__.co_freevars, function.__closure__ or (), strict=True):
             with suppress(ValueError):  # an empty cell
@@ -202,6 +223,12 @@ def _package_of(item: Any) -> str:
     else:
         name = item.__name__ if isinstance(item, ModuleType) else item.__module__
     return str(name).partition(".")[0]
+
+
+def _writes_files(names: set[str], texts: set[str]) -> bool:
+    """Judged by the `names` that a function uses, and by the modes among its `texts`."""
+    has_writing_mode = any(re.fullmatch("[wax][bt+]*", text) for text in texts)
+    return any(name.startswith(_WRITERS) for name in names) or ("open" in names and has_writing_mode)
 
 
 @cache

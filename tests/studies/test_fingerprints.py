@@ -22,6 +22,7 @@ FILES = {
     '<joint name="x" type="slide" axis="1 0 0" damping="1"/><geom type="mesh" mesh="m"/></body></worldbody></mujoco>',
     "meshes/m.obj": "v 0 0 0\nv 0.1 0 0\nv 0 0.1 0\nv 0 0 0.1\nf 1 3 2\nf 1 2 4\nf 1 4 3\nf 2 3 4\n",
     "slider_pay.py": "WEIGHTS = {'speed': 1.0}\n\ndef pay(speed):\n    return WEIGHTS['speed'] * speed\n",
+    "pay.json": '{"fine": 4}',
     "slider_late.py": "BONUS = 0.25\n",
     "slider.py": """
 from pathlib import Path
@@ -49,6 +50,7 @@ class Slider(Task):
 class Plain(gym.Env):
     observation_space = action_space = gym.spaces.Box(-1, 1, (1,))
     def __init__(self):
+        self.pay = (Path(__file__).parent / "pay.json").read_text()
         self.model = mujoco.MjModel.from_xml_path(str(Path(__file__).parent / "slider.xml"))
 
 register_task("Slider-v0", Slider(0.5), max_episode_steps=5)
@@ -119,7 +121,11 @@ CODE_EDITS = [
 
 @pytest.mark.parametrize(
     ("task", "edit"),
-    [(TASK, edit) for edit in ROBOT_EDITS + CODE_EDITS] + [("slider:PlainSlider-v0", edit) for edit in ROBOT_EDITS],
+    [(TASK, edit) for edit in ROBOT_EDITS + CODE_EDITS]
+    + [
+        ("slider:PlainSlider-v0", edit)
+        for edit in [*ROBOT_EDITS, ("pay.json", "4", "5"), ("slider.py", "-1, 1", "-2, 2")]
+    ],
 )
 def test_a_changed_robot_or_reward_is_another_task(project, task, edit):
     before = task_fingerprint(task)
