@@ -92,7 +92,8 @@ def run(argv: Sequence[str]) -> None:
     settings = {key: value for part in vars(given).values() for key, value in vars(part).items()}
     if is_generator(method):
         train(name, **with_lists_split(settings))
-        print(f"Look at {settings['out'] / 'samples.png'} before you rely on it.")
+        if (samples := settings["out"] / "samples.png").exists():
+            print(f"Look at {samples} before you rely on it.")
     elif is_supervised(method):
         print_heads(train(name, **with_lists_split(settings)))
     elif is_offline(method):

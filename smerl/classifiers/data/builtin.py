@@ -15,7 +15,7 @@ from smerl.classifiers.data import downloads
 from smerl.classifiers.data.downloads import Images
 from smerl.classifiers.data.examples import Arrays, Examples, Problem, Sweep, World
 from smerl.classifiers.data.labels import Names
-from smerl.classifiers.data.problems import own_problem
+from smerl.classifiers.data.problems import own_problem, read_rows
 from smerl.classifiers.data.sources import Reader, concat
 from smerl.classifiers.data.spec import DataSpec
 from smerl.errors import InputError, unknown
@@ -255,7 +255,7 @@ def heart(spec: DataSpec) -> Problem:
         rename={"0": "healthy", **dict.fromkeys("1234", "ill")},
         missing=("chol=0", "trestbps=0"),
     )
-    return own_problem(list(files.values()), Reader(layout), list(files))
+    return own_problem(read_rows(list(files.values()), Reader(layout), list(files)))
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,6 @@
 """A problem made of the user's own sources, and the checksums by which a run knows them again."""
 
 import hashlib
-import re
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import lru_cache, partial
@@ -11,12 +10,17 @@ from typing import Any
 import numpy as np
 from torch.utils.data import Dataset
 
+from smerl.classifiers.data.cells import fold
 from smerl.classifiers.data.examples import Examples, Problem, Sweep, World, first_of
 from smerl.classifiers.data.images import files_in
 from smerl.classifiers.data.labels import Names, key_of
+from smerl.classifiers.data.layout import NO_REPEATS, Repeats, Rows, lay_out
+from smerl.classifiers.data.repeats import copies_in, joined
 from smerl.classifiers.data.sources import METADATA, Reader, concat, is_path, name_of
 from smerl.classifiers.data.spec import Source
-from smerl.classifiers.data.splits import divide, periods_of, split, split_of
+from smerl.classifiers.data.splits import divide, periods_of
+from smerl.classifiers.data.table import Table
+from smerl.classifiers.privacy import without_rare_names
 from smerl.errors import InputError, unknown
 
 
@@ -29,55 +33,57 @@ def names_of_sources(sources: Sequence[Source]) -> list[str]:
     raise InputError(f"{max(paths, key=paths.count)} is given twice.")
 
 
-def own_problem(sources: Sequence[Source], reader: Reader, names: Sequence[str] | None = None) -> Problem:
-    """Its target is a part of the held-out domains, if there are any."""
-    parts = [reader.labelled(source) for source in sources]
+def read_rows(sources: Sequence[Source], reader: Reader, names: Sequence[str] | None = None) -> Rows:
+    """The labelled rows of all the sources, each of which is a domain unless a column says otherwise."""
+    parts, tables = [], []
+    for source in sources:
+        parts.append(reader.labelled(source))
+        tables.append(reader.table)
     spec = reader.spec
     if idle := [repr(old) for old in spec.rename if key_of(old) not in reader.labels_seen]:
         reader.notes.append(f"--rename names {', '.join(idle)}, which no row of the training data has.")
     if len(parts) > 1 and spec.domain is None:
         named = zip(parts, names or names_of_sources(sources), strict=True)
         parts = [replace(part, domain=Names(np.zeros(len(part), int), [name])) for part, name in named]
-    examples, shifts, unlabelled = concat(parts), {}, []
-    kept = np.ones(len(examples), bool)
-    for name, rows in _held_out(examples, spec.hold_out).items():
-        free, world = divide(examples.take(rows), spec.split_seed, unlabelled=True)
-        shifts[name], kept[rows] = Sweep(partial(_always, world)), False
-        unlabelled.append(rows[free])
-    if not kept.any():
-        raise InputError("Every domain is held out, so nothing is left to train on.")
+    return Rows.of(concat(parts), tables, reader)
+
+
+def own_problem(rows: Rows, repeats: Repeats = NO_REPEATS) -> Problem:
+    """Its target is a part of the held-out domains, if there are any. What `repeats` names stays on one side."""
+    examples, spec, notes = rows.examples, rows.spec, list(rows.notes)
+    layout = lay_out(rows, repeats)
+    notes += layout.notes
+    if repeats.subject and isinstance(table := examples.inputs, Table) and table.has(repeats.subject):
+        named = {fold(name) for name in (*spec.categorical, *spec.numeric, *spec.text)}
+        if fold(repeats.subject) not in named and len(table.names) > 1:
+            examples = replace(examples, inputs=table.without([repeats.subject]))
+    if repeats.subject:
+        examples = replace(examples, subject=rows.subject_names(repeats.subject))
+    file_names = examples.domains() if spec.domain is None else []
+    examples = without_rare_names(examples, [*spec.hold_out, *filter(None, [spec.leave_out]), *file_names])
+    worlds = {
+        key: World(examples.take(probe), examples.take(score)) for key, (score, probe, _) in layout.worlds.items()
+    }
     if spec.periods:
-        if examples.time is None or spec.hold_out:
-            raise InputError("--periods needs a --time column, and no --hold-out.")
-        period, worlds = periods_of(examples, 2 * spec.periods) - spec.periods + 1, {}
-        for number in range(1, spec.periods + 1):
-            rows = (period == number).nonzero()[0]
-            free, worlds[number] = divide(examples.take(rows), spec.split_seed, unlabelled=number == 1)
-            unlabelled.append(rows[free])
-        shifts["period"], kept = Sweep(partial(_among, worlds), tuple(worlds), "periods after training"), period < 1
-    if (
-        examples.subject is not None
-        and (shared := np.isin(examples.subject.codes, examples.subject.codes[~kept]) & kept).any()
-    ):
-        reader.notes.append(f"{shared.sum():,} rows that are not held out share a subject with those that are.")
-    inside = examples if kept.all() else examples.take(kept.nonzero()[0])
-    if (way := split_of(inside, spec)) != "random":
-        reader.notes.append("The split is the data's own." if way == "given" else f"The split follows the {way}.")
+        shifts = {"period": Sweep(partial(_among, worlds), tuple(range(1, len(worlds) + 1)), "periods after training")}
+    else:
+        shifts = {name: Sweep(partial(_always, world)) for name, world in worlds.items()}
+    unlabelled = [free for _, _, free in layout.worlds.values()]
     target = examples.inputs.take(np.concatenate(unlabelled)) if shifts else None
-    train, validation, test = split(inside, spec)
+    train, validation, test = map(examples.take, layout.parts)
     if spec.hold_out_range:
         shifts["full-range"] = Sweep(partial(_always, World(validation, test)))
         train, validation, test = (_outside(part, *spec.hold_out_range) for part in (train, validation, test))
     if spec.periods and train.domain is None:
         count = max(2, spec.periods)
         train = replace(train, domain=Names(periods_of(train, count), [f"past {n + 1}" for n in range(count)]))
-    if train.subject and validation.subject and test.subject:
+    if train.subject and validation.subject and test.subject and not repeats.subject:
         both = len(np.intersect1d(train.subject.codes, np.concatenate([validation.subject.codes, test.subject.codes])))
         leak = f"{both:,} subjects are both in the training rows and outside them"
         if both and spec.split is None:
             raise InputError(f"In the data's own split, {leak}. Give --split subject, or name its column with --split.")
-        reader.notes += [f"{leak}, which flatters the scores."] if both else []
-    return Problem(train, validation, test, target, shifts, reader.notes)
+        notes += [f"{leak}, which flatters the scores."] if both else []
+    return Problem(train, validation, test, target, shifts, notes)
 
 
 def _outside(examples: Examples, low: float, high: float) -> Examples:
@@ -91,11 +97,11 @@ def _always(world: World, level: float) -> World:
     return world
 
 
-def _among(worlds: Mapping[int, World], level: float) -> World:
-    return worlds[int(level)]
+def _among(worlds: Mapping[str, World], level: float) -> World:
+    return worlds[str(int(level))]
 
 
-def leaving_out(problem: Problem, domain: str, seed: int) -> Problem:
+def leaving_out(problem: Problem, domain: str, seed: int, repeats: Repeats = NO_REPEATS) -> Problem:
     """The problem that the training domains alone can pose. Its own shifts and target are gone."""
     parts = problem.train, problem.validation, problem.test
     if domain not in problem.train.domains():
@@ -108,30 +114,19 @@ def leaving_out(problem: Problem, domain: str, seed: int) -> Problem:
         raise InputError(f"Without the domain {domain!r}, no row is left for training, validation or testing.")
     inside = [part.take((~own).nonzero()[0]) for part, own in zip(parts[:2], outside, strict=False)]
     left = concat([part for part in inside if len(part)])
-    free, world = divide(left, seed, unlabelled=True)
+    together = joined(left.subject.codes if left.subject else None, copies_in(left) if repeats.copies else None)
+    left = replace(left, subject=None) if repeats.subject else left
+    free, world = divide(left, seed, True, together)
     train, validation, test = (part.take(own.nonzero()[0]) for part, own in zip(parts, outside, strict=True))
     shifts = {f"left out: {domain}": Sweep(partial(_always, world))}
     return Problem(train, validation, test, left.inputs.take(free), shifts, problem.notes)
 
 
-def _held_out(examples: Examples, wanted: Sequence[str]) -> dict[str, np.ndarray]:
-    if not wanted:
-        return {}
-    if examples.domain is None:
-        raise InputError("--hold-out needs domains: name their column with --domain, or give several files.")
-    domains, found = {key_of(name): name for name in examples.domain.present()}, {}
-    for given in wanted:
-        # A file's domain also goes by its path, or by a word of its name that no other has.
-        alike = [name for key, name in domains.items() if key_of(given) in re.split(r"[._-]", key)]
-        name = domains.get(key_of(given)) or domains.get(key_of(name_of(given))) or (len(alike) == 1 and alike[0])
-        if not name:
-            raise unknown("domain", given, domains.values())
-        found[name] = (examples.domain.codes == examples.domain.values.index(name)).nonzero()[0]
-    return found
-
-
 def checksum(source: Source) -> str:
-    """Of a file's bytes, of a folder's names and sizes, or of what is in memory."""
+    """Of a file's bytes, of a folder's names and sizes, or of what is in memory. A problem is named by it.
+
+    `content_checksum` is slower, and also shows a change in an image.
+    """
     if not is_path(source):
         return _memory_checksum(source)
     path = Path(source).resolve()
@@ -142,7 +137,7 @@ def checksum(source: Source) -> str:
             [f"{file.relative_to(path).as_posix()} {file.stat().st_size}" for file in files_in(path)]
         )
     path = path / METADATA if path.is_dir() else path
-    return _file_checksum(path, path.stat().st_mtime_ns, path.stat().st_size)
+    return _file_checksum(path, max(path.stat().st_mtime_ns, path.stat().st_ctime_ns), path.stat().st_size)
 
 
 @lru_cache

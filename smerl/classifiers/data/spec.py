@@ -20,7 +20,7 @@ class DataSpec(ReadOptions):
     domain: str | None = None
     """A column that says where a row is from. With several files and no such column, each file is a domain."""
     subject: str | None = None
-    """A column whose equal values, such as a patient's rows, must stay on one side of a split."""
+    """A column whose equal values, such as a patient's rows, stay on one side of a split. By default it is detected."""
     time: str | None = None
     """A column of dates or numbers, or row for the order in the file. Training is then on the past."""
     target: str | None = None
@@ -38,7 +38,7 @@ class DataSpec(ReadOptions):
     leave_out: str | None = None
     """A training domain to stand in for the shifts, which are then not scored. It is for choosing settings."""
     split: str | None = None
-    """random, subject, time, domain, or a column of train/val/test or 0/1/2. By default it follows what there is."""
+    """random, subject, time, domain, or a column of train/val/test or 0/1/2. Unless random, copies stay together."""
     validation_share: float = within(0.15, 0.001, 0.45)
     """The share of rows on which the checkpoint is chosen."""
     test_share: float = within(0.15, 0.001, 0.45)

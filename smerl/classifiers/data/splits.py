@@ -43,7 +43,17 @@ def _implied(examples: Examples) -> str:
 
 
 def split(examples: Examples, spec: DataSpec) -> tuple[Examples, Examples, Examples]:
-    """Training, validation and test rows. A part that the data's own split lacks is cut from its training rows."""
+    """Training, validation and test rows."""
+    parts = split_parts(examples, spec)
+    train, validation, test = (examples.take((parts == part).nonzero()[0]) for part in range(3))
+    return train, validation, test
+
+
+def split_parts(examples: Examples, spec: DataSpec, together: np.ndarray | None = None) -> np.ndarray:
+    """Each row's part: 0, 1 or 2. A part that the data's own split lacks is cut from its training rows.
+
+    A random split does not divide rows that share a number in `together`.
+    """
     way, rng = split_of(examples, spec), np.random.default_rng(spec.split_seed)
     parts = examples.part.copy() if examples.part is not None and way == "given" else np.zeros(len(examples), int)
     shares = {part: share for part, share in [(1, spec.validation_share), (2, spec.test_share)] if part not in parts}
@@ -51,25 +61,43 @@ def split(examples: Examples, spec: DataSpec) -> tuple[Examples, Examples, Examp
         rest = examples.take((parts == 0).nonzero()[0])
         cut = [1 - sum(shares.values()), *shares.values()]
         way = _implied(rest) if way == "given" else way
-        found = _stratified(rest, cut, rng) if way == "random" else _by_unit(_units(rest, way, rng), cut, way)
+        if way != "random":
+            found = _by_unit(_units(rest, way, rng), cut, way)
+        elif together is None:
+            found = _stratified(rest, cut, rng)
+        else:
+            found = _stratified_units(rest, together[parts == 0], cut, rng)
         parts[parts == 0] = np.array([0, *shares])[found]
     for part, name in enumerate(("training", "validation", "testing")):
         if part not in parts:
             check_class_count(examples.labels)  # every class's first row trains
             raise InputError(f"The split leaves none of the {len(examples):,} rows for {name}.")
-    train, validation, test = (examples.take((parts == part).nonzero()[0]) for part in range(3))
-    return train, validation, test
+    return parts
 
 
-def divide(examples: Examples, seed: int, unlabelled: bool = False) -> tuple[np.ndarray, World]:
+def divide(
+    examples: Examples, seed: int, unlabelled: bool = False, together: np.ndarray | None = None
+) -> tuple[np.ndarray, World]:
     """Rows from another place: those to leave unlabelled, and a world of the rest. No label has a say in it."""
+    score, probe, free = divide_rows(examples, seed, unlabelled, together)
+    return free, World(examples.take(probe), examples.take(score))
+
+
+def divide_rows(
+    examples: Examples, seed: int, unlabelled: bool = False, together: np.ndarray | None = None
+) -> list[np.ndarray]:
+    """The rows to score, to probe with, and to leave unlabelled. Those that share a number in `together` stay so."""
     rng, count = np.random.default_rng(seed), len(examples)
     way = "row" if examples.subject is None else "subject"
-    units = rng.permutation(count) if way == "row" else _units(examples, way, rng)
+    if way == "subject":
+        units = _units(examples, way, rng)
+    elif together is not None and len(np.unique(together)) >= 3:
+        units = _shuffled(together, rng)
+    else:
+        units = rng.permutation(count)
     shares = [min(0.25 if unlabelled else 1 / 3, MOST_PROBES / count), *([0.25] if unlabelled else [])]
     parts = _by_unit(units, [1 - sum(shares), *shares], way)
-    score, probe, free = ((parts == part).nonzero()[0] for part in range(3))
-    return free, World(examples.take(probe), examples.take(score))
+    return [(parts == part).nonzero()[0] for part in range(3)]
 
 
 def periods_of(examples: Examples, count: int) -> np.ndarray:
@@ -90,6 +118,23 @@ def _stratified(examples: Examples, shares: Sequence[float], rng: np.random.Gene
     rank[order] = np.arange(len(strata)) - (sizes.cumsum() - sizes)[strata[order]]
     position = (rank + rng.random(len(sizes))[strata]) / sizes[strata]
     return np.searchsorted(np.cumsum(shares)[:-1], position) * (rank > 0)
+
+
+def _stratified_units(
+    examples: Examples, together: np.ndarray, shares: Sequence[float], rng: np.random.Generator
+) -> np.ndarray:
+    """Whole units, each in the stratum of its first row. Too few for that are handed out by their sizes alone."""
+    _, first, units = np.unique(together, return_index=True, return_inverse=True)
+    parts = _stratified(examples.take(np.sort(first)), shares, rng)[first.argsort().argsort()][units]
+    if len(np.unique(parts)) == len(shares):
+        return parts
+    return _by_unit(_shuffled(together, rng), shares, "row")
+
+
+def _shuffled(values: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """A random number from 0 up for each distinct value, which depends on where it first appears."""
+    _, first, units = np.unique(values, return_index=True, return_inverse=True)
+    return rng.permutation(len(first))[first.argsort().argsort()][units]
 
 
 def _units(examples: Examples, way: str, rng: np.random.Generator) -> np.ndarray:

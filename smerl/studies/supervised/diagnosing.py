@@ -1,7 +1,7 @@
 """Diagnosing a shift before any training."""
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -16,6 +16,7 @@ from smerl.classifiers.data.labels import classes_of
 from smerl.classifiers.data.sources import Reader, concat, name_of
 from smerl.classifiers.data.spec import DataSpec, Source
 from smerl.classifiers.diagnosis import Flattery, LabelMix, Sample, Separation
+from smerl.classifiers.giveaways import Giveaway, find_giveaways
 from smerl.classifiers.preparation import Preparation
 from smerl.errors import InputError
 from smerl.studies.supervised.request import DataRequest
@@ -39,19 +40,25 @@ class Diagnosis:
     others: dict[str, Contrast]
     splits: list[Flattery]
     notes: list[str]
+    giveaways: list[Giveaway] = field(default_factory=list)
+    """Columns that give the label away. The notes name them too."""
 
 
 def diagnose(data: Source, **flags: Any) -> Diagnosis:
     """Compare `data` with `target`, or else with its own shifts; and compare a random split with honest ones.
 
+    It also names columns that give the label away, which is all that it does for a regression.
     `data` and `flags` are as `train` takes them. Labels in `target` are read if it has them.
     """
     request, rng = DataRequest(data, flags), np.random.default_rng(0)
     if request.spec.redraw_nuisance or request.spec.target_corruption:
         raise InputError("--redraw-nuisance and --target-corruption are for training.")
     problem, spec = request.load()
+    giveaways = find_giveaways(problem.train)
+    findings = [*(giveaway.note() for giveaway in giveaways), *problem.notes]
     if spec.regression:
-        raise InputError("A diagnosis is for labels that are classes.")
+        nothing = [] if giveaways else ["No column gives the label away."]
+        return Diagnosis(len(problem.train), {}, [], [*nothing, *findings, "Other checks are for classes."], giveaways)
     classes_of(problem.train.labels, spec.rename.values())
     examples, most = _drawn(problem, spec, rng)
     halves = diagnosis.halves_of(examples, rng)
@@ -59,8 +66,11 @@ def diagnose(data: Source, **flags: Any) -> Diagnosis:
     old, reader = Sample(examples, *_features(examples, preparation), halves), Reader(spec, preparation.columns)
     new = {name_of(source): reader.read(source) for source in request.side.values()} or _shifted(problem)
     y, folds = old.examples.labels, diagnosis.honest_folds(old.examples)
-    if not (new or folds):
-        raise InputError("There is nothing to compare. Give --target, or a --domain, --subject or --time column.")
+    if not (new or folds or giveaways or request.repeats.copies):
+        raise InputError(
+            "No column gives the label away, and there is nothing to compare. "
+            "Give --target, or a --domain, --subject or --time column."
+        )
     others, splits = {}, [diagnosis.flattery(way, old.x, y.codes, own, rng) for way, own in folds.items()]
     for name, examples in new.items():
         if len(examples) < diagnosis.FEWEST_ROWS and not request.side:
@@ -73,8 +83,8 @@ def diagnose(data: Source, **flags: Any) -> Diagnosis:
             x, codes = np.r_[old.x, other.x[known]], np.r_[y.codes, labels.among(y.values).codes[known]]
             fold = np.arange(len(y)), np.arange(len(y), len(x))
             splits.append(diagnosis.flattery(f"data set ({name})", x, codes, [fold], rng))
-    notes = [*(preparation.table.notes if preparation.table else ()), *reader.notes]
-    return Diagnosis(len(y), others, splits, list(dict.fromkeys(notes)))
+    notes = [*findings, *(preparation.table.notes if preparation.table else ()), *reader.notes]
+    return Diagnosis(len(y), others, splits, list(dict.fromkeys(notes)), giveaways)
 
 
 def _drawn(problem: Problem, spec: DataSpec, rng: np.random.Generator) -> tuple[Examples, int]:

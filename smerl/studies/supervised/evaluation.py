@@ -6,11 +6,9 @@ from pathlib import Path
 from typing import Any
 
 from smerl.classifiers.data.builtin import BUILTIN, LEVELS
-from smerl.classifiers.data.examples import World
 from smerl.classifiers.data.problems import checksum, names_of_sources
 from smerl.classifiers.data.sources import name_of
-from smerl.classifiers.data.spec import DataSpec, Source
-from smerl.classifiers.data.splits import divide
+from smerl.classifiers.data.spec import DataSpec
 from smerl.classifiers.detection.outliers import identity
 from smerl.classifiers.detection.registry import check_names
 from smerl.classifiers.stress.shifts import LABEL_SHIFT, STRESSES, Stress, read_stresses
@@ -25,9 +23,12 @@ from smerl.runs.folder import RunFolder, RunRecord
 from smerl.runs.monitor import Reporter
 from smerl.settings import as_list, updated
 from smerl.studies.protocol import Protocol
+from smerl.studies.supervised.disclosure import report_panels, shareable_trial
 from smerl.studies.supervised.generating import generator_record
+from smerl.studies.supervised.given import Given, read_given
 from smerl.studies.supervised.ordeal import Ordeal
-from smerl.studies.supervised.origin import check_generator_unseen, labels_spent, shares_images
+from smerl.studies.supervised.origin import check_generator_unseen, labels_spent, same_rows, shares_images
+from smerl.studies.supervised.seen import check_not_scored, seen_by
 from smerl.studies.supervised.subject import Subject, open_subject
 
 TARGET_LABELS = "target-labels"
@@ -121,33 +122,30 @@ class SupervisedJob:
             self._trials = list(subject.stored[:1] if protocol.data else subject.stored)
         else:
             self._trials = [subject.stored[0], *shifted_trials(subject, own_shifts)]
-        given: dict[str, World] = {}
+        self._stresses, self._own_trials = (
+            stresses,
+            [shareable_trial(trial, self.heads, record) for trial in self._trials],
+        )
+        self.given: dict[str, Given] = {}
+        folder = subject.folder
+        seen = seen_by(folder, protocol.trained_on) if folder and protocol.data else []
         for source, name in zip(protocol.data, names_of_sources(protocol.data), strict=True):
             name = f"{name} (data)" if name in {*STRESSES, *(trial.shift for trial in self._trials)} else name
-            given[name], notes = self._world_of(source, name)
-            trial = subject.trial(given[name], name, 1)
-            self._trials.append(replace(trial, notes=[*notes, *trial.notes]))
-        self._ordeal = Ordeal(subject, protocol, stresses, given)
+            self.given[name] = read_given(subject, source, name, protocol.data_options or {}, seen)
+        self.prepare()
         self.notes = [*(summary.notes if summary else ()), *subject.notes]
+        if protocol.translator and not same_rows(record, generator_record(protocol.translator)):
+            translated = [subject.world().score]
+            self.notes += check_not_scored(seen_by(RunFolder(protocol.translator)), translated, "translator")
 
-    def _world_of(self, source: Source, name: str) -> tuple[World, list[str]]:
-        reader = self.heads.reader(dict(self.protocol.data_options or {}))
-        examples = reader.labelled(source)
-        labels = examples.labels.among(self.heads.names)
-        if (labels.codes >= len(self.heads.names)).all():
-            raise InputError(
-                f"No label in {name} is one of the run's classes: it has {labels.present()[:5]}, "
-                f"and the run {self.heads.names[:5]}. Map them with --rename OLD NEW."
-            )
-        world, summary = divide(examples, 0)[1], self.heads.summary
-        notes = [f"{len(world.score):,} rows are scored, and {len(world.probe):,} set aside for selection."]
-        if (
-            summary
-            and "target" in summary.rows
-            and checksum(source) in self.subject.record.data["checksums"].get("target", ())
-        ):
-            notes.append("They were the unlabelled target in training, so new rows from there may score lower.")
-        return world, reader.notes + notes
+    def prepare(self) -> None:
+        """Predict on the rows of the `given` data that are not left out."""
+        worlds, self._trials = {name: given.world() for name, given in self.given.items()}, list(self._own_trials)
+        for name, world in worlds.items():
+            sizes = f"{len(world.score):,} rows are scored, and {len(world.probe):,} set aside for selection."
+            trial = self.subject.trial(world, name, 1)
+            self._trials.append(replace(trial, notes=[*self.given[name].notes, sizes, *trial.notes]))
+        self._ordeal = Ordeal(self.subject, self.protocol, self._stresses, worlds)
 
     def trials(self, report: Reporter) -> list[Any]:
         """In every world. What they give cause to say is added to `notes`."""
@@ -162,8 +160,29 @@ class SupervisedJob:
 
     def run(self, report: Reporter) -> Assessment:
         trials = self.trials(report)
-        details = RunDetails({}, list(dict.fromkeys(self.notes)), self.subject.panels() + self._ordeal.panels())
+        panels = report_panels(
+            self.subject, self._ordeal.panels(), self.protocol.show_examples, bool(self.protocol.data)
+        )
+        details = RunDetails({}, list(dict.fromkeys(self.notes)), panels)
         return assessed(trials, self.rules, self.key, self.protocol, details, report)
+
+
+def compared_alike(jobs: Sequence[Any]) -> None:
+    """Have the classifiers of one problem scored on the same rows: those that none of them has learnt from."""
+    problems: dict[str, list[SupervisedJob]] = {}
+    for job in jobs:
+        if isinstance(job, SupervisedJob):
+            problems.setdefault(job.key.problem, []).append(job)
+    for rivals in problems.values():
+        for job in rivals:
+            widened = [
+                given.also_leave_out(other.given[name])
+                for name, given in job.given.items()
+                for other in rivals
+                if name in other.given
+            ]
+            if any(widened):
+                job.prepare()
 
 
 def assessed(

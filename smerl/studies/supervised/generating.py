@@ -1,7 +1,7 @@
 """Generators as runs: training one, and opening it."""
 
 from collections.abc import Mapping
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
@@ -9,7 +9,8 @@ import torch
 
 from smerl.classifiers import GENERATORS
 from smerl.classifiers.data.examples import Raw
-from smerl.classifiers.data.sources import Reader, concat
+from smerl.classifiers.data.layout import Repeats
+from smerl.classifiers.data.sketch import Sketch
 from smerl.classifiers.data.spec import Source
 from smerl.classifiers.generators.base import Generator
 from smerl.classifiers.generators.loop import fit, load_weights, write_sheet
@@ -22,15 +23,25 @@ from smerl.runs.folder import RunFolder, RunRecord
 from smerl.runs.monitor import Reporter
 from smerl.settings import resolve, updated
 from smerl.studies.records import differences, variant_text
-from smerl.studies.supervised.request import DataRequest, split_settings
+from smerl.studies.supervised.request import DataRequest, held_run, split_settings
+from smerl.studies.supervised.seen import TRAINING, write_seen
 
 SHEET_IMAGES = 12
 
 
 class GeneratorTraining:
-    def __init__(self, name: str, kind: type[Generator], data: Source, seed: int, settings: Mapping[str, Any]) -> None:
+    def __init__(
+        self,
+        name: str,
+        kind: type[Generator],
+        data: Source,
+        seed: int,
+        settings: Mapping[str, Any],
+        repeats: Repeats | None = None,
+    ) -> None:
+        """`repeats` are those of the classifier that it is for, if any."""
         own, flags = split_settings(settings, kind.Config)
-        self.request = DataRequest(data, flags)
+        self.request = DataRequest(data, flags, repeats)
         for side in self.request.offered:
             raise InputError(f"A generator learns from --data alone, and has no use for --{side}.")
         self.kind, self.config = kind, updated(kind.Config(), own)
@@ -40,13 +51,19 @@ class GeneratorTraining:
             variant=variant_text(changed), data=self.request.to_json() | {"generative": True},
         )  # fmt: skip
 
+    def continue_in(self, folder: RunFolder) -> None:
+        """Keep the split of the run that `folder` holds."""
+        if held := held_run(folder):
+            self.request.split_like(held)
+            described = self.request.to_json() | {"generative": True}
+            self.record = replace(self.record, problem=self.request.problem_name, data=described)
+
     def _images(self) -> Raw:
         """Of labelled data only the training rows, since a classifier will be scored on the others."""
-        reader = Reader(self.request.spec, None if self.request.spec.label else ())
-        if (parts := list(map(reader.read, self.request.sources))) and not any(part.label for part in parts):
+        if unlabelled := self.request.unlabelled:
             if self.request.spec.nuisance or self.request.spec.long_tail:
                 raise InputError("--long-tail and --nuisance are for labelled data.")
-            return concat(parts).inputs
+            return unlabelled.inputs
         return self.request.load()[0].train.inputs
 
     def run(self, folder: RunFolder, device: torch.device, report: Reporter) -> None:
@@ -62,7 +79,9 @@ class GeneratorTraining:
             folder.write_record(record)
             write_arrays(folder.weights, arrays_of(generator.state_dict()), {"shape": generator.shape})
             torch.manual_seed(record.seed)
-            write_sheet(folder.samples, generator.sheet(images[torch.randperm(len(raw))[:SHEET_IMAGES].to(device)]))
+            if self.request.builtin or record.method != "translator":  # whose sheet shows training images
+                write_sheet(folder.samples, generator.sheet(images[torch.randperm(len(raw))[:SHEET_IMAGES].to(device)]))
+        write_seen(folder, [(TRAINING, Sketch.of([self.request.unlabelled or self.request.clean[0].train], None))])
         write_json(folder.summary, {"images": len(raw)})
 
 

@@ -8,6 +8,7 @@ import torch
 
 from smerl.classifiers import GENERATORS
 from smerl.classifiers.data.examples import Raw
+from smerl.classifiers.data.layout import Repeats
 from smerl.classifiers.data.spec import FEATURE_FLAGS, DataSpec, Source
 from smerl.classifiers.generators.base import Generator
 from smerl.classifiers.preparation import Preparation
@@ -49,15 +50,16 @@ class NamedGenerator:
 
 
 class OwnGenerator:
-    def __init__(self, kind: str, source: Source, seed: int, settings: Mapping[str, Any]) -> None:
+    def __init__(self, kind: str, source: Source, seed: int, settings: Mapping[str, Any], repeats: Repeats) -> None:
         maker = resolve("generator", kind, GENERATORS)
-        self.training = GeneratorTraining(kind, maker, source, seed, generator_settings(settings))
+        self.training = GeneratorTraining(kind, maker, source, seed, generator_settings(settings), repeats)
 
     def check(self, images: Raw, preparation: Preparation, method: str) -> None:
         own = self.training
         check_shape(own.kind(own.config, image_preparation(images, own.request.spec, method).shape), preparation)
 
     def ready(self, folder: RunFolder, device: torch.device, report: Reporter) -> Generator:
-        if work_remains(inner := RunFolder(folder.generator), self.training.record):
+        self.training.continue_in(inner := RunFolder(folder.generator))
+        if work_remains(inner, self.training.record):
             self.training.run(inner, device, report)
         return open_generator(inner.path).to(device)

@@ -53,12 +53,21 @@ def check_unseen(data: dict[str, Any], origin: RunRecord, role: str = "run to st
         name.replace("_", "-")
         for name in differences({name: data[name] for name in flags if name in data}, origin.data)
     ]
+    if ours == theirs and not differing and data.get("repeats") != origin.data.get("repeats"):
+        raise InputError(f"The {role} split this data's repeated rows in another way. Train it again.")
     if ours != theirs or differing:
         cause = "among other files" if ours != theirs else f"with another --{differing[0]}"
         raise InputError(
             f"The {role} learnt from this data {cause}, so it may have trained on rows that this run would "
             "be scored on. Give both the same data and flags."
         )
+
+
+def same_rows(ours: RunRecord, theirs: RunRecord) -> bool:
+    """Whether two runs are on the same data. `check_unseen` then makes sure that they divide it alike."""
+    sources = {(record.data["builtin"], *record.data["checksums"]["data"]) for record in (ours, theirs)}
+    contents = {record.data.get("contents", {}).get("data") for record in (ours, theirs)} - {None}
+    return len(sources) == 1 and len(contents) < 2
 
 
 def shares_images(source: Source, others: Sequence[str]) -> bool:

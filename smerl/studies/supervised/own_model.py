@@ -15,6 +15,7 @@ from smerl.classifiers.config import TrainConfig
 from smerl.classifiers.data.examples import Problem
 from smerl.classifiers.data.images import ImageFiles
 from smerl.classifiers.data.labels import Names, key_of
+from smerl.classifiers.data.layout import Rows
 from smerl.classifiers.data.problems import checksum
 from smerl.classifiers.data.sources import Reader, name_of
 from smerl.classifiers.data.spec import DataSpec
@@ -120,7 +121,7 @@ def own_job(given: Any, protocol: Protocol) -> SupervisedJob:
     preparation = Preparation.fit(examples.inputs, spec, TrainConfig())
     if isinstance(examples.inputs, ImageFiles) and not spec.image_size:
         preparation.shape = [3, *examples.inputs.usual_size()]
-    free, world = divide(examples, 0, unlabelled=True)
+    free, world = divide(examples, 0, True, Rows.of(examples, [reader.table], reader).together())
     problem = Problem(examples.take(free), world.probe, world.score)
     x, device = preparation.pixels(world.probe.inputs)[:8].clone(), choose_device("auto")
     with torch.random.fork_rng([]), torch.no_grad():

@@ -3,14 +3,14 @@
 from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass, field
 from functools import cached_property, partial
-from pathlib import Path
 from typing import Any
 from weakref import WeakValueDictionary
 
 from smerl.classifiers.candidates import Classifiers
 from smerl.classifiers.config import TrainConfig
 from smerl.classifiers.data.examples import Problem, World
-from smerl.classifiers.data.spec import DataSpec, Source
+from smerl.classifiers.data.images import ImageFiles
+from smerl.classifiers.data.spec import Source
 from smerl.classifiers.regression.regressor import Regressor
 from smerl.classifiers.regression.trial import RegressionTrial, read_regression_trials
 from smerl.classifiers.trial import SupervisedTrial, read_trials
@@ -20,9 +20,8 @@ from smerl.harness.results import UNSHIFTED
 from smerl.runs.checksums import digest
 from smerl.runs.files import read_json, reading
 from smerl.runs.folder import RunFolder, RunRecord
-from smerl.settings import names_of
 from smerl.studies.supervised.loading import open_finished
-from smerl.studies.supervised.request import DataRequest
+from smerl.studies.supervised.request import DataRequest, recorded_request
 from smerl.studies.supervised.saving import plain_world
 
 _SHARED: WeakValueDictionary[str, Problem] = WeakValueDictionary()
@@ -40,6 +39,8 @@ class Subject:
     panels: Callable[[], list[Panel]]
     notes: list[str] = field(default_factory=list)
     differentiable: bool = True
+    folder: RunFolder | None = None
+    """None for a model that smerl did not train."""
 
     @cached_property
     def problem(self) -> Problem:
@@ -58,7 +59,19 @@ def open_subject(folder: RunFolder, record: RunRecord, trained_on: Source = None
     heads = open_finished(folder, record)
     stored = (read_regression_trials if isinstance(heads, Regressor) else read_trials)(folder.held_out)
     load, rule = partial(_problem_of, folder, record, trained_on, config := heads.preparation.config), config.checkpoint
-    return Subject(heads, record, stored, rule, load, partial(_panels, folder))
+    return Subject(heads, record, stored, rule, load, partial(_panels, folder), folder=folder)
+
+
+def check_same_images(folder: RunFolder, record: RunRecord, request: DataRequest) -> None:
+    """A run that has no digest of its image files shows a change in them by no longer predicting what it stored."""
+    if request.builtin or request.spec.regression or not (folder.summary.exists() and folder.held_out.exists()):
+        return
+    if "data" not in request.contents or not isinstance(request.rows.examples.inputs, ImageFiles):
+        return
+    heads = open_finished(folder, record)
+    test, stored = request.load(heads.preparation.config)[0].test, read_trials(folder.held_out)[0].predicted[0]
+    if len(test) != len(stored) or (heads.probabilities(test.inputs)[0].argmax(-1) != stored).mean() > 0.2:
+        raise InputError(f"{folder.path} holds a run on other data: its images have changed. Choose another folder.")
 
 
 def _panels(folder: RunFolder) -> list[Panel]:
@@ -67,17 +80,7 @@ def _panels(folder: RunFolder) -> list[Panel]:
 
 
 def _problem_of(folder: RunFolder, record: RunRecord, trained_on: Source, config: TrainConfig) -> Problem:
-    """Read and divided again as in training. The checksums make sure that no training row is taken for a test row."""
-    data, sums = record.data, record.data["checksums"]["data"]
-    if data["builtin"] or trained_on is None:
-        trained_on = data["builtin"] or data["paths"]["data"]
-        if not data["builtin"] and sum(Path(path).exists() for path in trained_on) < len(sums):
-            raise InputError(
-                f"This needs the rows that {folder.path} was trained and validated on, and they were in memory or have "
-                "moved. Give them with --trained-on (in Python, trained_on=…)."
-            )
-    request = DataRequest(trained_on, {name: data[name] for name in names_of(DataSpec) if name in data})
-    if request.checksums["data"] != sums:
-        raise InputError(f"The data is not what {folder.path} was trained on, or has changed since. See --trained-on.")
-    key = digest([data["builtin"], sums, asdict(request.spec), request.spec.nuisance and config.encoder])
+    request = recorded_request(folder, record, trained_on)
+    identity = [request.builtin, request.checksums["data"], request.contents, asdict(request.repeats)]
+    key = digest([identity, asdict(request.spec), request.spec.nuisance and config.encoder])
     return _SHARED.get(key) or _SHARED.setdefault(key, request.load(config)[0])

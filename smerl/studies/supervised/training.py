@@ -17,24 +17,27 @@ from smerl.classifiers.checkpoints import validate
 from smerl.classifiers.config import TrainConfig
 from smerl.classifiers.data.examples import Examples, Problem
 from smerl.classifiers.data.labels import NUMBER, classes_of
-from smerl.classifiers.data.sources import Reader, concat
+from smerl.classifiers.data.layout import Rows
+from smerl.classifiers.data.sketch import Sketch
+from smerl.classifiers.data.sources import Reader, concat, name_of
 from smerl.classifiers.data.spec import DataSpec, Source
-from smerl.classifiers.data.splits import divide
+from smerl.classifiers.data.splits import divide_rows
 from smerl.classifiers.data.table import Table
 from smerl.classifiers.defaults import default_config
 from smerl.classifiers.defences.batches import defend
 from smerl.classifiers.detection.outliers import read_outliers
+from smerl.classifiers.giveaways import find_giveaways
 from smerl.classifiers.inspection import inspect, worst_examples
 from smerl.classifiers.loop import Trainer, fit, resume
 from smerl.classifiers.method import Method, Need, TrainingData
-from smerl.classifiers.models import Member, Network, make_network
+from smerl.classifiers.models import MOST_BLENDED, Member, Network, make_network
 from smerl.classifiers.preparation import Preparation
 from smerl.classifiers.starting import Start
 from smerl.classifiers.stress.shifts import corrupted_target
 from smerl.classifiers.stress.space import InputSpace
 from smerl.errors import InputError
 from smerl.harness.labels import LABEL_BUDGET, Random
-from smerl.harness.panels import panel_to_json
+from smerl.harness.panels import panel_to_json, without_examples
 from smerl.learning.devices import seeded
 from smerl.runs.checksums import fingerprint
 from smerl.runs.files import plain, write_json
@@ -42,11 +45,23 @@ from smerl.runs.folder import RunFolder, RunRecord
 from smerl.runs.monitor import Reporter
 from smerl.settings import resolve, updated
 from smerl.studies.records import differences, variant_text
+from smerl.studies.supervised.disclosure import continued_record, holds_rare_values, keeps_examples
 from smerl.studies.supervised.generator_use import NamedGenerator, OwnGenerator
 from smerl.studies.supervised.loading import open_finished
-from smerl.studies.supervised.origin import check_unseen, inherited, labels_seen, labels_spent, origin_name
-from smerl.studies.supervised.request import DataRequest, split_settings
+from smerl.studies.supervised.origin import check_unseen, inherited, labels_seen, labels_spent, origin_name, same_rows
+from smerl.studies.supervised.request import DataRequest, held_run, split_settings
 from smerl.studies.supervised.saving import Saver, worlds_of
+from smerl.studies.supervised.seen import (
+    LABELLED,
+    ORIGIN,
+    TRAINING,
+    Seen,
+    check_not_scored,
+    seen_by,
+    training_sketch,
+    write_seen,
+)
+from smerl.studies.supervised.subject import check_same_images
 
 RUN_SETTINGS = ("start_from", "generator")
 """They name other runs."""
@@ -54,7 +69,7 @@ SIDE_NEEDS = {"target": Need.TARGET, "labelled": Need.TARGET_LABELS, "exposure":
 
 
 class SupervisedTraining:
-    """Building it checks all that can be checked without reading the data, and `run` does the work."""
+    """Building it checks the request and settles the split, and `run` does the work."""
 
     def __init__(
         self,
@@ -69,6 +84,38 @@ class SupervisedTraining:
         own, flags = split_settings(settings, method.Config)
         own |= {key: str(Path(own[key]).resolve()) for key in RUN_SETTINGS if isinstance(own.get(key), str | Path)}
         self.request = DataRequest(data, flags)
+        for setting in filter(own.get, RUN_SETTINGS):  # a run that this one builds on must not have seen its test rows
+            if setting in planned or RunFolder(own[setting]).record.is_file():
+                self.request.split_like(planned.get(setting) or RunFolder(own[setting]).read_record())
+        self._describe = partial(self._plan, name, method, data, seed, settings, planned, own)
+        self._describe()
+
+    def continue_in(self, folder: RunFolder) -> None:
+        """Keep the split of the run that `folder` holds."""
+        if held := held_run(folder):
+            self.request.split_like(held)
+            fingerprints = self.record.fingerprints
+            self._describe()
+            self.record = replace(self.record, fingerprints=fingerprints)
+            alike = (held.method, held.problem, held.modules) == (
+                self.record.method,
+                self.record.problem,
+                self.record.modules,
+            )
+            if alike and "data" not in held.fingerprints:
+                check_same_images(folder, held, self.request)
+
+    def _plan(
+        self,
+        name: str,
+        method: type[Method],
+        data: Source,
+        seed: int,
+        settings: Mapping[str, Any],
+        planned: Mapping[str, RunRecord],
+        own: Mapping[str, Any],
+    ) -> None:
+        """Set the config and the record. `own` holds those of the `settings` that are the config's."""
         defaults, problem = default_config(method, self.request.builtin), self.request.problem_name
         if self.request.spec.regression:
             defaults = _by_loss(defaults)
@@ -84,13 +131,14 @@ class SupervisedTraining:
             check_unseen(described, origin)
             described["checksums"]["origin"], shown["start_from"] = labels_seen(origin), origin_name(origin, problem)
         changed, frozen = differences(asdict(self.config), asdict(defaults)), self.config.freeze_trunk
+        changed.pop("show_examples", None)  # it changes no result
         self.generator: NamedGenerator | OwnGenerator | None = None
         if method.generator and (path := changed.pop("generator", None)):
             self.generator = NamedGenerator(method.generator, path, data, described, planned.get("generator"))
             if (maker := origin_name(self.generator.record, problem)) != method.generator:
                 shown["generator"] = maker
         elif method.generator:
-            self.generator = OwnGenerator(method.generator, data, seed, settings)
+            self.generator = OwnGenerator(method.generator, data, seed, settings, self.request.repeats)
         if self.request.spec.redraw_nuisance and (frozen or (self.config.encoder and not self.config.fine_tune)):
             raise InputError("Features of a frozen trunk or encoder are computed once, so no nuisance can be redrawn.")
         if frozen and method.works_through_trunk:
@@ -112,6 +160,7 @@ class SupervisedTraining:
             self._run(folder, device, report)
 
     def _run(self, folder: RunFolder, device: torch.device, report: Reporter) -> None:
+        self.record = continued_record(self.record, folder)
         config, record, side = self.config, self.record, self.request.side
         problem, spec = self.request.load(config)
         check_needs(record.method, self.method.needs, config.checkpoint, problem, self.request.offered)
@@ -128,10 +177,15 @@ class SupervisedTraining:
         data = training_data(problem, classes, preparation, device)
         if Need.TARGET in self.method.needs and problem.target is not None:
             data = replace(data, target=preparation.transform(problem.target, device, reader.notes, reused=True))
+        clean = self.request.clean[0]
+        seen_rows = [(TRAINING, training_sketch(clean, preparation.columns)), *self._inherited(clean, reader.notes)]
         if Need.TARGET_LABELS in self.method.needs:
-            data = replace(
-                data, labelled=rows_of(self._labelled(problem, reader, classes), classes, preparation, device)
-            )
+            labelled = self._labelled(problem, reader, classes, preparation.columns)
+            data = replace(data, labelled=rows_of(labelled, classes, preparation, device))
+            if "labelled" in side:
+                seen_rows.append((LABELLED, Sketch.of([labelled], preparation.columns)))
+        for giveaway in find_giveaways(problem.train):
+            reader.notes.append(giveaway.note(used=giveaway.columns[0] in preparation.columns))
         if Need.OUTLIERS in self.method.needs:
             outliers = read_outliers(side["exposure"], reader, preparation)
             data = replace(data, outliers=preparation.transform(outliers, device, reused=True))
@@ -159,6 +213,7 @@ class SupervisedTraining:
                 shutil.rmtree(stale.path)
         record = replace(record, variant=f"{record.variant} extended".strip()) if trainer.course.extended else record
         folder.write_record(record)
+        write_seen(folder, seen_rows)
         fit(trainer, folder, report, f"training {record.method}", partial(_snapshot, saver, record, folder))
 
         score = trainer.conclude()
@@ -166,9 +221,22 @@ class SupervisedTraining:
             shown = (problem.validation.inputs, "validation") if problem.target is None else (problem.target, "target")
             panels = [*inspect(saver.heads(), *shown), *worst_examples(saver.heads()[0], problem.test, "held-out rows")]
             panels = trainer.method.panels(classes) + panels
+            panels = panels if keeps_examples(record) else without_examples(panels)
             write_json(folder.inspection, list(map(panel_to_json, panels)), indent=None)
         notes = [*problem.notes, *(preparation.table.notes if preparation.table else ()), *reader.notes]
         saver.save(folder, trainer.course.best_step, score, notes + trainer.method.notes())
+
+    def _inherited(self, problem: Problem, notes: list[str]) -> list[Seen]:
+        """The rows that the start and the generator learnt from, which must not be among those that are scored."""
+        inherited_rows = []
+        for setting, role in zip(RUN_SETTINGS, ("run to start from", "generator"), strict=True):
+            if not (path := getattr(self.config, setting, None)):
+                continue
+            same_split = same_rows(self.record, RunFolder(path).read_record())
+            seen = [own for own in seen_by(RunFolder(path)) if not (same_split and own.use == TRAINING)]
+            notes += check_not_scored(seen, _scored(problem), role)
+            inherited_rows += [Seen(ORIGIN, sketch) for _, sketch in seen]
+        return inherited_rows
 
     def _preparation(
         self, problem: Problem, spec: DataSpec, classes: list[str], device: torch.device
@@ -176,7 +244,9 @@ class SupervisedTraining:
         """With what the run starts from, and the target labels that went into that."""
         raw = problem.train.inputs
         if not self.config.start_from:
-            return Preparation.fit(raw, spec, self.config), None, 0
+            keep_rare = self.config.keep_rare_values or holds_rare_values(self.record)
+            subjects = None if problem.train.subject is None else problem.train.subject.codes
+            return Preparation.fit(raw, spec, replace(self.config, keep_rare_values=keep_rare), subjects), None, 0
         folder = RunFolder(self.config.start_from)
         origin = open_finished(folder, record := folder.read_record()).to(device)
         preparation = replace(origin.preparation, config=self.config)
@@ -194,9 +264,7 @@ class SupervisedTraining:
 
         def keep_anchors(members: Sequence[Member]) -> None:
             for member in members if self.config.anchors else ():
-                order = torch.randperm(len(data.train), device=device)
-                rows = order[torch.arange(self.config.anchors or 0, device=device) % len(order)]
-                member.keep_anchors(data.train.x[rows], data.train.y[rows])
+                member.keep_anchors(data.train.x[torch.randperm(len(data.train), device=device)[:MOST_BLENDED]])
 
         keep_anchors([start.member] if start else [])
         if start and self.config.freeze_trunk:
@@ -210,12 +278,17 @@ class SupervisedTraining:
 
         return new_network
 
-    def _labelled(self, problem: Problem, reader: Reader, classes: list[str]) -> Examples:
+    def _labelled(self, problem: Problem, reader: Reader, classes: list[str], columns: list[str]) -> Examples:
         """Given a number of `labels`, the very rows that the random selector would ask for. They are never scored."""
         count = getattr(self.config, "labels", None)
         if "labelled" in self.request.side:
-            examples = reader.labelled(self.request.side["labelled"])
-            pools = [examples if count is None else divide(examples, 0)[1].probe]
+            examples = reader.labelled(source := self.request.side["labelled"])
+            together = Rows.of(examples, [reader.table], reader).together()
+            rows = np.arange(len(examples)) if count is None else divide_rows(examples, 0, together=together)[1]
+            usable = _new_labelled(self.request.clean[0], examples, columns, name_of(source), reader.notes)
+            if not usable[rows].any():
+                raise InputError(f"{name_of(source)} has too few rows that are not in --data.")
+            pools = [examples.take(rows[usable[rows]])]
         else:
             pools = [own.world(level).probe for own in problem.shifts.values() for level in own.levels]
             count = count or LABEL_BUDGET
@@ -226,6 +299,22 @@ class SupervisedTraining:
         if strangers := [name for name in examples.labels.among(classes).present() if name not in classes]:
             raise InputError(f"The labelled rows have the class {strangers[0]!r}, which the training rows lack.")
         return examples
+
+
+def _scored(problem: Problem) -> list[Examples]:
+    return [world.score for world in worlds_of(problem).values()]
+
+
+def _new_labelled(problem: Problem, examples: Examples, columns: list[str], name: str, notes: list[str]) -> np.ndarray:
+    """Whether each of the --labelled rows may be trained on: it is neither a training row nor one that is scored."""
+    sketches = [training_sketch(problem, columns), *(Sketch.of([part], columns) for part in _scored(problem))]
+    old = np.any([np.zeros(len(examples), bool), *(own.matches(examples) for own in sketches if own)], axis=0)
+    cause = f"{old.sum():,} of the {len(old):,} rows of {name} are among the training or the scored rows of --data"
+    if old.mean() > 0.5:
+        raise InputError(f"{cause}. Give --labelled rows from elsewhere.")
+    if old.any():
+        notes.append(f"{cause}, and are left out of --labelled.")
+    return ~old
 
 
 def _by_loss(config: TrainConfig) -> TrainConfig:

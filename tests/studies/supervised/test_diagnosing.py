@@ -70,6 +70,6 @@ def test_the_command_reads_images_and_built_in_problems(capsys):
 def test_with_nothing_to_compare_or_too_few_rows_it_says_so():
     old = write_table("old.csv", patients())
     with pytest.raises(InputError, match="nothing to compare"):
-        smerl.diagnose(old, label="state")
+        smerl.diagnose(old, label="state", drop=["marker", "scanner"])
     with pytest.raises(InputError, match="10 rows or more"):
         smerl.diagnose(old, label="state", target=patients(5))

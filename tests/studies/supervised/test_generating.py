@@ -62,11 +62,11 @@ def test_a_generator_resumes_and_extends_to_the_weights_of_an_unbroken_run(kind)
 
 
 def test_a_generator_sees_only_training_images_and_no_label():
-    problem = DataRequest(DATA, {}).load()[0]
+    problem = DataRequest(DATA, {"split": "random"}).load()[0]
     spoilt = DATA[0].copy()
     spoilt[np.r_[problem.test.inputs.rows, problem.validation.inputs.rows]] = 255
-    ours = state(generator("translator", "a"))
-    assert ours.equal(state(generator("translator", "b", data=(spoilt, DATA[1]))))
+    ours = state(generator("translator", "a", split="random"))
+    assert ours.equal(state(generator("translator", "b", data=(spoilt, DATA[1]), split="random")))
     assert ours.equal(state(generator("translator", "c", data=DATA[0][problem.train.inputs.rows])))
 
 
@@ -112,7 +112,7 @@ def test_one_command_trains_the_generator_too_resumes_and_reports_its_pictures(m
 
 def test_sista_adapts_without_the_source_rows():
     train(out="erm", data=DATA), generator()
-    other = DATA[0][::-1].copy(), DATA[1]
+    other = DATA[0][::-1] + 1, DATA[1]
     ours, theirs = (
         train("sista", name, data=data, start_from="erm", generator="style-gan", **SISTA)
         for name, data in [("a", DATA), ("b", other)]
