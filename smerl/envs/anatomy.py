@@ -126,7 +126,7 @@ def _welded_down(model: mujoco.MjModel, body: int) -> bool:
 @per_model
 def torso(model: mujoco.MjModel) -> int | None:
     """The body that carries a mobile robot, or None if the robot has a fixed base."""
-    body, driven = robot_root(model), drives(model).any(axis=0)
+    body, driven = robot_root(model), np.asarray(drives(model).any(axis=0))
     if _welded_down(model, body):
         return None
     # A planar robot may give each of its root joints a body of its own.
@@ -145,7 +145,7 @@ def default_body(model: mujoco.MjModel) -> int:
     """Where a payload or a push goes: a mobile robot's torso, or the hand of an arm."""
     if (body := torso(model)) is not None:
         return body
-    movable = robot_bodies(model) & can_move(model)
+    movable = robot_bodies(model) & can_move(model) & (model.body_mass > 0)
     driven_links = movable & np.isin(model.body_weldid, model.jnt_bodyid[drives(model).any(axis=0)])
     candidates = np.flatnonzero(driven_links if driven_links.any() else movable)
     if not candidates.size:
@@ -156,7 +156,7 @@ def default_body(model: mujoco.MjModel) -> int:
     parent_links = model.body_weldid[model.body_parentid[np.unique(model.jnt_bodyid)]]
     for link in np.unique(model.jnt_bodyid[chains(model)[tip]]):
         if depth[link] >= _JOINTS_TO_A_WRIST and (parent_links == link).sum() > 1:
-            return int(max(np.flatnonzero(model.body_weldid == link), key=lambda body: leverage[body]))
+            return int(link)
     return tip
 
 

@@ -59,7 +59,7 @@ class Floor:
         self.robot_geoms = np.flatnonzero(robot_bodies(model)[model.geom_bodyid])
         added = [model.geom(geom).name.startswith((OBSTACLE, TERRAIN)) for geom in range(model.ngeom)]
         self.fixed = (model.body_treeid[model.geom_bodyid] < 0) & ~np.array(added, bool)
-        self.solid = masks_meet(model, np.arange(model.ngeom), self.robot_geoms).any(axis=1)
+        self.solid = np.asarray(masks_meet(model, np.arange(model.ngeom), self.robot_geoms).any(axis=1))
         self.solid[model.pair_geom1] = self.solid[model.pair_geom2] = True
         self.solid &= self.fixed
 

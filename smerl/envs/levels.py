@@ -8,7 +8,7 @@ import numpy as np
 from gymnasium.envs.mujoco import MujocoEnv
 
 from smerl.envs import shifts
-from smerl.envs.anatomy import can_move, default_body, posed, robot_bodies, robot_root, travels, working_motors
+from smerl.envs.anatomy import can_move, default_body, posed, robot_bodies, robot_root, torso, travels, working_motors
 from smerl.envs.floor import has_contacts, has_friction
 from smerl.envs.shifts.physics import has_damping, has_gravity
 from smerl.envs.single import TaskEnv
@@ -156,7 +156,7 @@ def _physics(robot: MujocoEnv) -> dict[str, Sweep]:
     heavy = weighed_down & (model.body_mass > 0) & has_gravity(model)
     rises = can_move(model, (0, 0, 1))[robot_bodies(model)].any()
     bites = {
-        "terrain": _takes_ground(model) and travels(model, 1.0) and rises,
+        "terrain": _takes_ground(model) and travels(model, _TO_OBSTACLE) and rises,
         "slope": model.opt.gravity[2] < 0 and can_move(model)[heavy].any(),
         "payload": can_move(model)[default_body(model)],
         "gravity": can_move(model, model.opt.gravity)[heavy].any(),
@@ -171,7 +171,10 @@ def _takes_ground(model: mujoco.MjModel) -> bool:
 
 
 def _mass(model: mujoco.MjModel) -> float:
-    return float(model.body_mass[robot_bodies(model)].sum())
+    """The robot's mass or, if it is more, what a geared arm's inertia amounts to at its hand."""
+    mass = float(model.body_mass[robot_bodies(model)].sum())
+    yielding = 3 * float(model.body_invweight0[default_body(model), 0])  # MuJoCo averages over three directions
+    return max(mass, 1 / yielding) if torso(model) is None and yielding > 1e-6 else mass
 
 
 def _start(model: mujoco.MjModel) -> list[float]:

@@ -53,7 +53,7 @@ class Friction(NamedWrapper):
 
 
 class Push(NamedWrapper):
-    """`force` newtons on a body for `duration` steps from step `start`; by default backwards, on the torso.
+    """`force` newtons on a body for `duration` steps from step `start`; by default backwards, on the torso or hand.
 
     >>> env = Push(gym.make("Hopper-v5"), force=100, start=10, duration=5)
     """
@@ -116,7 +116,7 @@ class Mass(NamedWrapper):
 
 
 class Payload(NamedWrapper):
-    """`mass` kilograms on a body; by default the torso.
+    """`mass` kilograms on a body; by default the torso, or an arm's hand.
 
     >>> env = Payload(gym.make("Hopper-v5"), mass=5)
     """

@@ -27,6 +27,7 @@ from smerl.envs.models import (
 from smerl.envs.shift import Shift, Step, World, as_floats, parts, uses, world_of
 from smerl.envs.shifts import FrictionShift
 from smerl.envs.single import TaskEnv
+from smerl.envs.stored_ids import refresh_stored_ids
 from smerl.envs.viewing import use_own_context
 from smerl.errors import InputError
 
@@ -124,6 +125,7 @@ class Shifted(gym.Wrapper, RecordConstructorArgs):
             if isinstance(part, FrictionShift):  # it must reach the new geoms and pairs too
                 part.edit_model(compiled)
                 part.edit_model(model)
+        refresh_stored_ids(robot, old=compiled, new=model)
         carry_edits(compiled=compiled, live=robot.model, into=model)
         data = mujoco.MjData(model)
         mujoco.mj_copyState(model, robot.data, data, mujoco.mjtState.mjSTATE_INTEGRATION)

@@ -10,6 +10,7 @@ import gymnasium as gym
 import mujoco
 import numpy as np
 import pytest
+from gymnasium.envs.mujoco.hopper_v5 import HopperEnv
 
 from smerl import InputError
 from smerl.envs import BatchedEnv, Combined, Shifted, Task, register_task
@@ -283,6 +284,24 @@ def test_a_loose_object_is_not_the_robot(task):
     assert sweeps_for(env)["obstacle"].shift.x == 5
 
 
+class KnowsItsFeet(HopperEnv):
+    def __init__(self, *arguments, **keywords):
+        super().__init__(*arguments, **keywords)
+        self.foot, self.floor = self.model.geom("foot_geom").id, self.model.geom("floor").id
+        self.legs = {name: self.model.geom(name).id for name in ("thigh_geom", "leg_geom")}
+        self.steps = 0
+        self.model.body("torso").mass *= 2
+
+
+def test_the_geom_ids_that_an_environment_stored_still_name_the_same_geoms():
+    robot = KnowsItsFeet()
+    robot.steps, mass = 4, robot.model.body("torso").mass.copy()
+    Shifted(Shifted(robot, s.ObstacleShift(height=0.1)), s.ObstacleShift(height=0.2))
+    assert [robot.model.geom(geom).name for geom in (robot.foot, robot.floor)] == ["foot_geom", "floor"]
+    assert all(robot.model.geom(geom).name == name for name, geom in robot.legs.items())
+    assert (robot.steps, robot.model.body("torso").mass) == (4, mass)
+
+
 def link(name, inside="", joint='axis="0 1 0"', position=".3 0 0"):
     return f'<body name="{name}" pos="{position}"><joint name="{name}" {joint}/><geom size=".05"/>{inside}</body>'
 
@@ -335,7 +354,7 @@ def test_the_default_payload_and_push_act_on_an_arm(name, shift):
         return env.unwrapped.data.qvel
 
     sweep = offered_sweeps(gym.make(name))[shift]
-    assert np.abs(speeds(sweep.levels[-1]) - speeds(0)).max() > 1e-3
+    assert np.abs(speeds(sweep.levels[-1]) - speeds(0)).max() > 0.1
 
 
 MOCAP = '<body name="target" mocap="true" pos="0 0 3"><geom size=".1"/></body>'

@@ -9,6 +9,7 @@ from smerl.envs.shift import Step, World
 from smerl.envs.shifts.scheduled import Level, ScheduledShift
 from smerl.envs.shifts.signals import LONGEST_DELAY, add_noise, bounds, delay
 from smerl.envs.wiring import position_servos, resting_controls
+from smerl.errors import InputError
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -25,7 +26,8 @@ class ActionShift(ScheduledShift):
             check_keys("motors", self.motors)
 
     def check_world(self, world: World) -> None:
-        self._chosen(world)
+        if not self._chosen(world).any():
+            raise InputError(f"The motors {self.motors} take no commands, so the shift would do nothing.")
 
     def _chosen(self, world: World) -> np.ndarray:
         if world.wiring is not None:

@@ -108,6 +108,7 @@ class StuckMotorsShift(ActionShift):
             check_number("A stuck motor's command", self.command)
 
     def check_world(self, world: World) -> None:
+        super().check_world(world)
         low, high = (limit[self._chosen(world)] for limit in bounds(world.actions, "actions"))
         if self.command is not None and not low.max() <= np.array(self.command, low.dtype) <= high.min():
             raise InputError(f"These motors take commands from {low.max():g} to {high.min():g}, not {self.command}.")
