@@ -5,9 +5,6 @@ from itertools import count
 from statistics import fmean
 from typing import Literal
 
-import numpy as np
-from scipy.special import bdtr
-
 from smerl.harness.leads import lead_p_value, streak_chance
 
 Verdict = Literal["clear", "too-close", "none-works"]
@@ -62,29 +59,3 @@ class Evidence:
             hint = f" Among {candidates} candidates, that takes {needed} or more." if self.episodes < needed else ""
             return f"Too close to call. {lead}, but {self.episodes} episodes do not show that it is the best.{hint}"
         return f"{lead}, clearly the best." if len(self.outcomes) > 1 else f"{lead}; it is the only one."
-
-
-class LabelEvidence(Evidence):
-    """Outcomes are 1 for right and 0 for wrong. Every candidate met the same rows, so they are compared in pairs."""
-
-    @property
-    def labels(self) -> int:
-        return len(self.outcomes[0])
-
-    @property
-    def confidence(self) -> float:
-        """1 - p of a one-sided sign test against the closest rival, and never under a coin toss's 0.5."""
-        leads = self.outcomes[self.chosen] - np.delete(self.outcomes, self.chosen, axis=0)
-        wins, losses = (leads > 0).sum(1), (leads < 0).sum(1)
-        p = bdtr(losses, wins + losses, 0.5)
-        return max(0.5, 1 - float(p.max(initial=0)))
-
-    def __str__(self) -> str:
-        lead = f"Candidate {self.chosen} was right on {sum(self.outcomes[self.chosen]):.0f} of {self.labels} labels"
-        if len(self.outcomes) == 1:
-            return f"{lead}; it is the only one."
-        if all(own == self.outcomes[0] for own in self.outcomes):
-            return f"Too close to call. {lead}, and so was every other."
-        if self.verdict == "too-close":
-            return f"Too close to call. {lead}, which does not show that it is the best."
-        return f"{lead}, clearly the best."
