@@ -37,7 +37,7 @@ class Arguments:
     trained_on: Annotated[tuple[str, ...], tyro.conf.arg(metavar="PATH [PATH ...]")] = ()
     """Where the run's training data is now, if it has moved. A detector reads it."""
     overwrite: Flag = False
-    """Replace that file even if it does not hold predictions."""
+    """Replace that file even if it does not hold predictions. An input is never replaced."""
     allow: Modules = field(default_factory=list)
     """A module of yours that the run may name."""
     reading: DataOptions = field(default_factory=DataOptions)

@@ -1,10 +1,13 @@
 """Whether confidence matches accuracy, and the temperature that brings it nearer."""
 
+from collections.abc import Callable
+
 import numpy as np
 from scipy.optimize import minimize_scalar
 from scipy.special import log_softmax, softmax
 
 BINS, ROWS_A_BIN, MOST_FACTOR = 15, 100, 100
+CHUNK_CELLS = 2**20
 
 
 def reliability(confidence: np.ndarray, right: np.ndarray, bins: int = BINS) -> np.ndarray:
@@ -26,6 +29,17 @@ def rms_error(confidence: np.ndarray, right: np.ndarray, rows: int = ROWS_A_BIN)
     place = np.searchsorted(np.sort(confidence), confidence) * max(1, len(right) // rows) // len(right)
     counts, gaps = np.bincount(place), np.bincount(place, confidence - right)
     return float(np.sqrt((gaps[counts > 0] ** 2 / counts[counts > 0]).sum() / len(right)))
+
+
+def in_chunks(function: Callable[[np.ndarray], np.ndarray], rows: np.ndarray) -> np.ndarray:
+    """Apply a row-wise `function` to (rows, classes), a few rows at a time, so that its temporaries stay small."""
+    size = max(1, CHUNK_CELLS // rows.shape[1])
+    first = function(rows[:size])
+    result = np.empty((len(rows), *first.shape[1:]), first.dtype)
+    result[:size] = first
+    for start in range(size, len(rows), size):
+        result[start : start + size] = function(rows[start : start + size])
+    return result
 
 
 def logits_of(probabilities: np.ndarray) -> np.ndarray:

@@ -12,10 +12,10 @@ from scipy.optimize import minimize, nnls
 from scipy.special import log_softmax, softmax
 from scipy.stats import norm
 
-from smerl.classifiers.detection.calibration import MOST_FACTOR, logits_of
+from smerl.classifiers.detection.calibration import MOST_FACTOR, in_chunks, logits_of
 from smerl.errors import InputError
 
-BIAS_DEVIATION, MOST_ROUNDS, MOST_CONFUSED = 1.0, 1000, 1000
+BIAS_DEVIATION, MOST_ROUNDS, MOST_CONFUSED = 0.3, 1000, 1000
 FALSE_ALARMS, DOUBTED_ROWS = 0.05, 3
 
 
@@ -66,8 +66,14 @@ class Likelihood:
         return self.posterior(self.held, self.usual)
 
     def posterior(self, probabilities: np.ndarray, prior: np.ndarray) -> np.ndarray:
+        """The rows' probabilities under the class mix `prior`, in the precision that they came in."""
         with np.errstate(divide="ignore"):
-            return softmax(logits_of(probabilities) / self.temperature + self.bias + np.log(prior), 1)
+            offset = self.bias + np.log(prior)
+
+        def corrected(chunk: np.ndarray) -> np.ndarray:
+            return softmax(logits_of(chunk) / self.temperature + offset, 1).astype(chunk.dtype)
+
+        return in_chunks(corrected, probabilities)
 
 
 def em(likelihood: Likelihood, probabilities: np.ndarray) -> np.ndarray:
@@ -76,10 +82,12 @@ def em(likelihood: Likelihood, probabilities: np.ndarray) -> np.ndarray:
     A class with few validation rows is calibrated poorly, so it needs more evidence to grow.
     """
     prior = usual = likelihood.usual
-    ratios = likelihood.posterior(probabilities, usual) / usual
+    ratios = likelihood.posterior(probabilities, usual)
+    ratios /= usual
     doubt = DOUBTED_ROWS / (len(likelihood.labels) * usual)
     for _ in range(MOST_ROUNDS):
-        counts = prior * ((1 / (ratios @ prior)) @ ratios) / (1 + doubt * (1 - usual / prior).clip(0))
+        evidence = ratios @ prior.astype(ratios.dtype)  # or NumPy would copy the ratios in double precision
+        counts = prior * ((1 / evidence) @ ratios) / (1 + doubt * (1 - usual / prior).clip(0))
         before, prior = prior, smoothed(counts * len(ratios) / counts.sum(), usual)
         if np.abs(prior - before).max() < 1e-6:
             break
@@ -101,19 +109,13 @@ def confusion(likelihood: Likelihood, probabilities: np.ndarray) -> np.ndarray:
 ESTIMATORS: dict[str, Callable[[Likelihood, np.ndarray], np.ndarray]] = {"em": em, "confusion": confusion}
 
 
-def estimate(name: str, likelihood: Likelihood, probabilities: np.ndarray) -> np.ndarray:
-    """The usual mix, unless some class's mean probability has moved by more than chance would move it."""
-    old, new = likelihood.calibrated, likelihood.posterior(probabilities, likelihood.usual)
-    error = np.concatenate([old, new]).std(0) * np.sqrt(1 / len(old) + 1 / len(new))
-    moved = np.abs(new.mean(0) - old.mean(0)) > error * norm.isf(FALSE_ALARMS / 2 / len(error))
-    return ESTIMATORS[name](likelihood, probabilities) if moved.any() else likelihood.usual
-
-
-def accuracies(likelihood: Likelihood, probabilities: np.ndarray, labels: np.ndarray) -> dict[str, float]:
-    """With no correction, with each estimate, and with the true mix. Only the last reads the labels to correct."""
-    count = len(likelihood.usual)
-    able = (name for name in ESTIMATORS if name != "confusion" or count <= MOST_CONFUSED)
-    priors = {name: estimate(name, likelihood, probabilities) for name in able}
-    priors["true"] = np.bincount(labels, minlength=count)[:count]
-    found = {"none": probabilities} | {name: likelihood.posterior(probabilities, own) for name, own in priors.items()}
-    return {name: float((own.argmax(1) == labels).mean()) for name, own in found.items()}
+def has_moved(likelihood: Likelihood, probabilities: np.ndarray) -> bool:
+    """Whether some class's mean probability has moved by more than chance would move it."""
+    samples = likelihood.calibrated, likelihood.posterior(probabilities, likelihood.usual)
+    old_rows, new_rows = map(len, samples)
+    old_sum, new_sum = (sample.sum(0, dtype=float) for sample in samples)
+    squares = sum(np.einsum("ij,ij->j", sample, sample, dtype=float) for sample in samples)
+    variance = squares / (old_rows + new_rows) - ((old_sum + new_sum) / (old_rows + new_rows)) ** 2
+    error = np.sqrt(variance.clip(1e-12) * (1 / old_rows + 1 / new_rows))
+    change = np.abs(new_sum / new_rows - old_sum / old_rows)
+    return bool((change > error * norm.isf(FALSE_ALARMS / 2 / len(error))).any())

@@ -3,10 +3,13 @@
 If only the mix has changed, the mean of any function of a row is the same mix of that function's means in each class.
 """
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 import torch
+from scipy.optimize import nnls
+from scipy.special import chdtrc
 
 from smerl.classifiers.candidates import Classifiers
 from smerl.classifiers.data.examples import Examples
@@ -19,6 +22,7 @@ MOST_DEVIATIONS = 4
 FEWEST_ROWS = 10
 """A profile holds no mean of fewer rows, so it gives no row away."""
 RIDGE = 0.1
+"""Added to each variance, so that a value which happens not to vary in the new rows decides nothing."""
 
 Profile = dict[str, Any]
 """The classes' mean inputs, as JSON.
@@ -76,3 +80,40 @@ def input_profile(heads: Classifiers, validation: Examples) -> Profile | None:
     """What a run stores of its `validation` rows' inputs."""
     inputs = heads.preparation.transform(validation.inputs, heads.device, reused=True)
     return profile_of(sketch_of(heads, inputs), validation.labels.among(heads.names).codes, len(heads.names))
+
+
+def remix_p_value(parts: Sequence[tuple[Profile, np.ndarray]], predicted: np.ndarray) -> float:
+    """The p value of new rows being some mix of the profiled classes, by Hansen's (1982) J test.
+
+    Each of `parts` is a profile of the same validation rows, with the matching sketch of the new rows.
+    `predicted` has the model's class for each new row.
+    """
+    means = np.hstack([profile["means"] for profile, _ in parts])  # (groups, moments)
+    values = np.hstack([moments(sketch, profile) for profile, sketch in parts])
+    rows, width = values.shape
+    mean, identity = values.mean(0), np.eye(width)
+    covariance = ((values - mean).T @ (values - mean) + width * identity) / (rows + width)  # shrunk if rows are few
+    steadied, drift = covariance + RIDGE * identity, _drift(values, predicted, np.array(parts[0][0]["groups"]))
+    gaps, shares = (means - mean).T, np.zeros(len(means))  # (moments, groups)
+    for _ in range(2):  # the noise of the class means depends on the shares, so those are found twice
+        noise = 1 / rows + np.sum(shares**2 / parts[0][0]["counts"])
+        whitening = np.linalg.inv(np.linalg.cholesky(steadied + drift / noise))
+        # Scaled to add up to 1, this solution is the mix whose mean lies nearest to the new rows'.
+        system = np.vstack([whitening @ gaps, np.ones(len(means))])
+        shares = nnls(system, np.r_[np.zeros(width), 1], maxiter=100 * len(means))[0]
+        shares /= shares.sum()
+    noise = 1 / rows + np.sum(shares**2 / parts[0][0]["counts"])
+    freedom = np.trace(whitening @ covariance @ whitening.T)
+    return float(chdtrc(freedom, np.sum((whitening @ gaps @ shares) ** 2) / noise))
+
+
+def _drift(values: np.ndarray, predicted: np.ndarray, groups: np.ndarray) -> np.ndarray:
+    """The covariance allowed to the mean of `values` for classes that have no mean of their own in the profile."""
+    small = (groups < 0) | (np.bincount(groups + 1)[groups + 1] > 1)
+    drift = np.zeros((values.shape[1],) * 2)
+    centre = values.mean(0)
+    for label in np.unique(predicted[small[predicted]]):
+        rows = values[predicted == label]
+        gap = rows.mean(0) - centre
+        drift += np.outer(gap, gap) * len(rows) / len(values)
+    return drift

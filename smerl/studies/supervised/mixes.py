@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -11,50 +12,110 @@ import numpy as np
 
 from smerl.classifiers.candidates import Classifiers
 from smerl.classifiers.data.examples import Raw
+from smerl.classifiers.data.inputs import Inputs
 from smerl.classifiers.data.labels import MAX_GROUPS, Names, key_of
 from smerl.classifiers.data.read_options import ReadOptions
 from smerl.classifiers.data.reading import read_table
 from smerl.classifiers.data.sources import Reader, is_path
 from smerl.classifiers.data.spec import DataSpec
 from smerl.classifiers.data.table import Table
-from smerl.classifiers.tails.priors import ESTIMATORS, Likelihood, accuracies, estimate, smoothed
+from smerl.classifiers.tails.estimation import FEWEST_ALONE, Decision, MixEstimator
+from smerl.classifiers.tails.priors import ESTIMATORS, Likelihood, smoothed
+from smerl.classifiers.tails.remix import Profile, input_profile, sketch_of
 from smerl.errors import InputError, check_number, unknown
 from smerl.studies.supervised.subject import Subject
 
 UNIFORM, CLASS, SHOWN = "uniform", "class", 8
 SHARES = ("share", "prior", "proportion", "percent", "count")
-Mix = Callable[[str, np.ndarray], np.ndarray]
-"""From a context's value and the probabilities of its rows, to the classes' shares."""
+Mix = Callable[[str], np.ndarray]
+"""From a context's value to the classes' shares."""
 
 
-def corrected(
-    subject: Subject, probabilities: np.ndarray, prior: Any, context: Any, reader: Reader
+def correct(
+    subject: Subject, probabilities: np.ndarray, inputs: Inputs, prior: Any, context: Any, reader: Reader
 ) -> tuple[np.ndarray, dict[str, np.ndarray]]:
-    """And each context's mix. `reader` has just read the rows."""
+    """Correct the `probabilities` of `inputs` in place. `reader` has just read those rows, and takes the notes.
+
+    Returns which rows were corrected, and each context's mix. Where an estimate is declined, that is the old mix.
+    """
     heads, held = subject.heads, subject.stored[0]
     trained = heads.summary.mix if heads.summary else None
     likelihood = Likelihood.fit(held.probabilities.mean(0), held.probe_labels, trained)
     contexts = _contexts(context, reader, heads, len(probabilities))
-    mix = _mix(prior, context, heads, likelihood, reader)
-    found, mixes, order = np.empty_like(probabilities), {}, contexts.codes.argsort(kind="stable")
-    for rows in np.split(order, np.flatnonzero(np.diff(contexts.codes[order])) + 1):
-        name = contexts.values[contexts.codes[rows[0]]]
-        mixes[name] = mix(name, probabilities[rows])
-        found[rows] = likelihood.posterior(probabilities[rows], mixes[name])
-    for name, shares in list(mixes.items())[:SHOWN]:
-        largest = ", ".join(f"{heads.names[n]} {shares[n]:.1%}" for n in np.argsort(-shares, kind="stable")[:SHOWN])
-        reader.notes.append(f"The class mix{f' for {name}' * bool(name)}: {largest}{', …' * (len(shares) > SHOWN)}.")
-    return found, mixes
+    order = contexts.codes.argsort(kind="stable")
+    parts = np.split(order, np.flatnonzero(np.diff(contexts.codes[order])) + 1)
+    rows_of = {contexts.values[contexts.codes[rows[0]]]: rows for rows in parts}
+    word = prior.strip().lower() if isinstance(prior, str) else None
+    if word in ESTIMATORS:
+        estimator = MixEstimator(likelihood, _profile(subject, reader.notes))
+        decisions = _estimates(str(word), estimator, probabilities, sketch_of(heads, inputs), rows_of)
+    else:
+        mix = _given_mix(prior, context, heads, likelihood, reader)
+        decisions = {name: Decision(mix(name)) for name in rows_of}
+    corrected = np.zeros(len(probabilities), bool)
+    for name, (shares, _) in decisions.items():
+        if shares is not None:
+            corrected[rows_of[name]] = True
+            for rows in np.array_split(rows_of[name], 1 + len(rows_of[name]) // 1000):
+                probabilities[rows] = likelihood.posterior(probabilities[rows], shares)
+    reader.notes += _notes(decisions, heads.names)
+    return corrected, {name: likelihood.usual if shares is None else shares for name, (shares, _) in decisions.items()}
 
 
 def corrected_accuracies(subject: Subject, raw: Raw, labels: np.ndarray) -> dict[str, np.ndarray]:
     """By metric, each candidate's accuracy on `raw` under each way to correct for the class mix."""
-    heads, held = subject.heads, subject.stored[0]
+    heads, held, profile = subject.heads, subject.stored[0], _profile(subject, [])
     trained = heads.summary.mix if heads.summary else None
-    likelihoods = [Likelihood.fit(own, held.probe_labels, trained) for own in held.probabilities]
-    pairs = zip(likelihoods, heads.probabilities(raw, reused=True), strict=True)
-    scores = [accuracies(*pair, labels) for pair in pairs]
+    sketch = sketch_of(heads, heads.preparation.transform(raw, heads.device, reused=True))
+    scores = [
+        MixEstimator(Likelihood.fit(validation, held.probe_labels, trained), profile).accuracies(new, labels, sketch)
+        for validation, new in zip(held.probabilities, heads.probabilities(raw, reused=True), strict=True)
+    ]
     return {f"prior/{name}": np.array([score[name] for score in scores]) for name in scores[0]}
+
+
+def _profile(subject: Subject, notes: list[str]) -> Profile | None:
+    """The profile that the run stored or, if it stored none, one from its validation rows."""
+    if (summary := subject.heads.summary) and summary.input_profile:
+        return summary.input_profile
+    with suppress(InputError):
+        return input_profile(subject.heads, subject.world().probe)
+    notes.append("Only the model's scores were checked for other shifts. To check the inputs too, give --trained-on.")
+    return None
+
+
+def _estimates(
+    name: str, estimator: MixEstimator, probabilities: np.ndarray, sketch: np.ndarray, rows_of: Mapping[str, np.ndarray]
+) -> dict[str, Decision]:
+    """By context. `rows_of` has each one's rows."""
+    if len(rows_of) == 1:
+        return dict.fromkeys(rows_of, estimator.decide(name, probabilities, sketch))
+    objection = estimator.objection(probabilities, sketch)
+    return {
+        context: Decision(None, objection)
+        if objection and len(rows) < FEWEST_ALONE
+        else estimator.decide(name, probabilities[rows], sketch[rows])
+        for context, rows in rows_of.items()
+    }
+
+
+def _notes(decisions: Mapping[str, Decision], classes: list[str]) -> list[str]:
+    notes = []
+    declined: dict[str, list[str]] = {}
+    for context, (shares, reason) in decisions.items():
+        if shares is None:
+            declined.setdefault(reason, []).append(context)
+        elif len(notes) < SHOWN:
+            largest = [f"{classes[n]} {shares[n]:.1%}" for n in np.argsort(-shares, kind="stable")[: SHOWN + 1]]
+            notes.append(f"The class mix{f' for {context}' if context else ''}: {_first(largest)}.")
+    for reason, contexts in declined.items():
+        rows = f"The rows for {_first(contexts)}" if any(contexts) else "The rows"
+        notes.append(f"{rows} keep the old class mix and are not corrected: {reason}.")
+    return notes
+
+
+def _first(items: list[str]) -> str:
+    return ", ".join(items[:SHOWN]) + (", …" if len(items) > SHOWN else "")
 
 
 def _one_context(count: int) -> Names:
@@ -83,10 +144,8 @@ def _contexts(context: Any, reader: Reader, heads: Classifiers, count: int) -> N
     return found.filled()
 
 
-def _mix(prior: Any, context: Any, heads: Classifiers, likelihood: Likelihood, reader: Reader) -> Mix:
+def _given_mix(prior: Any, context: Any, heads: Classifiers, likelihood: Likelihood, reader: Reader) -> Mix:
     word = prior.strip().lower() if isinstance(prior, str) else None
-    if word in ESTIMATORS:
-        return lambda _, own: estimate(str(word), likelihood, own)
     if is_path(prior) and word != UNIFORM and os.path.isfile(prior):  # noqa: PTH113 (Path raises for a long mix)
         return _from_table(Path(prior), context, heads, likelihood.usual, reader)
     if isinstance(prior, Mapping):
@@ -104,7 +163,7 @@ def _mix(prior: Any, context: Any, heads: Classifiers, likelihood: Likelihood, r
     for name, share in pairs:
         check_number(f"The share of {name}", share, 0, 1e15)
     shares = _shares(_codes(Names.of([name for name, _ in pairs]), heads), np.array([x for _, x in pairs]), heads.names)
-    return lambda *_: shares
+    return lambda _: shares
 
 
 def _pairs(text: str) -> list[tuple[str, float]]:
@@ -182,7 +241,7 @@ def _from_table(path: Path, context: Any, heads: Classifiers, usual: np.ndarray,
 
     overall, known = counted(slice(None), usual), {key_of(name): name for name in places.present()}
 
-    def mix(name: str, _: np.ndarray) -> np.ndarray:
+    def mix(name: str) -> np.ndarray:
         if key_of(name) not in known:
             if weights is not None:
                 raise InputError(f"{path} has no shares for the context {name!r}.")

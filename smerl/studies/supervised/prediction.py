@@ -1,28 +1,34 @@
 """Predicting with a run: classes with a calibrated confidence, or numbers with their spread and risk."""
 
+import os
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import torch
 
+from smerl.classifiers.candidates import Classifiers
 from smerl.classifiers.data.examples import Raw
 from smerl.classifiers.data.images import ImageFiles
+from smerl.classifiers.data.inputs import Inputs, batches
+from smerl.classifiers.data.sources import METADATA, is_path
 from smerl.classifiers.data.spec import Source
-from smerl.classifiers.detection.calibration import confidence_at, fit_temperature, logits_of
+from smerl.classifiers.detection.calibration import confidence_at, fit_temperature, in_chunks, logits_of
 from smerl.classifiers.detection.detector import Context, View
 from smerl.classifiers.detection.metrics import accuracy_threshold
 from smerl.classifiers.detection.outputs import doubt
 from smerl.classifiers.detection.prime import Prime
 from smerl.classifiers.detection.registry import DETECTORS, detectors_for
+from smerl.classifiers.method import evaluating
 from smerl.classifiers.regression.pager import REGIMES
 from smerl.classifiers.regression.regressor import Regressor
 from smerl.classifiers.regression.trial import risks
 from smerl.errors import InputError, check_number, unknown
 from smerl.runs.folder import RunFolder
 from smerl.studies.loading import open_record
-from smerl.studies.supervised.mixes import corrected
+from smerl.studies.supervised.mixes import correct
 from smerl.studies.supervised.sheets import write_csv
 from smerl.studies.supervised.subject import Subject, open_subject
 
@@ -77,11 +83,12 @@ def predict(
     A run with several heads needs a `head`, unless it is an ensemble, whose mean is then taken. With `abstain`, only
     so much is answered as reaches that accuracy on the validation rows. Rows are ranked by confidence, or by a
     `detector`, for which `evaluate` describes the next three arguments. Earlier predictions in `out` are replaced, and
-    any other file only with `overwrite`.
+    any other file only with `overwrite`. A file that this call reads is never replaced.
 
     `prior` corrects for another class mix: shares by class, a table of them or of labelled rows, `uniform`, or an
     estimate from `data` by `em` or `confusion`. With a `context`, a column's name or a value for each row, each value
-    has a mix of its own, by default from `em`.
+    has a mix of its own, by default from `em`. An estimate that the rows do not support is not applied, and the
+    result's `notes` say why.
     """
     record = open_record(run, allow)
     if not record.supervised:
@@ -107,9 +114,12 @@ def predict(
             raise unknown("detector", detector, DETECTORS)
         detectors_for([detector], heads, attributes)
     if out is not None:
-        _check_out(Path(out), overwrite)
+        _check_not_read(Path(out), [run, data, prior, attributes, trained_on])
+        _check_out(Path(out), overwrite, isinstance(heads, Regressor))
     reader = heads.reader(dict(data_options or {}))
     raw = reader.read(data).inputs
+    if out is not None and isinstance(raw, ImageFiles):
+        _check_not_read(Path(out), list(raw.paths))
     found: Any
     if isinstance(heads, Regressor):
         estimates = heads.estimates(raw, reader.notes)
@@ -118,11 +128,13 @@ def predict(
         columns = {"prediction": _cells(found.labels, ".7g"), "spread": _cells(found.spread, ".4g"), "risk": found.risk}
     else:
         learnt = Context.of(heads, subject.problem.train, attributes, text_model) if detector else None
-        found = _classified(subject, raw, reader.notes, abstain, detector, learnt)
+        inputs = heads.preparation.transform(raw, heads.device, reader.notes)
+        probabilities = _mean_probabilities(heads.adapted_to(raw, reader.notes), inputs)
+        found = _classified(subject, raw, probabilities, reader.notes, abstain, detector, learnt)
         if corrects:
-            better, mixes = corrected(subject, found.probabilities, "em" if prior is None else prior, context, reader)
-            labels = heads.classes_[better.argmax(1)]
-            found = replace(found, labels=labels, probabilities=better, confidence=better.max(1), mixes=mixes)
+            changed, mixes = correct(subject, probabilities, inputs, "em" if prior is None else prior, context, reader)
+            confidence = np.where(changed, probabilities.max(1), found.confidence)
+            found = replace(found, labels=heads.classes_[probabilities.argmax(1)], confidence=confidence, mixes=mixes)
         columns = _columns(found, heads.names)
     if out is not None:
         columns["image"] = raw.paths if isinstance(raw, ImageFiles) else None
@@ -135,25 +147,41 @@ def predict(
     return found
 
 
+@torch.no_grad()
+def _mean_probabilities(heads: Classifiers, inputs: Inputs) -> np.ndarray:
+    """The heads' mean, (rows, classes). It is filled batch by batch, since it can be the largest thing in memory."""
+    probabilities, start = np.empty((len(inputs), len(heads.names)), np.float32), 0
+    with evaluating(heads.network):
+        for batch in batches(inputs):
+            each = heads.network(batch)[list(heads.heads)].softmax(-1).cpu().numpy()
+            probabilities[start : start + len(batch)] = each.mean(axis=0)
+            start += len(batch)
+    return probabilities
+
+
 def _classified(
-    subject: Subject, raw: Raw, notes: list[str], accuracy: float | None, name: str | None, context: Context | None
+    subject: Subject,
+    raw: Raw,
+    probabilities: np.ndarray,
+    notes: list[str],
+    accuracy: float | None,
+    name: str | None,
+    context: Context | None,
 ) -> Predictions:
     heads, validation = subject.heads, subject.stored[0]
-    probabilities = heads.probabilities(raw, notes).mean(axis=0)
-    logits, known = logits_of(probabilities), logits_of(validation.probabilities.mean(axis=0))
+    known = logits_of(validation.probabilities.mean(axis=0))
     temperature = fit_temperature(known, validation.probe_labels)
-    found = Predictions(
-        heads.classes_[probabilities.argmax(1)],
-        probabilities,
-        heads.classes_,
-        confidence_at(logits, temperature),
-        notes,
-    )
-    scores, usual = doubt(logits / temperature), doubt(known / temperature)
+    confidence = in_chunks(lambda chunk: confidence_at(logits_of(chunk), temperature), probabilities)
+    found = Predictions(heads.classes_[probabilities.argmax(1)], probabilities, heads.classes_, confidence, notes)
+    if accuracy is None and not name:
+        return found
+    scores = in_chunks(lambda chunk: doubt(logits_of(chunk) / temperature), probabilities)
+    usual = doubt(known / temperature)
     if name and context:
         detector, view = DETECTORS[name](context), View(heads.adapted_to(raw), raw)
         held = subject.world().probe.inputs
-        scores, usual = (detector(own).mean(0) for own in (view, View(heads.adapted_to(held), held)))
+        held_view = View(heads.adapted_to(held), held, validation.probabilities)
+        scores, usual = detector(view).mean(0), detector(held_view).mean(0)
         explanations = detector.explain(view) if isinstance(detector, Prime) else None
         found = replace(
             found, suspicion=np.searchsorted(np.sort(usual), scores) / len(usual), explanations=explanations
@@ -185,11 +213,30 @@ def _columns(found: Predictions, names: list[str]) -> dict[str, Any]:
     }
 
 
-def _check_out(path: Path, overwrite: bool) -> None:
+def _check_not_read(out: Path, sources: Iterable[Any]) -> None:
+    """Refuse an `out` that is one of the `sources`' files under any name. Sources may also be data in memory."""
+    for source in sources if out.is_file() else ():
+        if isinstance(source, list | tuple):
+            _check_not_read(out, source)
+        elif is_path(source) and os.path.exists(source):  # noqa: PTH110 (Path raises for a long text)
+            path = Path(source)
+            is_run = (path / "run.json").is_file()
+            files = [file for file in path.iterdir() if file.suffix != ".csv"] if is_run else [path, path / METADATA]
+            if any(file.exists() and file.samefile(out) for file in files):
+                raise InputError(f"{out} is an input of this prediction, so it is never replaced. Choose another file.")
+
+
+def _check_out(path: Path, overwrite: bool, numeric: bool) -> None:
+    """Refuse to replace anything but an empty file or earlier predictions. `numeric` ones may have a single column."""
     if path.is_dir():
         raise InputError(f"{path} is a folder. Name a CSV file for the predictions.")
-    if path.exists() and not overwrite:
-        with path.open("rb") as file:
-            header = file.readline(200).rstrip().decode(errors="replace").split(",")
-        if header != [""] and not (header[0] == COLUMNS[0] and {*header} <= {*COLUMNS}):
-            raise InputError(f"{path} exists and holds something else. Choose another file, or pass --overwrite.")
+    if overwrite or not path.exists() or (path.is_file() and not path.stat().st_size):
+        return
+    header = []
+    if path.is_file():
+        with path.open(encoding="utf-8-sig", errors="replace") as file:
+            header = file.readline(200).rstrip("\n").split(",")
+    starts = [COLUMNS[:3], ["prediction", "spread"], *([["prediction"]] if numeric else [])]
+    is_ours = header == [name for name in COLUMNS if name in header] and any(header[: len(s)] == s for s in starts)
+    if not is_ours:
+        raise InputError(f"{path} exists and holds something else. Choose another file, or pass --overwrite.")

@@ -8,7 +8,9 @@ from scipy.optimize import minimize_scalar
 from scipy.special import softmax
 from scipy.stats import norm
 
-from smerl.classifiers.tails.priors import ESTIMATORS, Likelihood, accuracies, confusion, em, estimate
+from smerl.classifiers.tails.estimation import MixEstimator
+from smerl.classifiers.tails.priors import ESTIMATORS, Likelihood, confusion, em
+from smerl.classifiers.tails.remix import profile_of
 
 MEANS, USUAL, NEW = np.array([-1.5, 0, 1.5]), np.array([0.5, 0.3, 0.2]), np.array([0.05, 0.15, 0.8])
 
@@ -51,7 +53,7 @@ def test_the_confusion_matrix_by_hand():
 def test_without_a_shift_the_usual_mix_is_nearly_always_kept(name):
     def kept(seed):
         (x, y), (new, _) = rows(USUAL, 300, seed), rows(USUAL, 500, seed + 100)
-        return estimate(name, own := Likelihood.fit(bayes(x, USUAL), y), bayes(new, USUAL)) is own.usual
+        return MixEstimator(Likelihood.fit(bayes(x, USUAL), y)).decide(name, bayes(new, USUAL)).mix is None
 
     assert np.mean(list(map(kept, range(40)))) >= 0.9
 
@@ -67,10 +69,10 @@ def test_em_does_not_run_away_with_a_class_that_validation_hardly_has(seed):
 def test_only_the_true_mix_reads_the_labels():
     (x, y), (new, labels) = rows(USUAL, 1000), rows(NEW, 3000, 1)
     likelihood = Likelihood.fit(bayes(x, USUAL), y)
-    found = accuracies(likelihood, bayes(new, USUAL), labels)
+    found = MixEstimator(likelihood).accuracies(bayes(new, USUAL), labels)
     assert found["em"] - found["none"] > 0.9 * (found["true"] - found["none"]) > 0.1
     guesses = likelihood.posterior(bayes(new, USUAL), em(likelihood, bayes(new, USUAL))).argmax(1)
-    assert accuracies(likelihood, bayes(new, USUAL), 2 - labels)["em"] == np.mean(guesses == 2 - labels)
+    assert MixEstimator(likelihood).accuracies(bayes(new, USUAL), 2 - labels)["em"] == np.mean(guesses == 2 - labels)
 
 
 @given(st.integers(2, 6), st.integers(1, 20), st.integers(1, 20), st.floats(0, 200), st.integers(0, 99))
@@ -82,3 +84,48 @@ def test_any_few_rows_give_a_mix_that_rules_no_class_out(classes, known, new, sh
         mix = estimator(likelihood, seen)
         assert mix.min() > 0 and mix.sum() == pytest.approx(1)
         assert likelihood.posterior(seen, mix).sum(1) == pytest.approx(1)
+
+
+def decision(name, seed, mix=NEW, move=0.0, spread=1.0):
+    """The first of five inputs tells the class. All of them `move`, and their noise has this `spread`."""
+    rng = np.random.default_rng(seed)
+    y, new_y = rng.choice(3, 300, p=USUAL), rng.choice(3, 500, p=mix)
+    old, new = rng.normal(size=(300, 5)), spread * rng.normal(size=(500, 5)) + move
+    old[:, 0] += MEANS[y]
+    new[:, 0] += MEANS[new_y]
+    estimator = MixEstimator(Likelihood.fit(bayes(old[:, 0], USUAL), y), profile_of(old, y, 3))
+    return estimator.decide(name, bayes(new[:, 0], USUAL), new)
+
+
+@pytest.mark.parametrize("name", ESTIMATORS)
+def test_an_estimate_is_applied_when_only_the_mix_has_moved(name):
+    assert np.mean([decision(name, seed).mix is not None for seed in range(30)]) >= 0.9
+
+
+@pytest.mark.parametrize("name", ESTIMATORS)
+@pytest.mark.parametrize("change", [{"move": 0.5}, {"move": np.array([3, 0, 0, 0, 0])}, {"spread": 2}])
+def test_an_estimate_is_declined_when_the_classes_look_different(name, change):
+    assert all("more than the mix" in decision(name, seed, USUAL, **change).reason for seed in range(10))
+
+
+def test_a_model_trained_on_even_classes_is_corrected_for_the_unmoved_mix():
+    mix, even = np.array([0.9, 0.07, 0.03]), np.ones(3) / 3
+    (x, y), (new, _) = rows(mix, 1000), rows(mix, 1000, 1)
+    estimator = MixEstimator(Likelihood.fit(bayes(x, even), y, even))
+    assert estimator.decide("em", bayes(new, even)).mix == pytest.approx(mix, abs=0.03)
+
+
+def test_a_profile_holds_nothing_of_a_class_with_few_rows():
+    sketch, labels = np.random.default_rng(0).normal(size=(43, 2)), np.repeat([0, 1, 2], [20, 20, 3])
+    assert profile_of(sketch, labels, 3) == profile_of(sketch + 9 * (labels == 2)[:, None], labels, 3)
+    assert profile_of(sketch[:9], labels[:9], 3) is None
+
+
+@given(st.integers(2, 30), st.integers(1, 60), st.integers(1, 20), st.integers(0, 99))
+def test_any_few_rows_get_a_mix_or_a_reason(classes, known, new, seed):
+    rng = np.random.default_rng(seed)
+    held, seen = (softmax(9 * rng.normal(size=(n, classes)), 1).astype(np.float32) for n in (known, new))
+    labels = rng.integers(classes, size=known)
+    estimator = MixEstimator(Likelihood.fit(held, labels), profile_of(np.ones((known, 1)), labels, classes))
+    mix, reason = estimator.decide("em", seen, np.ones((new, 1)))
+    assert reason if mix is None else mix.sum() == pytest.approx(1)

@@ -9,6 +9,10 @@ from samples import FAST, metric, read_rows, without, write_table
 import smerl
 from smerl import InputError
 from smerl.cli import main
+from smerl.runs.folder import RunFolder
+from smerl.studies.loading import open_record
+from smerl.studies.supervised.mixes import corrected_accuracies
+from smerl.studies.supervised.subject import open_subject
 
 
 def sightings(shares, count=1500, seed=0):
@@ -136,3 +140,39 @@ def test_label_shift_is_neutral_at_1_and_scores_each_correction(run):
     assert "Correcting for the class mix" in Path("results/report.html").read_text()
     with pytest.raises(InputError, match="level of label-shift"):
         smerl.evaluate(run, shifts={"label-shift": 0}, out="other")
+
+
+@pytest.mark.parametrize("options", [{"prior": "em"}, {"prior": "confusion"}, {"context": "season"}])
+def test_rows_whose_feature_has_moved_are_left_as_they_were(run, options):
+    moved = NEW | {"size": [size + 2 for size in NEW["size"]]}
+    plain, estimated = smerl.predict(run, moved), smerl.predict(run, moved, **options)
+    assert (estimated.probabilities == plain.probabilities).all() and (estimated.confidence == plain.confidence).all()
+    assert "more than the mix has changed" in estimated.notes[-1]
+
+
+@pytest.mark.parametrize("move", [0, 2])
+def test_the_evaluation_scores_what_predict_does(run, move):
+    data = WINTER | {"size": [size + move for size in WINTER["size"]]}
+    subject = open_subject(RunFolder(run), open_record(run, ()))
+    examples = subject.heads.reader().labelled(data)
+    scores = corrected_accuracies(subject, examples.inputs, examples.labels.among(subject.heads.names).codes)
+    assert scores["prior/em"] == pytest.approx([accuracy(run, data, prior="em")])
+
+
+@pytest.mark.parametrize("text", ["\nmine\n", "\r\nmine", "  \nmine", "prediction\n1\n", "prediction,line,image\n"])
+def test_a_file_of_the_users_is_not_taken_for_predictions(run, text):
+    Path("mine.csv").write_bytes(text.encode())
+    with pytest.raises(InputError, match="--overwrite"):
+        smerl.predict(run, NEW, out="mine.csv")
+    assert Path("mine.csv").read_bytes() == text.encode()
+    for overwrite in (True, False):  # the second time, it holds predictions
+        smerl.predict(run, NEW, out="mine.csv", overwrite=overwrite)
+
+
+def test_no_input_is_replaced_under_any_name(run):
+    write_table("new.csv", NEW)
+    Path("mix.csv").write_text("class,share\ngull,0.9\ntern,0.1\n")
+    Path("link.csv").hardlink_to("new.csv")
+    for out in ("new.csv", "link.csv", Path("new.csv").resolve(), "mix.csv", run / "run.json"):
+        with pytest.raises(InputError, match="never replaced"):
+            smerl.predict(run, "new.csv", prior="mix.csv", out=out, overwrite=True)
