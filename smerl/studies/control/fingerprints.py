@@ -25,12 +25,13 @@ def task_fingerprint(task_id: str) -> str:
     with its includes and meshes. Comments, layout, the files' places and libraries' versions do not count.
     """
     spec = task_spec(task_id)
+    parts: list[Any] = [spec, *spec.additional_wrappers]
     try:
-        makers = [_loaded(part.entry_point) for part in (spec, *spec.additional_wrappers)]
+        makers = [_loaded(part.entry_point) for part in parts]
     except (gym.error.Error, ImportError, AttributeError) as error:
         raise InputError(f"Cannot build task {task_id!r}: {error}") from error
     classes = [type(argument) for argument in spec.kwargs.values() if hasattr(argument, "judge")]
-    arguments = [part.kwargs for part in (spec, *spec.additional_wrappers)]
+    arguments = [part.kwargs for part in parts]
     code = code_fingerprint(*makers, *classes, arguments, spec.max_episode_steps)
     with closing(make_env(task_id)) as env:
         return digest([code, _robots(env.unwrapped)])
