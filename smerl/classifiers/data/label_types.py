@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from datetime import date, datetime, time
 from decimal import Decimal
+from importlib import import_module
 from typing import Any, TypedDict
 
 import numpy as np
@@ -19,11 +20,18 @@ class LabelType(TypedDict):
     """The labels that came with spaces around them, by their names."""
 
 
+def _interval(name: str) -> Any:
+    """As `pandas.cut` makes them."""
+    closed = {"(]": "right", "[)": "left", "[]": "both", "()": "neither"}[name[0] + name[-1]]
+    return import_module("pandas").Interval(*map(float, name[1:-1].split(",")), closed)
+
+
 _PARSERS: dict[str, Callable[[str], Any]] = {
     "datetime": datetime.fromisoformat,
     "date": date.fromisoformat,
     "time": time.fromisoformat,
     "decimal": Decimal,
+    "interval": _interval,
 }
 _CLASSES = {"str": str, "bytes": bytes, "datetime": datetime, "date": date, "time": time, "decimal": Decimal}
 _WHOLE = re.compile(r"(0|-?[1-9]\d{0,17})([.,]00?)?")
@@ -60,6 +68,8 @@ def label_type_of(labels: np.ndarray) -> LabelType:
     dtype = next((name for name, base in _CLASSES.items() if all(issubclass(x, base) for x in classes)), "mixed")
     if classes and all(issubclass(x, int | float | np.number | np.bool_) for x in classes):
         dtype = np.array(present).dtype.name
+    if {x.__name__ for x in classes} == {"Interval"}:
+        dtype = "interval"
     texts = set(map(spelt, present)) if dtype in ("str", "bytes") else set()
     return {"dtype": dtype, "padded": {text.strip(): text for text in sorted(texts) if text.strip() not in texts}}
 
@@ -67,7 +77,7 @@ def label_type_of(labels: np.ndarray) -> LabelType:
 def typed(classes: Sequence[str], label_type: LabelType | None = None) -> np.ndarray:
     """The classes in the type that they came in. Those from a text file, or renamed, take the type that they spell."""
     if label_type is not None:
-        with suppress(ValueError, TypeError, KeyError, ArithmeticError):
+        with suppress(ValueError, TypeError, KeyError, ArithmeticError, ImportError):
             return _converted([label_type["padded"].get(name, name) for name in classes], label_type["dtype"])
     if sorted(classes) == ["False", "True"]:
         return np.array([name == "True" for name in classes])

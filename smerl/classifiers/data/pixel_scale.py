@@ -28,6 +28,7 @@ class PixelScale:
     def fit(cls, paths: Sequence[str]) -> tuple["PixelScale", int]:
         """With the number of bands to read, which is 3 for grey and colour images."""
         unusual = [path for path in paths if not is_plain(path)]
+        mostly_plain = 2 * len(unusual) < len(paths)
         unusual = unusual[:: len(unusual) // MOST_FITTED + 1]
         extremes, thumbnails, cut_out = [], [], []
         for path in unusual:
@@ -39,13 +40,13 @@ class PixelScale:
             if image.transparent:
                 cut_out.append(not is_tiff(path) or np.isin(thumbnails[-1].opacity, (0, 1)).mean() > 0.1)
         # Programs mark a TIFF's fourth band as opacity unasked. A measurement is seldom at either end of its range.
-        measured = len(cut_out) == len(unusual) > 0 and np.mean(cut_out) < 0.5
+        measured = not mostly_plain and len(cut_out) == len(unusual) > 0 and np.mean(cut_out) < 0.5
         counts = [(image.samples if measured else image.colours).shape[2] for image in thumbnails]
-        bands = max(counts, key=counts.count, default=3)
+        counts = [3 if count == 1 or mostly_plain else count for count in counts]
         scale = cls(levels_of(extremes) if extremes else None)
         hidden = scale._hidden_shares([] if measured else thumbnails)
         backdrop = BACKDROPS[int(np.maximum(hidden, 0.05).argmin())]
-        return cls(scale.levels, backdrop), 3 if bands == 1 else bands
+        return cls(scale.levels, backdrop), max(counts, key=counts.count, default=3)
 
     def _hidden_shares(self, images: Iterable[Decoded]) -> np.ndarray:
         """For each backdrop, the share of what is drawn in transparent images that it would hide."""

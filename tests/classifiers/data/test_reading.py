@@ -76,7 +76,7 @@ def test_a_table_reads_the_same_however_it_was_saved(form):
 
 def test_every_skipped_line_is_mentioned():
     assert read(CLEAN + "\n").notes == []
-    assert read(SAVED["title"]).notes == ["t.csv, line 1: skipped as a title: 'Survey of cities'."]
+    assert read(SAVED["title"]).notes == ["t.csv, line 1: skipped as a title."]
     assert read(SAVED["blank rows"]).notes == ["t.csv: skipped 2 blank rows."]
     assert "repeat" in read(SAVED["repeated header"]).notes[0]
 

@@ -38,6 +38,7 @@ LABELS = [
     torch.tensor([0.5, 1.5, 1.5], requires_grad=True),
     pd.Series([1, 2, 2], dtype="Int8"),
     pd.Series([0.5, 2, 2], dtype="category"),
+    pd.cut([0.1, 0.9, 5], [0, 0.5, np.inf]),
     pd.Series(["1", "2", "2"], dtype="string"),
     pd.Series(pd.to_datetime(["2024-01-01", "2024-02-01", "2024-01-01"], utc=True)),
 ]
