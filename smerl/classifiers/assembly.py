@@ -73,5 +73,5 @@ def training_data(problem: Problem, classes: list[str], preparation: Preparation
             return found
         return replace(found, y=torch.tensor((examples.value - units[0]) / units[1]).float().to(device))
 
-    train, validation = rows(problem.train), rows(problem.validation.take(known))
+    train, validation = rows(problem.train.augmented()), rows(problem.validation.take(known))
     return TrainingData(train, validation, len(classes), int(train.group.max()) + 1)

@@ -147,5 +147,8 @@ def _print_classes(heads: "Classifiers", summary: "Summary") -> None:
     counts = [f"{name} ({count:,})" for name, count in zip(heads.names, summary.class_rows, strict=True)]
     print(f"Classes: {', '.join(counts[:12])}{', …' if len(counts) > 12 else ''}.")
     columns = {name.replace("_", " "): own for name, own in summary.validation.items() if name != "loss"}
-    lines = [[str(head), *(f"{own[head]:.1%}" for own in columns.values())] for head in range(len(heads))]
+    lines = [
+        [f"{head} {heads.titles[head]}".strip(), *(f"{own[head]:.1%}" for own in columns.values())]
+        for head in range(len(heads))
+    ]
     print_table([["on validation rows, head", *columns], *lines])

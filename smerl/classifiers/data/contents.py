@@ -3,13 +3,11 @@
 import hashlib
 import math
 import os
-import random
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Sequence
+from contextlib import suppress
 from functools import lru_cache
 
 import numpy as np
-import torch
 
 from smerl.classifiers.data.cells import fold, moment
 from smerl.classifiers.data.decoding import decode
@@ -42,8 +40,9 @@ def row_keys(raw: Raw, columns: Sequence[str] | None = None) -> np.ndarray | Non
     if isinstance(raw, ImageFiles):
         return np.array([_file_key(path) for path in raw.paths], np.uint64)
     if isinstance(raw, DatasetItems):
-        sample = range(0, len(raw), max(1, len(raw) // 50))
-        return _item_keys(raw, range(len(raw))) if (_item_keys(raw, sample) == _item_keys(raw, sample)).all() else None
+        sample = raw.take(np.arange(0, len(raw), max(1, len(raw) // 50)))
+        if (_array_keys(sample) != _array_keys(sample)).any():
+            return None
     return _array_keys(raw)
 
 
@@ -133,29 +132,6 @@ def _array_keys(raw: Arrays) -> np.ndarray:
         with np.errstate(over="ignore"):
             return np.concatenate([scrambled(number_keys(np.float32(x)) + salts, 0).sum(1) for x in batches])
     return np.array([_pixels_key(item) for batch in batches for item in batch], np.uint64)
-
-
-def _item_keys(raw: DatasetItems, rows: Sequence[int]) -> np.ndarray:
-    """Every item is read under one seed, so that random augmentations treat equal items alike."""
-    items = []
-    with _random_state_kept():
-        for row in rows:
-            random.seed(0)
-            np.random.seed(0)
-            torch.default_generator.manual_seed(0)
-            items.append(_array_keys(Arrays.of(raw.read([row])))[0])
-    return np.array(items, np.uint64)
-
-
-@contextmanager
-def _random_state_kept() -> Iterator[None]:
-    python_state, numpy_state = random.getstate(), np.random.get_state()
-    try:
-        with torch.random.fork_rng([]):
-            yield
-    finally:
-        random.setstate(python_state)
-        np.random.set_state(numpy_state)
 
 
 def _file_key(path: str) -> int:

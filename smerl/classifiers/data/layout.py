@@ -155,20 +155,24 @@ def lay_out(rows: Rows, repeats: Repeats) -> Layout:
         kept[held_rows] = False
     if not kept.any():
         raise InputError("Every domain is held out, so nothing is left to train on.")
-    for codes in (examples.subject and examples.subject.codes, subjects):
+    # Each place may number its subjects from 1. They are the same ones only if their labels agree.
+    are_same_subjects = subjects is not None and rows.found_subject is not None and rows.found_subject.decides_label
+    of_one_subject = f"share their {repeats.subject!r} with"
+    for codes in (examples.subject and examples.subject.codes, None if are_same_subjects else subjects):
         if codes is not None and (shared := np.isin(codes, codes[~kept]) & kept).any():
             notes.append(f"{shared.sum():,} rows that are not held out share a subject with those that are.")
 
-    worlds = {}
+    inner, worlds = kept.nonzero()[0], {}
     for name, held_rows in held.items():
+        place = f"period {name}" if spec.periods else name
         if copies is not None:
-            place = f"period {name}" if spec.periods else name
-            held_rows = _without_repeats(held_rows, kept.nonzero()[0], copies, place, "are copies of", notes)
+            held_rows = _without_repeats(held_rows, inner, copies, place, "are copies of", notes)
+        if subjects is not None and are_same_subjects:
+            held_rows = _without_repeats(held_rows, inner, subjects, place, of_one_subject, notes)
         units, unlabelled = None if together is None else together[held_rows], not spec.periods or name == "1"
         parts = divide_rows(examples.take(held_rows), spec.split_seed, unlabelled, units)
         worlds[name] = [held_rows[part] for part in parts]
 
-    inner = kept.nonzero()[0]
     inside = examples if kept.all() else examples.take(inner)
     if subjects is not None and inside.time is not None:  # as if it were named: the subjects who came first train
         inside = replace(inside, subject=rows.subject_names(str(repeats.subject)).take(inner))
@@ -176,7 +180,7 @@ def lay_out(rows: Rows, repeats: Repeats) -> Layout:
         notes.append("The split is the data's own." if way == "given" else f"The split follows the {way}.")
     part_of = split_parts(inside, spec, None if together is None else together[inner])
     parts = [inner[part_of == part] for part in range(3)]
-    for units, relation in ((copies, "are copies of"), (subjects, f"share their {repeats.subject!r} with")):
+    for units, relation in ((copies, "are copies of"), (subjects, of_one_subject)):
         for part, name in ((1, "the validation set"), (2, "the test set")) if units is not None else ():
             parts[part] = _without_repeats(parts[part], np.concatenate(parts[:part]), units, name, relation, notes)
     return Layout(parts, worlds, notes + _notes_on(rows, repeats))

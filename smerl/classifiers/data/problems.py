@@ -44,7 +44,7 @@ def read_rows(sources: Sequence[Source], reader: Reader, names: Sequence[str] | 
         reader.notes.append(f"--rename names {', '.join(idle)}, which no row of the training data has.")
     if len(parts) > 1 and spec.domain is None:
         named = zip(parts, names or names_of_sources(sources), strict=True)
-        parts = [replace(part, domain=Names(np.zeros(len(part), int), [name])) for part, name in named]
+        parts = [replace(part, domain=part.domain or Names(np.zeros(len(part), int), [name])) for part, name in named]
     return Rows.of(concat(parts), tables, reader)
 
 

@@ -12,7 +12,7 @@ from smerl.classifiers import diagnosis
 from smerl.classifiers.config import TrainConfig
 from smerl.classifiers.data.examples import Examples, Problem
 from smerl.classifiers.data.inputs import batches
-from smerl.classifiers.data.labels import classes_of
+from smerl.classifiers.data.labels import Names, classes_of
 from smerl.classifiers.data.sources import Reader, concat, name_of
 from smerl.classifiers.data.spec import DataSpec, Source
 from smerl.classifiers.diagnosis import Flattery, LabelMix, Sample, Separation
@@ -61,10 +61,12 @@ def diagnose(data: Source, **flags: Any) -> Diagnosis:
         return Diagnosis(len(problem.train), {}, [], [*nothing, *findings, "Other checks are for classes."], giveaways)
     classes_of(problem.train.labels, spec.rename.values())
     examples, most = _drawn(problem, spec, rng)
-    halves = diagnosis.halves_of(examples, rng)
+    halves = diagnosis.halves_of(units := diagnosis.units_of(examples), rng)
     preparation = Preparation.fit(examples.inputs.take(np.sort(halves[0])), spec, TrainConfig())
-    old, reader = Sample(examples, *_features(examples, preparation), halves), Reader(spec, preparation.columns)
-    new = {name_of(source): reader.read(source) for source in request.side.values()} or _shifted(problem)
+    old, reader = Sample(examples, *_features(examples, preparation), halves, units), Reader(spec, preparation.columns)
+    new = {
+        name_of(source): _read(source, reader, request.repeats.subject) for source in request.side.values()
+    } or _shifted(problem)
     y, folds = old.examples.labels, diagnosis.honest_folds(old.examples)
     if not (new or folds or giveaways or request.repeats.copies):
         raise InputError(
@@ -77,7 +79,10 @@ def diagnose(data: Source, **flags: Any) -> Diagnosis:
             reader.notes.append(f"{name} has too few rows to compare.")
             continue
         examples = _some(examples, most, rng)
-        other = Sample(examples, *_features(examples, preparation, reader.notes), diagnosis.halves_of(examples, rng))
+        units = diagnosis.units_of(examples)
+        other = Sample(
+            examples, *_features(examples, preparation, reader.notes), diagnosis.halves_of(units, rng), units
+        )
         others[name] = Contrast(len(other.x), diagnosis.separation(old, other), diagnosis.label_mix(old, other))
         if (labels := other.examples.label) and len(known := (labels.codes >= 0).nonzero()[0]):
             x, codes = np.r_[old.x, other.x[known]], np.r_[y.codes, labels.among(y.values).codes[known]]
@@ -85,6 +90,14 @@ def diagnose(data: Source, **flags: Any) -> Diagnosis:
             splits.append(diagnosis.flattery(f"data set ({name})", x, codes, [fold], rng))
     notes = [*findings, *(preparation.table.notes if preparation.table else ()), *reader.notes]
     return Diagnosis(len(y), others, splits, list(dict.fromkeys(notes)), giveaways)
+
+
+def _read(source: Source, reader: Reader, subject: str | None) -> Examples:
+    """With the column that was taken for the `subject` of the training rows, if it has that."""
+    examples = reader.read(source)
+    if subject and reader.table is not None and reader.table.has(subject):
+        return replace(examples, subject=Names(*reader.table.spellings(subject)))
+    return examples
 
 
 def _drawn(problem: Problem, spec: DataSpec, rng: np.random.Generator) -> tuple[Examples, int]:

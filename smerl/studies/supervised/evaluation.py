@@ -6,8 +6,9 @@ from pathlib import Path
 from typing import Any
 
 from smerl.classifiers.data.builtin import BUILTIN, LEVELS
+from smerl.classifiers.data.examples import Examples
 from smerl.classifiers.data.problems import checksum, names_of_sources
-from smerl.classifiers.data.sources import name_of
+from smerl.classifiers.data.sources import is_path, name_of
 from smerl.classifiers.data.spec import DataSpec
 from smerl.classifiers.detection.outliers import identity
 from smerl.classifiers.detection.registry import check_names
@@ -28,7 +29,7 @@ from smerl.studies.supervised.generating import generator_record
 from smerl.studies.supervised.given import Given, read_given
 from smerl.studies.supervised.ordeal import Ordeal
 from smerl.studies.supervised.origin import check_generator_unseen, labels_spent, same_rows, shares_images
-from smerl.studies.supervised.seen import check_not_scored, seen_by
+from smerl.studies.supervised.seen import EXPOSURE, check_not_scored, seen_by
 from smerl.studies.supervised.subject import Subject, open_subject
 
 TARGET_LABELS = "target-labels"
@@ -66,7 +67,9 @@ def check_protocol(record: RunRecord, protocol: Protocol) -> list[Rule]:
             raise InputError(f"{unknown('shift', name, STRESSES)} For labelled data from elsewhere, use --data.")
     sums = record.data.get("checksums", {})
     for source, name in zip(protocol.data, names_of_sources(protocol.data), strict=True):
-        if (own := checksum(source)) == record.data.get("selection", {}).get("data"):
+        # Other images may have the same names and sizes. A run with a digest of its own knows them by their content.
+        own = "" if "contents" in record.data and is_path(source) and Path(source).is_dir() else checksum(source)
+        if own == record.data.get("selection", {}).get("data"):
             raise InputError(f"Labels of {name} chose this head. Evaluate the run that it was chosen from instead.")
         if own in sums.get("data", ()) or shares_images(source, record.data.get("paths", {}).get("data", ())):
             raise InputError(f"The run was trained from {name}. Without --data, its held-out rows are scored.")
@@ -113,7 +116,8 @@ class SupervisedJob:
     def __init__(self, subject: Subject, protocol: Protocol) -> None:
         record, self.heads, self.subject, self.protocol = subject.record, subject.heads, subject, protocol
         self.rules, summary = check_protocol(record, protocol), self.heads.summary
-        if len(self.heads) == 1:  # nothing to choose, so the only labels spent are those that chose or trained it
+        predicts_by_mean = self.heads.averaged and self.heads.default is not None and protocol.budget is None
+        if len(self.heads) == 1 or predicts_by_mean:  # the only labels spent are those that chose or trained it
             self.rules = [Rule(self.rules[0].selector, labels_spent(record, summary) if summary else 0)]
         rule = TARGET_LABELS if record.data.get("selection", {}).get("pooled") else subject.checkpoint_rule
         self.key = Row(record.method, record.variant, record.problem, record.seed, checkpoint_rule=rule)
@@ -128,11 +132,14 @@ class SupervisedJob:
         )
         self.given: dict[str, Given] = {}
         folder = subject.folder
-        seen = seen_by(folder, protocol.trained_on) if folder and protocol.data else []
+        seen = seen_by(folder, protocol.trained_on) if folder and (protocol.data or protocol.outliers) else []
         for source, name in zip(protocol.data, names_of_sources(protocol.data), strict=True):
             name = f"{name} (data)" if name in {*STRESSES, *(trial.shift for trial in self._trials)} else name
             self.given[name] = read_given(subject, source, name, protocol.data_options or {}, seen)
         self.prepare()
+        for name, raw in self._ordeal.outliers.items():
+            if any(sketch.matches(Examples(raw)).mean() > 0.5 for use, sketch in seen if use == EXPOSURE):
+                raise InputError(f"The run was trained against {name}. Test it on other outliers.")
         self.notes = [*(summary.notes if summary else ()), *subject.notes]
         if protocol.translator and not same_rows(record, generator_record(protocol.translator)):
             translated = [subject.world().score]
@@ -163,7 +170,8 @@ class SupervisedJob:
         panels = report_panels(
             self.subject, self._ordeal.panels(), self.protocol.show_examples, bool(self.protocol.data)
         )
-        details = RunDetails({}, list(dict.fromkeys(self.notes)), panels)
+        names = self.heads.titles if any(self.heads.titles) else []
+        details = RunDetails({}, list(dict.fromkeys(self.notes)), panels, names=names)
         return assessed(trials, self.rules, self.key, self.protocol, details, report)
 
 

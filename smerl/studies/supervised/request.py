@@ -141,7 +141,9 @@ class DataRequest:
 
     def split_like(self, record: RunRecord) -> None:
         """Take the split of that run, if it is on the same data. It may be from before repeats were looked for."""
-        if (record.supervised or record.generative) and record.data["checksums"]["data"] == self.checksums["data"]:
+        if not (record.supervised or record.generative) or record.data["checksums"]["data"] != self.checksums["data"]:
+            return
+        if record.data.get("contents", {}).get("data") in (None, self.contents.get("data")):
             self._repeats = recorded_repeats(record)
 
     @cached_property

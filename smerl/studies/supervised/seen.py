@@ -20,7 +20,7 @@ from smerl.studies.supervised.loading import open_classifiers
 from smerl.studies.supervised.request import DataRequest, recorded_request
 
 SEEN_ROWS = "seen-rows.safetensors"
-TRAINING, LABELLED, SELECTION, ORIGIN = "training", "labelled", "selection", "origin"
+TRAINING, LABELLED, SELECTION, ORIGIN, EXPOSURE = "training", "labelled", "selection", "origin", "exposure"
 MOST_SHARED = 0.01
 """The share of a run's scored rows that its start or generator may have learnt from."""
 
@@ -28,6 +28,7 @@ _USES = {
     TRAINING: "the run was trained or validated on",
     LABELLED: "the run was trained on as --labelled",
     SELECTION: "this head was chosen on",
+    EXPOSURE: "the run was trained against as outliers",
     ORIGIN: "its start or generator learnt from",
 }
 _latest: dict[str, Sketch | None] = {}

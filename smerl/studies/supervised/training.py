@@ -25,7 +25,7 @@ from smerl.classifiers.data.splits import divide_rows
 from smerl.classifiers.data.table import Table
 from smerl.classifiers.defaults import default_config
 from smerl.classifiers.defences.batches import defend
-from smerl.classifiers.detection.outliers import read_outliers
+from smerl.classifiers.detection.outliers import is_builtin, read_outliers
 from smerl.classifiers.giveaways import find_giveaways
 from smerl.classifiers.inspection import inspect, worst_examples
 from smerl.classifiers.loop import Trainer, fit, resume
@@ -52,6 +52,7 @@ from smerl.studies.supervised.origin import check_unseen, inherited, labels_seen
 from smerl.studies.supervised.request import DataRequest, held_run, split_settings
 from smerl.studies.supervised.saving import Saver, worlds_of
 from smerl.studies.supervised.seen import (
+    EXPOSURE,
     LABELLED,
     ORIGIN,
     TRAINING,
@@ -189,6 +190,8 @@ class SupervisedTraining:
         if Need.OUTLIERS in self.method.needs:
             outliers = read_outliers(side["exposure"], reader, preparation)
             data = replace(data, outliers=preparation.transform(outliers, device, reused=True))
+            if not is_builtin(side["exposure"]):
+                seen_rows.append((EXPOSURE, Sketch.of([Examples(outliers)], preparation.columns)))
         for name in (name for name in side if name != "target" and SIDE_NEEDS[name] not in self.method.needs):
             reader.notes.append(f"{record.method} does not use --{name}.")
         worlds = worlds_of(problem)

@@ -1,6 +1,6 @@
 import numpy as np
 import pytest
-from samples import patients, photos, picture, without, write_table
+from samples import patients, photos, picture, train, without, write_table
 from scipy.stats import norm
 
 import smerl
@@ -73,3 +73,19 @@ def test_with_nothing_to_compare_or_too_few_rows_it_says_so():
         smerl.diagnose(old, label="state", drop=["marker", "scanner"])
     with pytest.raises(InputError, match="10 rows or more"):
         smerl.diagnose(old, label="state", target=patients(5))
+
+
+def test_many_rows_of_few_subjects_do_not_make_a_shift():
+    def visits(seed):
+        rng = np.random.default_rng(seed)
+        traits = {name: rng.normal(size=24).repeat(20) + rng.normal(size=480) / 50 for name in "ab"}
+        return traits | {"patient_id": 100 * seed + np.arange(480) // 20, "y": rng.integers(2, size=24).repeat(20)}
+
+    contrast = smerl.diagnose(visits(0), target=visits(1)).others["data"]
+    assert min(contrast.separation.p, contrast.labels.p) > 0.01
+
+
+def test_a_column_that_gives_the_label_away_is_named_with_nothing_to_compare():
+    columns = patients(correlation=0.5)
+    assert [own.columns for own in smerl.diagnose(columns, label="state").giveaways] == [("marker",)]
+    assert any("--drop marker" in note for note in train(data=columns, label="state", steps=2).summary.notes)
