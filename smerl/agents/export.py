@@ -1,6 +1,7 @@
 """Policies as ONNX: from observations to deterministic actions, in the task's own units."""
 
 from pathlib import Path
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -27,5 +28,8 @@ def export_policies(policies: Policies, path: Path) -> list[str]:
     examples = {"observation": torch.zeros(2, *policies.observation_shape)}
     if len(policies) > 1:
         examples["latent"] = torch.zeros(2, dtype=torch.long)
-    write_onnx(path, to_onnx(_Acting(policies), examples, "action"), {"task": policies.task, "latents": len(policies)})
+    notes: dict[str, Any] = {"task": policies.task, "latents": len(policies)}
+    if policies.task_statistics:
+        notes["task_statistics"] = policies.task_statistics
+    write_onnx(path, to_onnx(_Acting(policies), examples, "action"), notes)
     return list(examples)

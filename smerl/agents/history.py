@@ -17,6 +17,8 @@ class History:
     best_at: int = 0
     """The step at which the typical return last rose by more than 3%."""
     episodes_at_best: int = 0
+    blow_ups: int = 0
+    """Episodes that blew up. Nothing else here counts them."""
 
     @property
     def typical(self) -> float:

@@ -77,6 +77,12 @@ class Method(Generic[C]):
             self.learner.logged["discriminator_loss"] = self.discriminator.update(replay)
         self.learner.learn(windows, self.reward(windows) if self.parted else windows.reward, updates_done)
 
+    def rescale_values(self, factor: float) -> None:
+        """From now on the rewards are `factor` times what they were, and so must the critics' values be."""
+        for critics in (self.learner.critics, self.learner.targets):
+            for parameters in critics.layers[-1]:
+                parameters.mul_(factor)
+
     def tensors(self) -> dict[str, Tensor]:
         """Live views of everything that is learned."""
         tensors = {"targets": self.learner.targets.parameters}

@@ -4,6 +4,7 @@ from dataclasses import replace
 
 from smerl.agents.config import ConstrainedConfig
 from smerl.agents.summary import Summary, summarise
+from smerl.agents.task_notes import ignored_columns, task_notes
 from smerl.agents.trainer import Trainer
 from smerl.agents.world import world_name
 
@@ -17,7 +18,19 @@ def summary_of(trainer: Trainer) -> Summary:
         summary = replace(summary, reference=reference.evaluation, threshold=config.threshold(reference.evaluation))
     if trainer.history.returns:
         summary = replace(summary, training_return=trainer.history.typical)
-    return replace(summary, warnings=_warnings(trainer, summary))
+    return replace(summary, warnings=_warnings(trainer, summary) + _task_warnings(trainer))
+
+
+def _task_warnings(trainer: Trainer) -> list[str]:
+    warnings = task_notes(trainer.task) + ignored_columns(trainer.method.actor.normaliser)
+    if blow_ups := trainer.history.blow_ups:
+        warnings.append(
+            f"{blow_ups:,} of {blow_ups + trainer.history.episodes:,} training episodes blew up, "
+            "or gave NaN or infinite values."
+        )
+    if trainer.collector.reward_range.is_mostly_offset:
+        warnings.append("The rewards differ by less than 0.1% of their size, which is hard to learn from. Centre them.")
+    return warnings
 
 
 def _warnings(trainer: Trainer, summary: Summary) -> list[str]:

@@ -15,6 +15,8 @@ from smerl.agents.layout import Entry, Layout, describe, flatten, layout_of
 from smerl.agents.offline.summary import OfflineSummary
 from smerl.agents.stored_reach import with_reach
 from smerl.agents.summary import Summary
+from smerl.envs.guarded import layers
+from smerl.envs.running_normalisers import Statistics
 from smerl.errors import InputError
 from smerl.learning.devices import arrays_of
 from smerl.runs.files import read_arrays, reading, write_arrays
@@ -51,6 +53,8 @@ class Policies(Sequence["Policy"]):
     """How many times `steps` the training took in all."""
     snapshots: int = 1
     """How many of the candidates come from each learner."""
+    task_statistics: Statistics = field(default_factory=list, repr=False)
+    """If the task has a running normaliser of observations, the statistics at which training held it."""
 
     def __post_init__(self) -> None:
         self.latents = self.latents or tuple(range(self.actor.latents))
@@ -103,6 +107,8 @@ class Policies(Sequence["Policy"]):
                 f"The run does not fit {name}: it was trained on observations of shape "
                 f"{self.observation_shape}, and gets {env.observation_space.shape}."
             )
+        if self.task_statistics and not any(isinstance(x, gym.wrappers.NormalizeObservation) for x in layers(env)):
+            raise InputError(f"The run was trained behind NormalizeObservation, so wrap {name} in that too.")
         if env.action_space != self.action_space:
             raise InputError(f"The run does not fit {name}: it acts in {self.action_space}, not in {env.action_space}.")
 
@@ -112,6 +118,8 @@ class Policies(Sequence["Policy"]):
         notes = {name: getattr(self, name) for name in ("observation_shape", "steps", "latents", "feasible_at")}
         if isinstance(self.actor, ActorSet):
             notes |= {"cost": self.cost, "snapshots": self.snapshots}
+        if self.task_statistics:
+            notes["task_statistics"] = self.task_statistics
         write_arrays(path, arrays, notes | ({"layout": self.layout} if self.layout else {}))
 
     @classmethod
@@ -127,6 +135,7 @@ class Policies(Sequence["Policy"]):
             shape, latents = tuple(notes["observation_shape"]), tuple(notes["latents"])
             layout = tuple(Entry._make(map(tuple, entry)) for entry in notes.get("layout", ()))
             policies = cls(actor, shape, space, notes["steps"], latents, notes["feasible_at"], layout=layout)
+            policies.task_statistics = notes.get("task_statistics", [])
             if isinstance(actor, ActorSet):
                 policies.cost, policies.snapshots = notes.get("cost", actor.latents), notes.get("snapshots", 1)
             return policies

@@ -70,5 +70,9 @@ class Rarl(Method[RarlConfig]):
             self.adversary.learner.learn(windows._replace(action=theirs), -windows.reward, updates_done)
             self.learner.logged |= {f"adversary_{name}": x for name, x in self.adversary.learner.logged.items()}
 
+    def rescale_values(self, factor: float) -> None:
+        super().rescale_values(factor)
+        self.adversary.rescale_values(factor)
+
     def tensors(self) -> dict[str, Tensor]:
         return super().tensors() | {f"adversary.{name}": x for name, x in self.adversary.tensors().items()}

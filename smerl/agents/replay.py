@@ -7,6 +7,9 @@ from torch import Tensor
 
 from smerl.learning.graphs import graphed
 
+BLOWN_UP = 2
+"""In place of `terminated`, for the step in which a simulation blew up."""
+
 
 class Windows(NamedTuple):
     """Runs of up to n consecutive transitions, each inside one episode."""
@@ -41,6 +44,12 @@ class Replay:
         self._widths = [features, motors, features, 1, 1, 1, 1, 1, 1]  # those of `add`, then the episode's return
         self.table = torch.empty(self.rows, envs, sum(self._widths), device=device)  # pages are touched on use
         self.written = 0
+        self._reward_scale, self._blow_up_reward = torch.ones((), device=device), torch.zeros((), device=device)
+
+    def set_rewards(self, scale: float, blow_up: float) -> None:
+        """From now on, windows pay `blow_up` for a blow-up, which ends all value, and multiply rewards by `scale`."""
+        self._reward_scale.fill_(scale)
+        self._blow_up_reward.fill_(blow_up)
 
     @property
     def filled(self) -> int:
@@ -86,12 +95,12 @@ class Replay:
             action=action[0],
             latent=latent[0].long(),
             episode_return=episode_return[0],
-            reward=reward,
+            reward=torch.where(terminated == BLOWN_UP, self._blow_up_reward, reward) * self._reward_scale,
             next_observation=next_observation,
             weight=inside * gamma**steps,
             last_observation=next_observation[last],
             last_reward=reward[last],
-            discount=(1 - terminated[last]) * gamma**length,  # a time limit is not a death: it bootstraps
+            discount=(terminated[last] == 0) * gamma**length,  # a time limit is not a death: it bootstraps
         )
 
     def sample_recent(self, count: int, window: int, generator: torch.Generator | None) -> tuple[Tensor, Tensor]:

@@ -17,6 +17,7 @@ from smerl.agents.history import History
 from smerl.agents.method import Method, Reference
 from smerl.agents.policies import Policies
 from smerl.agents.replay import Replay
+from smerl.agents.reward_range import RewardRange
 from smerl.agents.start import adopt, read_start
 from smerl.agents.world import levels_of
 from smerl.errors import InputError
@@ -84,10 +85,11 @@ class Trainer:
 
     def _policies_of(self, actor: Actor) -> Policies:
         """A copy on the CPU, where playing episodes does not wait for a GPU at every step."""
-        shape = self.collector.observation_space.shape or ()
-        return Policies(
-            actor.copy_to("cpu"), shape, self.collector.action_space, self.step, layout=self.collector.layout
-        )
+        collector = self.collector
+        shape = collector.observation_space.shape or ()
+        policies = Policies(actor.copy_to("cpu"), shape, collector.action_space, self.step, layout=collector.layout)
+        policies.task_statistics = collector.task_statistics
+        return policies
 
     def scalars(self) -> dict[str, float]:
         scalars = {f"train/{name}": x.float().mean().item() for name, x in self.method.learner.logged.items()}
@@ -105,6 +107,8 @@ class Trainer:
         config = self.config
         self._collect()
         gathered = self.replay.written * config.envs - config.random_steps
+        if gathered > 0:
+            self._fit_rewards()
         while (due := int(gathered * config.updates_per_step) - self.course.updates) > 0:
             if self.replay.written < config.n_step:
                 break
@@ -115,6 +119,12 @@ class Trainer:
             self._watch_warmup(config)
         elif isinstance(config, ConstrainedConfig):
             self._watch_constraint(config)
+
+    def _fit_rewards(self) -> None:
+        rewards = self.collector.reward_range
+        if (change := rewards.rescale()) < 1 and self.course.updates:
+            self.method.rescale_values(change)
+        self.replay.set_rewards(rewards.scale, rewards.worst_value(self.config.gamma))
 
     def _collect(self) -> None:
         actor = self.method.actor
@@ -190,6 +200,7 @@ class Trainer:
             "rounds": self.replay.written,
             "course": asdict(self.course),
             "history": asdict(self.history),
+            "rewards": asdict(self.collector.reward_range),
             "parted": self.method.parted,
             "reference": self.method.reference and asdict(self.method.reference),
             "feasible_at": self.feasible.step,
@@ -199,6 +210,7 @@ class Trainer:
     def restore(self, arrays: dict[str, np.ndarray], notes: dict[str, Any]) -> None:
         self.replay.written, self.feasible.step = notes["rounds"], notes["feasible_at"]
         self.course, self.history = Course(**notes["course"]), History(**notes["history"])
+        self.collector.reward_range = RewardRange(**notes.get("rewards", {}))
         if self.config.steps < notes["steps"] and self.step - self.config.steps >= self.config.envs:
             raise InputError(f"The run has trained for {self.step:,} steps. It can be extended, not cut.")
         if isinstance(self.config, LatentConfig) and notes["steps"] != self.config.steps:

@@ -10,6 +10,7 @@ from smerl.agents.episodes import Act, Episode, play, returns_of
 from smerl.agents.foreign import Foreign
 from smerl.agents.policies import Policies
 from smerl.envs.making import is_batched, task_spec
+from smerl.envs.running_normalisers import Statistics
 from smerl.envs.shift import Combined, Shift, parts
 from smerl.envs.shifts import ObstacleShift
 from smerl.envs.tasks import task_named
@@ -31,6 +32,8 @@ class ControlTrial:
     episodes: int
     act: Act | None = None
     """In place of the policies' own."""
+    statistics: Sequence[Statistics] = ()
+    """For each candidate, those at which the task's running normalisers are held."""
 
     @property
     def candidates(self) -> int:
@@ -38,7 +41,8 @@ class ControlTrial:
 
     def _play(self, use: Use, count: int, record: bool = False) -> list[list[Episode]]:
         seeds = episode_seeds(use, self.seed, count)
-        return play(self.task, self.shifts, self.act or self.policies.act, self.candidates, seeds, record)
+        act = self.act or self.policies.act
+        return play(self.task, self.shifts, act, self.candidates, seeds, record, self.statistics)
 
     def probe(self, budget: int) -> EpisodeProbes:
         most_for_one = budget - self.candidates + 1

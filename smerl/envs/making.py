@@ -1,7 +1,8 @@
 """From a task's id to environments, with clear errors."""
 
 import warnings
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar, cast
 
 import gymnasium as gym
 import numpy as np
@@ -9,11 +10,24 @@ from gymnasium.envs.mujoco import MujocoEnv
 from gymnasium.envs.registration import EnvSpec
 from gymnasium.vector import AutoresetMode, VectorEnv
 
+from smerl.envs.guarded import Guarded, declared_limit
 from smerl.envs.models import quiet_mujoco
+from smerl.envs.repeatable import Memory, seeded, seeded_globals
+from smerl.envs.running_normalisers import fix_normalisers, measure, running_normalisers
 from smerl.envs.shift import Combined, Shift
 from smerl.envs.wrappers import Shifted
 from smerl.errors import InputError, unknown
 from smerl.imports import import_named
+
+T = TypeVar("T")
+
+MAX_EPISODE_STEPS = 100_000
+USUAL_LIMIT = 1000
+"""The time limit of a task whose episodes never end."""
+GENEROUS_LIMIT = 10_000
+"""That of a task whose episodes can end, but which a good policy might keep going for ever."""
+
+_MEASURED: dict[tuple[int, Callable], tuple[EnvSpec, Any]] = {}
 
 
 def task_spec(task: str) -> EnvSpec:
@@ -35,6 +49,11 @@ def is_batched(task: str) -> bool:
     return task_spec(task).vector_entry_point == "smerl.envs.batched:BatchedEnv"
 
 
+def is_built_in(task: str) -> bool:
+    """Whether it is one of smerl's own tasks, which are known to have no state or randomness of their own."""
+    return is_batched(task) and isinstance(task_spec(task).kwargs["task"], str)
+
+
 def is_plain(space: gym.Space) -> bool:
     """Whether a Dict, or an entry of one, is of the kinds that a trained policy can take as they are."""
     if isinstance(space, gym.spaces.Dict):
@@ -43,7 +62,18 @@ def is_plain(space: gym.Space) -> bool:
 
 
 def make_env(task: str, shifts: Sequence[Shift] = ()) -> gym.Env:
-    """One environment, with spaces that our agents can use: a Dict is flattened. Shifts apply in the order given."""
+    """One environment, with spaces that our agents can use: a Dict is flattened. Shifts apply in the order given.
+
+    Running normalisers in the task are held at the statistics of random actions.
+    """
+    env = _build(task)
+    fix_normalisers(env, _measured(task, measure) if running_normalisers(env) else [])
+    if not shifts:
+        return env
+    return Shifted(env, shifts[0] if len(shifts) == 1 else Combined(tuple(shifts)))
+
+
+def _build(task: str) -> gym.Env:
     spec = task_spec(task)
     try:
         with quiet_mujoco(), warnings.catch_warnings():
@@ -64,9 +94,46 @@ def make_env(task: str, shifts: Sequence[Shift] = ()) -> gym.Env:
             "or a Dict of Box, Discrete and MultiBinary entries. "
             "Register it inside Gymnasium's FlattenObservation."
         )
-    if not shifts:
-        return env
-    return Shifted(env, shifts[0] if len(shifts) == 1 else Combined(tuple(shifts)))
+    return env
+
+
+def _measured(task: str, measurement: Callable[[gym.Env], T]) -> T:
+    """It is taken once for each registration, on an environment of its own."""
+    spec = task_spec(task)
+    if (key := (id(spec), measurement)) not in _MEASURED:
+        with seeded_globals(0), _build(task) as env:
+            memory = Memory(env)
+            _MEASURED[key] = spec, measurement(env)  # the spec is kept so that no other gets its id
+            memory.restore()
+    return _MEASURED[key][1]
+
+
+def imposed_limit(task: str) -> int | None:
+    """The time limit that smerl gives a task that has none."""
+    return None if task_spec(task).max_episode_steps else _measured(task, _suitable_limit)
+
+
+def time_limit_of(env: gym.Env) -> int:
+    """For an environment without a time limit: that of its task, so that their returns compare."""
+    if env.spec is None or env.spec.id not in gym.registry:
+        return GENEROUS_LIMIT
+    return imposed_limit(env.spec.id) or MAX_EPISODE_STEPS
+
+
+def _suitable_limit(env: gym.Env) -> int | None:
+    """Judged from one episode of random actions. None if the task keeps time by itself."""
+    if declared_limit(env):
+        return None
+    guarded, space, rng = Guarded(env), cast(gym.spaces.Box, env.action_space), np.random.default_rng(0)
+    with seeded(env, 0):
+        guarded.reset(seed=0)
+        for steps in range(1, MAX_EPISODE_STEPS + 1):
+            *_, terminated, truncated, info = guarded.step(rng.uniform(space.low, space.high).astype(space.dtype))
+            if truncated and not info["unstable"]:
+                return None
+            if terminated or truncated:
+                return max(GENEROUS_LIMIT, 2 * steps)
+    return USUAL_LIMIT
 
 
 def make_training_envs(task: str, count: int, shifts: Sequence[Shift] = ()) -> VectorEnv:
@@ -75,8 +142,7 @@ def make_training_envs(task: str, count: int, shifts: Sequence[Shift] = ()) -> V
         return gym.make_vec(task_spec(task), count, shifts=shifts, autoreset_mode=AutoresetMode.SAME_STEP)
 
     def build() -> gym.Env:
-        env = make_env(task, shifts)
-        return Shifted(env, Shift()) if is_mujoco(env) and not shifts else env  # the wrapper notices a blow-up
+        return Guarded(make_env(task, shifts), imposed_limit(task), keep_info=False)
 
     return gym.vector.SyncVectorEnv([build] * count, autoreset_mode=AutoresetMode.SAME_STEP)
 

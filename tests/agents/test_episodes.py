@@ -31,9 +31,8 @@ def test_blowing_up_does_not_pay_where_rewards_are_costs():
     shifts = [PushShift(force=1e14)]
     [[batched]] = play(CHEETAH, shifts, lambda x, _: np.zeros((len(x), 6)), 1, [0])
     single = play_one(make_env(CHEETAH, shifts), lambda x: np.zeros(6), 0)
-    assert batched == single
-    assert batched.unstable
-    assert batched.total == pytest.approx(-3 * 500, rel=0.1)
+    assert (batched.unstable, batched.steps) == (True, single.steps)
+    assert batched.total < single.total == pytest.approx(-3 * 500, rel=0.1)
 
 
 def test_a_foreign_task_is_played_with_the_seeds_given():

@@ -206,10 +206,12 @@ def test_validation_episodes_come_out_of_the_budget(monkeypatch):
     assert len(steps) - closing_summary == policies.steps < 3000 + QUICK["envs"]
 
 
-def test_a_task_whose_episodes_never_end_is_refused_before_training(tmp_path):
-    with pytest.raises(InputError, match="time limit"):
-        smerl.train("sac", task="toys:EndlessCounter-v0", out="run")
-    assert not (tmp_path / "run").exists()
+def test_a_task_whose_episodes_never_end_is_given_a_time_limit(monkeypatch):
+    monkeypatch.setattr("smerl.envs.making.MAX_EPISODE_STEPS", 500)
+    monkeypatch.setattr("smerl.envs.making.USUAL_LIMIT", 30)
+    summary = smerl.train("sac", task="toys:EndlessCounter-v0", out="run", steps=300, **QUICK).summary
+    assert summary.returns == [summary.training_return] == [30]
+    assert "episodes end after 30 steps" in summary.warnings[0]
 
 
 def test_another_tools_run_json_is_left_alone(tmp_path):

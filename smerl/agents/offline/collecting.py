@@ -10,7 +10,7 @@ import numpy as np
 import torch
 
 from smerl.agents.defaults import default_config
-from smerl.agents.episodes import Act, Episode, at_random, play, returns_of
+from smerl.agents.episodes import Act, Episode, at_random, play, returns_of, roll_out
 from smerl.agents.policies import Policies
 from smerl.agents.sac import Sac
 from smerl.agents.trainer import Trainer
@@ -22,6 +22,7 @@ from smerl.seeds import Use, episode_seeds
 REFERENCE_EPISODES = 20
 CHECK_EVERY = 2000
 AT_ONCE = 64
+MOST_BLOW_UPS = 30
 
 
 def exploring(policies: Policies, index: int) -> Act:
@@ -87,11 +88,17 @@ def logged(
 
 def _episodes(act: Act, task: str, shifts: Sequence[Shift], steps: float, key: list[int]) -> Iterator[Episode]:
     lengths: list[int] = []
+    failures = 0
     for batch in count():
         size = min(AT_ONCE, math.ceil((steps - sum(lengths)) / fmean(lengths))) if lengths else 2
         [seed] = np.random.SeedSequence([*key, batch]).generate_state(1).tolist()
-        [episodes] = play(task, shifts, act, 1, episode_seeds(Use.COLLECT, seed, size), record=True)
-        if not (sound := [episode for episode in episodes if not episode.unstable]):
-            raise InputError("The simulation blew up in every episode of a batch. Collect under a milder shift.")
+        [episodes] = roll_out(task, shifts, act, 1, episode_seeds(Use.COLLECT, seed, size), record=True)
+        sound = [episode for episode in episodes if not episode.unstable]
+        failures = 0 if sound else failures + size
+        if failures >= MOST_BLOW_UPS:
+            raise InputError(
+                f"The simulation blew up, or gave NaN or infinite values, in {failures} episodes in a row."
+                + (" Collect under a milder shift." if shifts else "")
+            )
         lengths += [episode.steps for episode in sound]
         yield from sound

@@ -2,10 +2,10 @@
 
 import json
 import re
-import shutil
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 import gymnasium as gym
@@ -117,9 +117,6 @@ def write_minari(
         spec = {"eval_env_spec": task_spec(task).to_json()}
         spec |= {} if shifted else {"env_spec": spec["eval_env_spec"]}
     name = re.sub(r"[^\w-]", "_", out.name)
-    scratch = out.resolve().with_name(f".{out.name}.partial")  # Minari fails on a relative path
-    shutil.rmtree(scratch, ignore_errors=True)
-    scratch.mkdir(parents=True)
     spaces, behaviours = _spaces_of(task), []
 
     def buffers() -> Iterator[Any]:
@@ -135,7 +132,11 @@ def write_minari(
                 infos={},
             )
 
-    try:
+    parent = out.resolve().parent  # Minari fails on a relative path
+    parent.mkdir(parents=True, exist_ok=True)
+    with TemporaryDirectory(dir=parent, prefix=f".{out.name}.", suffix=".partial") as folder:
+        scratch = Path(folder, "set")
+        scratch.mkdir()
         storage = from_extra("minari.dataset.minari_storage").MinariStorage.new(
             scratch / "data", *spaces, jpeg_encoding=False
         )
@@ -144,5 +145,3 @@ def write_minari(
         identity = {"dataset_id": name if ID.fullmatch(name) else f"{name}-v0", "minari_version": minari.__version__}
         storage.update_metadata({**identity, **spec, **metadata})
         scratch.rename(out)
-    finally:
-        shutil.rmtree(scratch, ignore_errors=True)

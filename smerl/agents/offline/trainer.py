@@ -1,5 +1,6 @@
 """A few updates at a time, for each combination of settings. Its whole state can be saved."""
 
+import math
 from dataclasses import asdict, replace
 from itertools import product
 from typing import Any
@@ -16,7 +17,9 @@ from smerl.agents.offline.method import Batch, OfflineMethod
 from smerl.agents.offline.source import Source
 from smerl.agents.offline.summary import Candidate, OfflineSummary
 from smerl.agents.policies import Policies
+from smerl.agents.reward_range import scale_for
 from smerl.agents.snapshots import Snapshots
+from smerl.agents.task_notes import ignored_columns
 from smerl.errors import InputError
 from smerl.seeds import Use, episode_seeds
 
@@ -32,7 +35,14 @@ class OfflineTrainer:
     def __init__(
         self, method: type[OfflineMethod], config: OfflineConfig, source: Source, seed: int, device: torch.device
     ) -> None:
-        self.config, self.source, self.logs = config, source, read_logs(source).to(device)
+        self.config, self.source = config, source
+        logs = read_logs(source)
+        size = torch.linalg.vector_norm(logs.rewards, dtype=torch.float64).item() / math.sqrt(logs.transitions)
+        self.reward_scale = scale_for(size, logs.rewards.abs().max().item())
+        """What the rewards and returns in `logs` have been multiplied by."""
+        logs.rewards.mul_(self.reward_scale)
+        logs.returns.mul_(self.reward_scale)
+        self.logs = logs.to(device)
         [self._torch_seed] = episode_seeds(Use.TRAIN, seed, 1)
         self.generator = torch.Generator(device)
         self.learners = [
@@ -81,8 +91,8 @@ class OfflineTrainer:
                 Candidate(
                     settings=" ".join(f"{name}={setting}" for name, setting in settings.items()),
                     share=len(own) / len(owners),
-                    logged_return=logs.returns[own].mean().item(),
-                    value=None if value is None else value.double().mean().item(),
+                    logged_return=logs.returns[own].mean().item() / self.reward_scale,
+                    value=None if value is None else value.double().mean().item() / self.reward_scale,
                     gamma=getattr(learner.config, "gamma", None),
                 )
             )
@@ -105,13 +115,14 @@ class OfflineTrainer:
 
     def summary(self) -> OfflineSummary:
         moments = [*self._described, self._describe()]
+        warnings = [SHUFFLED] if (self.logs.lengths == 1).float().mean() > 0.9 else []
         return OfflineSummary(
             transitions=self.logs.transitions,
             episodes=len(self.logs.ends),
             candidates=[candidate for own in zip(*moments, strict=True) for candidate in own],
             random_return=self.source.random_return,
             expert_return=self.source.expert_return,
-            warnings=[SHUFFLED] if (self.logs.lengths == 1).float().mean() > 0.9 else [],
+            warnings=warnings + ignored_columns(self.learners[0].actor.normaliser),
         )
 
     def state(self) -> tuple[dict[str, np.ndarray], dict[str, Any]]:

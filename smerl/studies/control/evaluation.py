@@ -12,6 +12,7 @@ from smerl.agents.attacked import ATTACKS, Attacked, read_attacks
 from smerl.agents.foreign import Foreign, open_foreign
 from smerl.agents.offline.summary import OfflineSummary
 from smerl.agents.policies import Policies
+from smerl.agents.task_notes import task_notes, unrepeatable
 from smerl.agents.trial import ControlTrial
 from smerl.envs.making import make_env
 from smerl.envs.shift import Shift
@@ -26,6 +27,7 @@ from smerl.learning.devices import cpu_threads
 from smerl.runs.folder import RunFolder, RunRecord, library_versions
 from smerl.runs.monitor import Reporter
 from smerl.studies.control.loading import open_policies, task_for
+from smerl.studies.control.probing import trained_statistics
 from smerl.studies.protocol import Protocol
 
 EPISODE_BUDGET = 10
@@ -124,8 +126,13 @@ class ControlJob:
             details.units[name] = attack.unit
             worlds += [(self.key._replace(shift=name, level=float(x)), []) for x in attack.levels]
         with cpu_threads(1):
+            details.notes.extend(note for note in task_notes(self.task) if note not in details.notes)
+            details.notes.extend(unrepeatable(self.task))
+            with make_env(self.task) as env:
+                statistics = [trained_statistics(self.policies[index], env) for index in range(len(self.policies))]
+            unshifted = ControlTrial(self.policies, self.task, [], self.protocol.seed, self.protocol.episodes)
             for key, shifts in worlds:
-                trial = ControlTrial(self.policies, self.task, shifts, self.protocol.seed, self.protocol.episodes)
+                trial = replace(unshifted, shifts=shifts, statistics=statistics)
                 if isinstance(self.policies, Policies) and key.shift in self.attacks:
                     trial = replace(trial, act=Attacked(self.policies, self.attacks[key.shift], key.level))
                 outcomes.append(assess(trial, self.rules, key, outcomes[0].scores if outcomes else None))

@@ -7,22 +7,22 @@ from pathlib import Path
 from typing import Any
 
 import gymnasium as gym
-import numpy as np
 
-from smerl.agents.episodes import play_one
-from smerl.agents.foreign import Foreign, as_trained, check_action, is_foreign, open_foreign
+from smerl.agents.foreign import Foreign, is_foreign, open_foreign
 from smerl.agents.policies import Policies
-from smerl.envs.cut_short import CutShort
+from smerl.agents.summary import Summary
 from smerl.envs.making import make_env
+from smerl.envs.repeatable import seeded_globals
 from smerl.envs.shift import Shift
 from smerl.envs.sweeps import choose_sweeps
 from smerl.errors import InputError
 from smerl.harness.selectors import SELECTORS, Choice, Selector, make_selector
-from smerl.runs.files import plain, read_json, write_json, writing_to
+from smerl.runs.files import write_json, writing_to
 from smerl.runs.folder import RunFolder, RunRecord
-from smerl.seeds import Use, check_seed, episode_seeds
 from smerl.studies.control.evaluation import EPISODE_BUDGET
 from smerl.studies.control.loading import open_policies, task_for
+from smerl.studies.control.probing import player, spend_budget
+from smerl.studies.control.saved_selection import check_saved, selection_fingerprints
 from smerl.studies.loading import open_record
 from smerl.studies.protocol import Protocol
 
@@ -39,38 +39,24 @@ def select_policy(
     seed: int,
     cut_short: bool,
 ) -> Choice:
-    if isinstance(candidates, Policies) and minimum is None and (spec := getattr(env, "spec", None)):
+    spec = getattr(env, "spec", None)
+    if isinstance(candidates, Policies) and minimum is None and spec:
         minimum = candidates.minimum_on(spec.id)
     [(selector, budget)] = Protocol(budget=budget, selector=selector).rules(SELECTORS, EPISODE_BUDGET)
-    evidence = make_selector(selector, len(candidates), budget, minimum).run(
-        _probe(candidates, env, budget, seed, cut_short)
+    evidence = spend_budget(
+        make_selector(selector, len(candidates), budget, minimum),
+        player(candidates, env, budget, seed, cut_short),
+        _known_returns(candidates, spec.id) if spec else [],
     )
     return Choice(evidence.chosen, candidates[evidence.chosen], evidence)
 
 
-def _probe(candidates: Any, env: gym.Env, budget: int, seed: int, cut_short: bool) -> Probe:
-    if not isinstance(env, gym.Env):
-        raise InputError(f"Selection needs one Gymnasium environment, not a {type(env).__name__}.")
-    if isinstance(candidates, Policies | Foreign):
-        candidates.check_fits(env)
-    env = CutShort(env) if cut_short else env
-    check_seed(seed)
-    seeds = episode_seeds(Use.PROBE, seed, budget)
-    return lambda candidate, tried: play_one(env, _stateful(candidates[candidate], env), seeds[tried]).total
-
-
-def _stateful(candidate: Any, env: gym.Env) -> Callable[[np.ndarray], np.ndarray]:
-    """One episode's actions, carrying a recurrent candidate's state along."""
-    candidate, state = as_trained(candidate), None
-
-    def act(observation: np.ndarray) -> np.ndarray:
-        nonlocal state
-        carried: dict[str, Any] = {} if state is None else {"state": state}
-        action, state = candidate.predict(observation, deterministic=True, **carried)
-        check_action(action, env.action_space.shape, "A candidate's predict")
-        return action
-
-    return act
+def _known_returns(candidates: Any, task: str) -> list[float]:
+    """Those of a run's policies, and of random actions, on `task` without a shift."""
+    if isinstance(candidates, Policies) and candidates.minimum_on(task) is not None:
+        assert isinstance(candidates.summary, Summary)
+        return [*candidates.summary.returns, candidates.summary.random_return]
+    return []
 
 
 def select_run(
@@ -92,7 +78,7 @@ def select_run(
     """Select from `run` in a world with all of `shifts` at once, and save the choice as the run `out`.
 
     For policies that are not a run, `out` holds only the answers. `by_hand` answers in place of a simulator.
-    Each answer is saved, and the same call continues from there.
+    Each answer is saved, and the same call continues from there, unless the policies or the world have changed.
     """
     record = None if is_foreign(run) else open_record(run, allow)
     if record:
@@ -115,22 +101,19 @@ def select_run(
     with ExitStack() as stack:
         if by_hand and (shifts or shift_options):
             raise InputError("A selection by hand takes place in your world, so it takes no simulated shift.")
-        probe = by_hand or _probe(
-            policies,
-            stack.enter_context(make_env(task, one_world(task, shifts, shift_options))),
-            budget,
-            seed,
-            cut_short,
-        )
+        world = None if by_hand else one_world(task, shifts, shift_options)
+        if world is not None:
+            with seeded_globals(0):
+                env = stack.enter_context(make_env(task, world))
+            play = player(policies, env, budget, seed, cut_short, stack.enter_context(make_env(task)))
+        fingerprints = selection_fingerprints(run, policies, task, world)
         stack.enter_context(writing_to(folder.path, folder.selection.name))
-        if not folder.selection.exists():
-            write_json(folder.selection, request)
-        elif read_json(folder.selection) != plain(request):
-            raise InputError(f"{folder.path} holds a selection with other settings. Choose another folder.")
-        # Code can change unseen, so its simulated episodes are played again.
-        if folder.answers.exists() and (by_hand or not isinstance(policies, Foreign) or policies.checksums):
+        if check_saved(folder, request, fingerprints, policies) and folder.answers.exists():
             chooser = Selector.load(folder.answers)
-        evidence = chooser.run(probe, save_to=folder.answers)
+        if by_hand:
+            evidence = chooser.run(by_hand, save_to=folder.answers)
+        else:
+            evidence = spend_budget(chooser, play, _known_returns(policies, task), folder.answers)
         if record and isinstance(policies, Policies):
             _save(policies[evidence.chosen : evidence.chosen + 1], record, folder)
     return Choice(evidence.chosen, policies[evidence.chosen], evidence)
