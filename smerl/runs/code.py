@@ -26,7 +26,7 @@ import numpy as np
 
 from smerl.imports import allow_modules
 from smerl.runs.checksums import digest, fingerprint
-from smerl.runs.sources import nested_code, text_of
+from smerl.runs.sources import nested_code, text_of, volatile_variables
 
 _LIBRARIES = tuple(Path(sysconfig.get_path(name)).resolve() for name in ("stdlib", "purelib", "platlib"))
 _NEVER_THE_USERS = ("smerl", "gymnasium", "torch", "builtins")
@@ -58,6 +58,14 @@ class _Variable:
     owner: Any
     name: str
     value: Any
+
+    def volatile_formula(self) -> str | None:
+        """How it is computed, if that gives another value in each process."""
+        if isinstance(self.owner, type):
+            file = getattr(sys.modules.get(self.owner.__module__), "__file__", None)
+        else:
+            file = self.owner.get("__file__") if isinstance(self.owner, dict) else None
+        return volatile_variables(file).get(self.name)
 
 
 class _Walk:
@@ -165,6 +173,8 @@ class _Walk:
 
     def _value_of(self, variable: _Variable) -> Any:
         """A variable that running code may change counts as it was when this process first looked at it."""
+        if isinstance(variable.value, (*_CONSTANTS, np.ndarray)) and (formula := variable.volatile_formula()):
+            return formula
         is_assigned = variable.name in self._assigned
         if isinstance(variable.value, (*_CONSTANTS, type, FunctionType)) and not is_assigned:
             return self.describe(variable.value)

@@ -10,6 +10,11 @@ from functools import cache, lru_cache
 from types import CodeType
 
 _DEFINITIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)
+_VOLATILE = {
+    *("time", "perf_counter", "monotonic", "now", "today", "strftime", "random", "default_rng", "rand", "randn"),
+    *("randint", "uuid4", "getpid", "tempfile", "mkdtemp", "is_available", "cpu_count", "gethostname", "platform"),
+}
+"""A value that is computed with one of these differs between processes or machines."""
 
 
 def nested_code(code: CodeType) -> Iterator[CodeType]:
@@ -49,6 +54,36 @@ def _functions_in(source: str) -> tuple[set[CodeType], dict[tuple[str, int], str
         elif isinstance(node, ast.Lambda):  # several may share a line
             texts["<lambda>", node.lineno] = texts.get(("<lambda>", node.lineno), "") + ast.unparse(node)
     return compiled, texts
+
+
+def volatile_variables(file: str | None) -> dict[str, str]:
+    """The module's and its classes' variables that come from a clock, chance or the machine, with their formulas."""
+    with suppress(OSError, SyntaxError, ValueError), tokenize.open(file or "") as source:
+        return _volatile_in(source.read())
+    return {}
+
+
+@lru_cache(maxsize=32)
+def _volatile_in(source: str) -> dict[str, str]:
+    formulas: dict[str, str] = {}
+    with warnings.catch_warnings(action="ignore"):
+        for assignment in _assignments(ast.parse(source)):
+            nodes = list(ast.walk(assignment))
+            targets = {node.id for node in nodes if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store)}
+            used = {getattr(node, "id", None) or getattr(node, "attr", None) for node in nodes} - targets
+            if used & (_VOLATILE | formulas.keys()):
+                earlier = [text for name, text in formulas.items() if name in used]
+                formulas |= dict.fromkeys(sorted(targets), "; ".join([*earlier, ast.unparse(assignment)]))
+    return formulas
+
+
+def _assignments(node: ast.AST) -> Iterator[ast.AST]:
+    """Those that run when the module is imported."""
+    for child in ast.iter_child_nodes(node):
+        if isinstance(child, ast.Assign | ast.AnnAssign):
+            yield child
+        elif not isinstance(child, ast.FunctionDef | ast.AsyncFunctionDef):
+            yield from _assignments(child)
 
 
 def _instructions(code: CodeType) -> str:

@@ -16,6 +16,7 @@ from smerl.errors import InputError, unknown
 from smerl.runs.checksums import digest, files_in, fingerprint
 from smerl.runs.monitor import Reporter
 from smerl.studies.executor import Failure, attempt
+from smerl.studies.fingerprints import take_as_planned
 from smerl.studies.jobs import Evaluation, Job
 from smerl.studies.parcels import Changes, apply, cached, carrier_of, module_files, pack, run_files, unpack
 
@@ -155,6 +156,7 @@ def _work(job: Job, held: Parcel, modules: Parcel, inputs: dict[str, tuple[Parce
     """On a node. Each message has the progress, the changed files, whether the job has ended, and its result."""
     if (code := str(cached(modules.key, map(ray.get, modules.batches)))) not in sys.path:
         sys.path.insert(0, code)
+    take_as_planned(job.training.record, job.scored_tasks if isinstance(job, Evaluation) else {})
     places = {path: cached(p.key, map(ray.get, p.batches)) / place for path, (p, place) in inputs.items()}
     latest: deque[tuple[Any, ...]] = deque([()], maxlen=1)
 

@@ -5,13 +5,13 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from smerl.classifiers.data.problems import checksum as content_checksum
+from smerl.classifiers.data.contents import content_checksum
 from smerl.classifiers.data.problems import names_of_sources
 from smerl.classifiers.data.spec import FEATURE_FLAGS, DataSpec
 from smerl.classifiers.detection.outliers import is_builtin
 from smerl.harness.conditions import EPISODES, SEED, Conditions
 from smerl.harness.folder import Assessment
-from smerl.runs.checksums import digest
+from smerl.runs.checksums import digest, fingerprint
 from smerl.runs.files import plain, short_path
 from smerl.runs.folder import RunRecord
 from smerl.settings import names_of
@@ -40,7 +40,7 @@ class ConditionsReader:
         for source in (source for source in protocol.outliers if not is_builtin(source)):
             common[f"outliers named {names_of_sources([source])[0]}"] = self._once(content_checksum, source)
         if protocol.attributes:
-            common["attributes"] = digest([self._once(content_checksum, protocol.attributes), protocol.text_model])
+            common["attributes"] = digest([self._once(fingerprint, protocol.attributes), protocol.text_model])
         data = {
             name: {
                 "contents": self._once(content_checksum, source),
@@ -73,7 +73,7 @@ def _of_training(record: RunRecord) -> dict[str, str]:
     if record.supervised and record.data.get("name"):  # any other name has these in it
         flags = [name for name in names_of(DataSpec) if name not in FEATURE_FLAGS and not is_off(record.data.get(name))]
         split = [record.data["builtin"], record.data["checksums"]["data"], {name: record.data[name] for name in flags}]
-        found["held-out rows"] = digest(split)
+        found["held-out rows"] = digest([*split, *filter(None, [record.data.get("repeats")])])
     if contents := record.data.get("contents", {}).get("data"):
         found["contents of the training data"] = digest(contents)
     return found

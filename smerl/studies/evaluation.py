@@ -5,7 +5,7 @@ from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 from torch import nn
 
@@ -276,4 +276,8 @@ def _jobs(runs: Sequence[Any], protocol: Protocol) -> list[Job]:
             raise InputError(
                 f"{runs[twin]} and {runs[number]} have the same method, settings and seed, and would count twice."
             )
+    if classifiers := [job for job in jobs if hasattr(job, "subject")]:
+        from smerl.studies.supervised.evaluation import compared_alike
+
+        compared_alike(cast(list[Any], classifiers))
     return jobs

@@ -1,5 +1,6 @@
 """Fingerprints of what a run depends on and its settings only name: its task, and the user's method and model."""
 
+from collections.abc import Mapping
 from dataclasses import replace
 
 from smerl.runs.checksums import digest
@@ -17,24 +18,42 @@ CHANGES = {
 }
 """How to describe a run whose fingerprint of that name is out of date."""
 
+_PLANNED: dict[str, str] = {}
+"""On a cluster's worker: the fingerprints that the study was planned with, by the task's or the code's name."""
+
+
+def take_as_planned(record: RunRecord, tasks: Mapping[str, str]) -> None:
+    """From now on, this process gives the fingerprints in `record`, and those in `tasks` by id, without looking.
+
+    A cluster's worker gets its code from the planner, but values in that code may depend on the machine.
+    """
+    names = {"task": record.problem, "method": record.method, "model": record.config.get("model")}
+    _PLANNED.update({str(names[part]): value for part, value in record.fingerprints.items() if part in names})
+    _PLANNED.update(tasks)
+
+
+def _of_code(kind: str, name: str | None) -> str | None:
+    if not (name and ":" in name):
+        return None
+    return _PLANNED.get(name) or code_fingerprint(resolve(kind, name, {}))
+
 
 def task_fingerprint(task: str) -> str:
     """See `smerl.studies.control.fingerprints`, which is imported late because classifiers need no simulator."""
     from smerl.studies.control import fingerprints
 
-    return fingerprints.task_fingerprint(task)
+    return _PLANNED.get(task) or fingerprints.task_fingerprint(task)
 
 
 def model_fingerprint(record: RunRecord) -> str | None:
     """Of today's code of a classifier's model, if that is the user's. This imports its module."""
-    name = record.config.get("model") if record.supervised else None
-    return code_fingerprint(resolve("model", name, {})) if name and ":" in name else None
+    return _of_code("model", record.config.get("model")) if record.supervised else None
 
 
 def with_fingerprints(record: RunRecord) -> RunRecord:
     """`record`, with the fingerprints of its code and of its data's contents added."""
     added = {
-        "method": code_fingerprint(resolve("method", record.method, {})) if ":" in record.method else None,
+        "method": _of_code("method", record.method),
         "model": model_fingerprint(record),
         "data": digest(record.data["contents"]) if record.data.get("contents") else None,
     }

@@ -14,7 +14,7 @@ from smerl.harness.folder import Assessment
 from smerl.runs.folder import RunFolder, RunRecord
 from smerl.runs.monitor import Reporter
 from smerl.studies.assessments import read_assessment, write_assessment
-from smerl.studies.conditions import ConditionsReader, inputs_of, with_conditions
+from smerl.studies.conditions import TASK, ConditionsReader, inputs_of, with_conditions
 from smerl.studies.evaluation import make_job
 from smerl.studies.fingerprints import changed_parts
 from smerl.studies.protocol import Protocol
@@ -128,7 +128,7 @@ class Training:
         if now.data.get("checksums") != self.record.data.get("checksums"):
             raise InputError("Its data changed after the study had started.")
         if changed := changed_parts(self.record, now):
-            raise InputError(f"Its {changed[0]} changed after the study had started, or is another on its worker.")
+            raise InputError(f"Its {changed[0]} changed after the study had started.")
         for name in sorted(differences(now.config, self.record.config).keys() - set(PATH_SETTINGS)):
             raise InputError(f"Its worker has another default for {name}: the code differs from what was planned.")
         self.restate_paths()
@@ -156,6 +156,12 @@ class Evaluation:
     @property
     def needs(self) -> list[Training]:
         return [self.training]
+
+    @property
+    def scored_tasks(self) -> dict[str, str]:
+        """The planned fingerprint of the task that it plays, by its id. Empty for a classifier."""
+        task = self.protocol.task or self.training.record.task
+        return {task: self.conditions["common"][TASK]} if task else {}
 
     @property
     def file(self) -> Path:
@@ -190,7 +196,7 @@ class Evaluation:
     def __call__(self, report: Reporter) -> None:
         self.training.restate_paths()
         if inputs_of(ConditionsReader()(self.protocol, self.training.record)) != inputs_of(self.conditions):
-            raise InputError("Its task or data changed after the study had started, or is another on its worker.")
+            raise InputError("Its task or data changed after the study had started.")
         assessment = make_job(self.training.folder.path, self.protocol).run(_as(self, report))
         write_assessment(self.file, with_conditions(assessment, self.conditions))
 

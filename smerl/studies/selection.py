@@ -26,9 +26,9 @@ def select(
     run's own without a shift. `cut_short` ends episodes that are clearly lost.
 
     A classifier is anything with `predict_proba`. `labels` is a sequence, of which only the rows asked for are read,
-    or a function from a row's index to its label. A loaded run finds them in `data` if they are there. `minimum` is then
-    an accuracy: by default, halfway from a guess to the validation accuracy. A run's plain model or mean, or an `erm`
-    run among the candidates, is chosen unless the labels speak against it.
+    or a function from a row's index to its label. A loaded run finds them in `data` if they are there. `minimum` is
+    then an accuracy: by default, halfway from a guess to the validation accuracy. A run's plain model or mean, or an
+    `erm` run among the candidates, is chosen unless the labels speak against it.
     """
     if isinstance(candidates, Sized) and len(candidates) and all(hasattr(c, "predict_proba") for c in candidates):
         from smerl.studies.supervised.selection import select_classifier

@@ -65,12 +65,15 @@ def test_a_cluster_gets_modules_and_data_and_a_lost_job_continues(tmp_path):
     Path("own/reward.txt").write_text("7")
     Path("own/a.csv").write_text(TABLE)
     Path("own/b.csv").write_text(OTHER_TABLE)
+    for folder in (".", "own"):  # torch tries to import this
+        Path(folder, "dill.py").write_text(f"open({str(tmp_path / 'imported')!r}, 'w').close(); raise ImportError")
     with LoopbackRay() as cluster:
         cluster.add_node()
         command = [sys.executable, "-m", "smerl", "run", path, "--out", "out", "--ray", cluster.address]
         subprocess.run(command, env=os.environ | cluster.variables, check=True, timeout=400)
         assert any(cluster.folder.glob("node0/inputs/*/own/a.csv"))
 
+    assert not Path("imported").exists()
     rows = read_results(Path("out/results.csv"))
     assert {row.value for row in rows if row.metric == "return"} == {7} and Path("died").exists()
     (run,) = Path("out/runs").glob("*_erm_*")

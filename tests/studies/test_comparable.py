@@ -3,7 +3,8 @@ import shutil
 from pathlib import Path
 
 import pytest
-from tiny_studies import OTHER_TABLE, TABLE, in_process
+from PIL import Image
+from tiny_studies import TABLE, in_process, study
 from toys import POINT, QUICK
 
 import smerl
@@ -12,6 +13,7 @@ from smerl.harness.merging import merge_folders
 from smerl.harness.report import write_report
 
 STORED = Path(__file__).parents[1] / "stored"
+NEW_TABLE = "x,y\n" + "".join(f"{n / 20 + 0.001:.3f},{n % 2}\n" for n in range(100))
 WORLDS = {"shifts": {"motor": [5], "mass+motor@5": [2], "pgd": [0]}, "episodes": 1, "budget": 1, "progress": False}
 
 
@@ -67,17 +69,39 @@ def test_options_of_a_world_that_one_folder_alone_has_do_not_stop_a_merge(seeds)
 
 def test_other_data_under_one_name_is_neither_merged_nor_written_over(tmp_path):
     Path("train.csv").write_text(TABLE)
-    (scored := tmp_path / "new.csv").write_text(OTHER_TABLE + "\n,\n1,1\n")
+    (scored := tmp_path / "new.csv").write_text(NEW_TABLE + "\n,\n1,1\n")
     for seed in (0, 1):
         smerl.train("erm", data="train.csv", out=f"run{seed}", seed=seed, steps=2, hidden=[2], progress=False)
     smerl.evaluate(tmp_path / "run0", data=scored, out="first", progress=False)
     assert not any(str(tmp_path) in file.read_text() for file in Path("first").glob("*.json"))
-    scored.write_text(OTHER_TABLE.replace(".5", ".6"))
+    scored.write_text(NEW_TABLE.replace("1,", "2,") + "\n,\n1,1\n")
     with pytest.raises(smerl.InputError, match="--overwrite"):
         smerl.evaluate(tmp_path / "run0", data=scored, out="first", progress=False)
     smerl.evaluate("run1", data=scored, out="second", progress=False)
     with pytest.raises(smerl.InputError, match="different data, so their worlds named new"):
         merge_folders(["first", "second"], "both")
+
+
+def test_a_study_evaluates_again_when_the_images_behind_a_table_change():
+    def draw(folder, offset):
+        Path(folder).mkdir(exist_ok=True)
+        for n in range(30):
+            Image.new("L", (8, 8), offset + n + 100 * (n % 2)).save(f"{folder}/{folder}{n}.bmp")
+        Path(folder, "metadata.csv").write_text(
+            "file_name,label\n" + "".join(f"{folder}{n}.bmp,{n % 2}\n" for n in range(30))
+        )
+
+    def jobs():
+        text = '[[experiment]]\ndata = "old"\nevaluate_on = "new/metadata.csv"\nmethods = ["erm"]\nconfig.steps = 2\n'
+        ran = smerl.run_study(study(text, start=""), out="out", device="cpu", progress=False).ran
+        return [name.split()[0] for name in ran]
+
+    draw("old", 0), draw("new", 30)
+    assert jobs() == ["train", "evaluate"]
+    draw("new", 60)
+    assert jobs() == ["evaluate"]
+    draw("old", 1)
+    assert jobs() == ["train", "evaluate"]
 
 
 def test_released_results_go_by_the_path_of_their_data():

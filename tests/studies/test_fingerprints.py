@@ -23,7 +23,7 @@ FILES = {
     "meshes/m.obj": "v 0 0 0\nv 0.1 0 0\nv 0 0.1 0\nv 0 0 0.1\nf 1 3 2\nf 1 2 4\nf 1 4 3\nf 2 3 4\n",
     "slider_pay.py": "WEIGHTS = {'speed': 1.0}\n\ndef pay(speed):\n    return WEIGHTS['speed'] * speed\n",
     "pay.json": '{"fine": 4}',
-    "slider_late.py": "BONUS = 0.25\n",
+    "slider_late.py": "import time\nBEGAN = time.time()\nBONUS = 0.25\n",
     "slider.py": """
 from pathlib import Path
 import gymnasium as gym, mujoco, numpy as np
@@ -42,9 +42,9 @@ class Slider(Task):
     def judge(self, motion):
         "The docstring."
         global STEPS
-        from slider_late import BONUS
+        from slider_late import BEGAN, BONUS
         STEPS += 1
-        SEEN.append(STEPS)
+        SEEN.append(BEGAN > 0)
         return slider_pay.pay(motion.qvel[:, 0]) + BONUS - self.cost, motion.qpos[:, 0] > 9
 
 class Plain(gym.Env):

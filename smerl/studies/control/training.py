@@ -30,8 +30,8 @@ from smerl.runs.files import plain, write_json
 from smerl.runs.folder import RunFolder, RunRecord
 from smerl.runs.monitor import Reporter
 from smerl.settings import updated
-from smerl.studies.control.fingerprints import task_fingerprint
 from smerl.studies.control.loading import open_policies
+from smerl.studies.fingerprints import task_fingerprint
 from smerl.studies.records import differences, variant_text
 
 
