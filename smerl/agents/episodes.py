@@ -11,6 +11,7 @@ import numpy as np
 from gymnasium.vector import AutoresetMode
 
 from smerl.agents.blow_ups import blow_up_return, forfeit
+from smerl.agents.foreign import for_episodes
 from smerl.envs.guarded import LARGEST, Guarded, declared_limit, is_finite
 from smerl.envs.making import MAX_EPISODE_STEPS, imposed_limit, is_batched, is_built_in, make_env, task_spec
 from smerl.envs.repeatable import Memory, seeded, seeded_globals
@@ -157,7 +158,7 @@ def _play_in_turn(
         memory, episodes = Memory(env), []
         for candidate, seed, number in jobs:
             set_episode(env, number)
-            policy = partial(_act_alone, act, np.array([candidate]))
+            policy = partial(_act_alone, *for_episodes(act, np.array([candidate])))
             episodes.append(play_one(env, policy, seed, record, imposed_limit(task)))
         memory.restore()  # what its class or module remembers would outlive it
     return episodes
@@ -182,6 +183,7 @@ def _play_batch(task: str, shifts: Sequence[Shift], act: Act, jobs: Sequence[Job
 
 def _step_batch(envs: Any, act: Act, jobs: Sequence[Job], record: bool) -> list[Episode]:
     count, (candidates, seeds, numbers) = len(jobs), np.array(jobs).T
+    act, candidates = for_episodes(act, candidates)
     set_episode(envs, numbers)
     observations, _ = envs.reset(seed=seeds.tolist())
     if not is_finite(observations):

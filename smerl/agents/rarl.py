@@ -20,7 +20,7 @@ class RarlConfig(AgentConfig):
     force: float = within(5.0, 0, 10**6)
     """The adversary's largest force on each body along each axis, in newtons."""
     bodies: tuple[str, ...] = ()
-    """The bodies that it acts on, by name. With none, the first that moves."""
+    """The bodies that it acts on, by name. With none, the torso, or a fixed-base arm's hand."""
     axes: str = "xyz"
     """The world's axes that it acts along."""
     robot_turn: int = within(4000, 1, 10**10)

@@ -5,8 +5,10 @@ from typing import Any
 
 import gymnasium as gym
 
+from smerl.agents.foreign import Unflattened
 from smerl.agents.offline.summary import OfflineSummary
 from smerl.agents.policies import Policy
+from smerl.agents.vec_wrappers import layers_of
 from smerl.envs.running_normalisers import Statistics, is_seasoned, measure, running_normalisers, statistics_of
 
 
@@ -25,5 +27,9 @@ def statistics_for(candidate: Any, env: gym.Env, new_policy: Callable[[], Callab
             return candidate.policies.task_statistics
         if isinstance(candidate.policies.summary, OfflineSummary):
             return measure(env)  # as in the logs that smerl collects
+    model = layers_of(candidate.candidate if isinstance(candidate, Unflattened) else candidate)[-1]
+    for training_env in getattr(getattr(model, "env", None), "envs", [])[:1]:  # an SB3 model in memory
+        if len(running_normalisers(training_env)) == count and is_seasoned(training_env):
+            return statistics_of(training_env)
     # It was trained while the statistics followed its own actions.
     return statistics_of(env) if is_seasoned(env) else measure(env, new_policy)

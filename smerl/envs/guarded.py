@@ -64,12 +64,10 @@ class Guarded(gym.Wrapper, RecordConstructorArgs):
         if not is_finite(observation):
             raise InputError(f"The environment started an episode with a NaN or infinite observation: {observation}.")
         self._simulations = [x for x in vars(self.env.unwrapped).values() if isinstance(x, mujoco.MjData)]
-        self._instabilities = self._count_instabilities()  # not every reset clears them
+        for data in self._simulations:
+            data.warning.number[INSTABILITIES] = 0  # not every reset clears them
         self._steps, self._last = 0, deepcopy(observation)
         return deepcopy(observation), dict(info) if self._keep_info else {}
-
-    def _count_instabilities(self) -> list[list[int]]:
-        return [data.warning.number[INSTABILITIES].tolist() for data in self._simulations]
 
     def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
         with quiet_mujoco():
@@ -79,7 +77,7 @@ class Guarded(gym.Wrapper, RecordConstructorArgs):
         terminated, truncated = bool(_single(terminated, "terminated")), bool(_single(truncated, "truncated"))
         unstable = (
             (truncated and bool(info.get("unstable")))
-            or self._count_instabilities() != self._instabilities
+            or any(data.warning.number[INSTABILITIES].any() for data in self._simulations)
             or not (abs(reward) <= LARGEST and is_finite(observation))
         )
         info = {**(info if self._keep_info else {}), "unstable": unstable}

@@ -113,13 +113,6 @@ def imposed_limit(task: str) -> int | None:
     return None if task_spec(task).max_episode_steps else _measured(task, _suitable_limit)
 
 
-def time_limit_of(env: gym.Env) -> int:
-    """For an environment without a time limit: that of its task, so that their returns compare."""
-    if env.spec is None or env.spec.id not in gym.registry:
-        return GENEROUS_LIMIT
-    return imposed_limit(env.spec.id) or MAX_EPISODE_STEPS
-
-
 def _suitable_limit(env: gym.Env) -> int | None:
     """Judged from one episode of random actions. None if the task keeps time by itself."""
     if declared_limit(env):

@@ -71,10 +71,15 @@ def measure(env: gym.Env, new_policy: Callable[[], Callable[[Any], Any]] | None 
     Args:
         env: The environment to play.
         new_policy: Gives the function from observation to action for one episode. By default, actions are random.
+            It takes over after a fifth of the steps, as a policy in training does from its random start.
     """
     guarded, steps, episode = Guarded(env, LONGEST_MEASURED_EPISODE), 0, 0
     space: Any = env.action_space
     rng = np.random.default_rng(0)
+
+    def at_random(_: Any) -> np.ndarray:
+        return rng.uniform(space.low, space.high).astype(space.dtype)
+
     with ExitStack() as stack:
         fix_normalisers(env, statistics_of(env), stack)
         for normaliser in running_normalisers(env):
@@ -82,9 +87,7 @@ def measure(env: gym.Env, new_policy: Callable[[], Callable[[Any], Any]] | None 
             normaliser.update_running_mean = True
         while steps < MEASURING_STEPS:
             with seeded(env, episode):
-                policy = (
-                    new_policy() if new_policy else lambda _: rng.uniform(space.low, space.high).astype(space.dtype)
-                )
+                policy = new_policy() if new_policy and steps >= MEASURING_STEPS / 5 else at_random
                 observation, ended = guarded.reset(seed=episode)[0], [False]
                 while not any(ended):
                     before = [vars(normaliser.obs_rms).copy() for normaliser in running_normalisers(env)]

@@ -92,9 +92,8 @@ def foreign_job(source: Any, protocol: Protocol) -> "ControlJob":
     if not protocol.task:
         raise InputError("Policies that are not a run of smerl's need a --task.")
     policies = open_foreign(source, protocol.unpickle)
-    return ControlJob(
-        policies, Row(policies.name, "", protocol.task, 0, checkpoint_rule="given"), protocol, policies.notes
-    )
+    task = policies.task_as_trained(protocol.task)
+    return ControlJob(policies, Row(policies.name, "", task, 0, checkpoint_rule="given"), protocol, policies.notes)
 
 
 class ControlJob:

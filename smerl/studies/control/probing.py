@@ -1,7 +1,8 @@
 """Spending a selector's budget on episodes in one environment."""
 
 from collections.abc import Callable, Sequence
-from functools import cache, partial
+from contextlib import nullcontext
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -14,10 +15,10 @@ from smerl.agents.foreign import Foreign, as_trained, check_action
 from smerl.agents.policies import Policies
 from smerl.agents.task_statistics import statistics_for
 from smerl.envs.cut_short import CutShort
-from smerl.envs.guarded import Guarded, declared_limit
-from smerl.envs.making import time_limit_of
+from smerl.envs.guarded import Guarded
+from smerl.envs.making import GENEROUS_LIMIT, imposed_limit, make_env
 from smerl.envs.repeatable import Memory
-from smerl.envs.running_normalisers import Statistics, fixed_normalisers
+from smerl.envs.running_normalisers import Statistics, fixed_normalisers, running_normalisers
 from smerl.errors import InputError
 from smerl.harness.evidence import Evidence
 from smerl.harness.selectors import EpisodeSelector
@@ -35,9 +36,7 @@ def trained_statistics(candidate: Any, env: gym.Env) -> Statistics:
     return statistics
 
 
-def player(
-    candidates: Any, env: gym.Env, budget: int, seed: int, cut_short: bool, unshifted: gym.Env | None = None
-) -> Play:
+def player(candidates: Any, env: gym.Env, budget: int, seed: int, cut_short: bool, task: str | None = None) -> Play:
     """Each candidate meets `env` as if it had it to itself: the same seeds, and no trace of the others' episodes.
 
     Args:
@@ -46,7 +45,7 @@ def player(
         budget: The most episodes that one candidate may play.
         seed: It fixes the episodes.
         cut_short: Whether to end episodes that are clearly lost.
-        unshifted: The task that the candidates were trained on, if that is at hand.
+        task: The id of the simulated task that `env` is a version of, if that is known.
     """
     if not isinstance(env, gym.Env):
         raise InputError(f"Selection needs one Gymnasium environment, not a {type(env).__name__}.")
@@ -55,13 +54,15 @@ def player(
     check_seed(seed)
     seeds = episode_seeds(Use.PROBE, seed, budget)
     played = CutShort(Guarded(env)) if cut_short else env
-    limit = declared_limit(env) or time_limit_of(env)
+    limit = imposed_limit(task) if task else GENEROUS_LIMIT
     memories = [Memory(env)] * len(candidates)
-    statistics = cache(lambda index: trained_statistics(candidates[index], unshifted or env))
+    with make_env(task) if task and running_normalisers(env) else nullcontext(env) as unshifted:
+        source = unshifted if len(running_normalisers(unshifted)) == len(running_normalisers(env)) else env
+        statistics = [trained_statistics(candidates[index], source) for index in range(len(candidates))]
 
     def play(index: int, tried: int) -> Episode:
         memories[index].restore()
-        with fixed_normalisers(env, statistics(index)):
+        with fixed_normalisers(env, statistics[index]):
             episode = play_one(played, _stateful(candidates[index], env), seeds[tried], limit=limit)
         memories[index] = Memory(env)
         return episode

@@ -55,7 +55,9 @@ def check_saved(
         saved = read_json(folder.selection)
         recorded = saved.pop("fingerprints", None)
         changed = [part for part in recorded or () if recorded[part] != fingerprints.get(part)]
-    if saved != plain(request):
+    # The notes on foreign candidates only describe their files, which the checksums cover.
+    settings = [{**settings, "candidates": None} for settings in (saved, plain(request))]
+    if settings[0] != settings[1] and "policies" not in changed:
         raise InputError(f"{folder.path} holds a selection with other settings. Choose another folder.")
     if recorded is None and isinstance(policies, Policies) and _was_retrained(folder, request, policies):
         changed = ["policies"]

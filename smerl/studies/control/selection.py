@@ -43,11 +43,11 @@ def select_policy(
     if isinstance(candidates, Policies) and minimum is None and spec:
         minimum = candidates.minimum_on(spec.id)
     [(selector, budget)] = Protocol(budget=budget, selector=selector).rules(SELECTORS, EPISODE_BUDGET)
-    evidence = spend_budget(
-        make_selector(selector, len(candidates), budget, minimum),
-        player(candidates, env, budget, seed, cut_short),
-        _known_returns(candidates, spec.id) if spec else [],
-    )
+    known_returns = _known_returns(candidates, spec.id) if spec else []
+    chooser = make_selector(selector, len(candidates), budget, minimum)
+    # Only a task that a run was trained on is known to be a simulation, of which more copies may be made.
+    task = spec.id if spec and known_returns and spec.id in gym.registry else None
+    evidence = spend_budget(chooser, player(candidates, env, budget, seed, cut_short, task), known_returns)
     return Choice(evidence.chosen, candidates[evidence.chosen], evidence)
 
 
@@ -86,6 +86,8 @@ def select_run(
     if not task:
         raise InputError("Policies that are not a run of smerl's need a --task.")
     policies = open_policies(RunFolder(run), record.problem) if record else open_foreign(run, unpickle)
+    if isinstance(policies, Foreign) and not by_hand:
+        task = policies.task_as_trained(task)
     [(selector, budget)] = Protocol(budget=budget, selector=selector).rules(SELECTORS, EPISODE_BUDGET)
     if minimum is None:
         minimum = policies.minimum_on(task)
@@ -105,7 +107,7 @@ def select_run(
         if world is not None:
             with seeded_globals(0):
                 env = stack.enter_context(make_env(task, world))
-            play = player(policies, env, budget, seed, cut_short, stack.enter_context(make_env(task)))
+            play = player(policies, env, budget, seed, cut_short, task)
         fingerprints = selection_fingerprints(run, policies, task, world)
         stack.enter_context(writing_to(folder.path, folder.selection.name))
         if check_saved(folder, request, fingerprints, policies) and folder.answers.exists():
