@@ -11,7 +11,7 @@ from smerl.cli import main
 def test_two_draws_of_one_distribution_are_not_told_apart():
     found = [smerl.diagnose(patients(300, seed=n), label="state", target=patients(200, seed=50 + n)) for n in range(6)]
     contrasts = [own.others["data"] for own in found]
-    assert min(min(own.separation.p, own.labels.p) for own in contrasts) > 0.01
+    assert min(min(own.separation.p, own.labels.p) for own in contrasts) > 0.01 / 12  # of twelve tests
     assert np.mean([own.separation.auc for own in contrasts]) == pytest.approx(0.5, abs=0.04)
     assert np.mean([own.splits[0].random - own.splits[0].honest for own in found]) == pytest.approx(0, abs=0.02)
 
