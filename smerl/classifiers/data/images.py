@@ -72,7 +72,8 @@ def _resized(pixels: np.ndarray, height: int, width: int) -> np.ndarray:
     if pixels.shape[:2] == (height, width):
         return pixels
     planes = [pixels] if pixels.dtype == np.uint8 and pixels.shape[2] == 3 else pixels.transpose(2, 0, 1)
-    return np.dstack([Image.fromarray(plane).resize((width, height), Image.Resampling.BILINEAR) for plane in planes])
+    resized = (Image.fromarray(plane).resize((width, height), Image.Resampling.BILINEAR) for plane in planes)
+    return np.dstack(list(map(np.asarray, resized)))
 
 
 def files_in(folder: Path) -> list[Path]:

@@ -9,7 +9,6 @@ from typing import Any
 import numpy as np
 
 from smerl.classifiers.data.label_types import LabelType, as_array, label_type_of, spelt
-from smerl.classifiers.data.label_types import typed as typed
 from smerl.errors import InputError
 
 MAX_CLASSES = 10_000

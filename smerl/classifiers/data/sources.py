@@ -171,8 +171,8 @@ class Reader:
             raise InputError(f"{label!r} is the label, so it cannot also be the group, domain or subject.")
         split = self._split_column(table) if fitting else None
         dropped = [twin for name in filter(None, map(column, spec.drop)) for twin in (name, *table.repeats(name))]
-        for name in filter(None, (label, domain, subject, time, split) if fitting else ()):
-            dropped += _copies(table, name, dropped)
+        for with_role in filter(None, (label, domain, subject, time, split) if fitting else ()):
+            dropped += _copies(table, with_role, dropped)
         features = table.without([x for x in (label, domain, subject, time, split, *dropped) if x])
         pattern = spec.image or (None if self.needed else image_column(features, root))
         examples = Examples(
@@ -280,7 +280,7 @@ class Reader:
             if role in columns and column is not None and self.needed is None:
                 raise InputError(f"The {role} is given twice, as a column of x and beside it. Give one of them.")
         attribute, domain = (columns[role].filled() if role in columns else None for role in ("group", "domain"))
-        given = {"label": columns.get("y"), "attribute": attribute, "domain": domain, "part": part}
+        given: dict[str, Any] = {"label": columns.get("y"), "attribute": attribute, "domain": domain, "part": part}
         return replace(found, **{name: column for name, column in given.items() if column is not None})
 
     def _raw(self, inputs: Any) -> Raw:

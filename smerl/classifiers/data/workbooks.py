@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 from python_calamine import CalamineError, CalamineWorkbook, CellError, SheetVisibleEnum
 
@@ -32,7 +33,8 @@ def read_workbook(path: Path, options: ReadOptions) -> Sheet:
         raise InputError(f"{path} has no rows.")
     if first.height * first.width > MAX_CELLS:
         raise InputError(f"{path} spans over {MAX_CELLS:,} cells, which is the limit. Save the table as CSV.")
-    numbered = enumerate(first.to_python(preserve_errors=True), first.start[0] + 1)
+    rows: list[list[Any]] = first.to_python(preserve_errors=True)
+    numbered = enumerate(rows, first.start[0] + 1)
     records = [(line, list(map(_text, row))) for line, row in numbered if line > (options.skip or 0)]
     numeric = {place for _, row in records for place, cell in enumerate(row) if isinstance(cell, _Number)}
     sheet = sheet_of(path, options, "\t", iter(records), numeric)
