@@ -45,6 +45,8 @@ class ImportancePanel:
     title: str
     features: list[str]
     values: list[list[float]]  # (candidates, features)
+    names: list[str] = field(default_factory=list)
+    """Of the candidates, if some are not heads."""
 
 
 @dataclass(frozen=True, kw_only=True)

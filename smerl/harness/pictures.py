@@ -147,7 +147,8 @@ def _importance(panel: ImportancePanel) -> tuple[Figure, str]:
     thick = 0.8 / len(values)
     for head, own in enumerate(values):
         places = np.arange(len(top)) - 0.4 + (head + 0.5) * thick
-        axes.barh(places, own[top], thick, color=colour(head), label=f"head {head}")
+        label = fit(panel.names[head], 22, 1) if panel.names else f"head {head}"
+        axes.barh(places, own[top], thick, color=colour(head), label=label)
     axes.set_yticks(range(len(top)), [fit(panel.features[place], 22, 1) for place in top])
     axes.set(xlabel="importance", ylim=(len(top) - 0.5, -0.5))
     if len(values) > 1:

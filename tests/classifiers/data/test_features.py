@@ -38,6 +38,11 @@ def fit(columns, **named):
     return TableFeatures.fit(Table.of(columns), **named)
 
 
+def tenfold(columns):
+    """So that every value is common enough to be stored."""
+    return {name: 10 * values for name, values in columns.items()}
+
+
 def matrix(features, columns):
     return features.transform(Table.of(columns))[:]
 
@@ -148,7 +153,7 @@ def test_features_of_numbers_are_finite_and_bounded(values, later):
 
 
 def test_an_outlier_does_not_flatten_the_other_values():
-    values = np.random.default_rng(0).normal(1e9, 1, 200)
+    values = np.random.default_rng(0).normal(1e9, 1e7, 200)
     values[0] = 1e15
     scores = matrix(fit({"x": values}), {"x": values})[:, 0]
     assert scores[1:].std() == pytest.approx(1, abs=0.15)
@@ -182,7 +187,8 @@ def test_a_stray_word_among_numbers_or_dates_is_refused_by_line():
 
 def test_spellings_of_one_category_or_truth_value_are_one():
     features = fit(
-        {"sex": ["Male", "male ", "Female"], "cp": ["1.0", "1", "2"], "ok": ["yes", "no", "no"]}, categorical=["cp"]
+        tenfold({"sex": ["Male", "male ", "Female"], "cp": ["1.0", "1", "2"], "ok": ["yes", "no", "no"]}),
+        categorical=["cp"],
     )
     assert features.width == 6
     rows = matrix(features, {"sex": ["MALE", "Male", "male"], "cp": ["01", "1.0", 1], "ok": [True, "Y", 1]})
@@ -190,16 +196,18 @@ def test_spellings_of_one_category_or_truth_value_are_one():
 
 
 def test_an_unseen_category_is_counted_and_treated_as_missing():
-    table = fit({"x": ["a", "b", "NA"]}).transform(Table.of({"x": ["c", "d", "", "a"]}))
+    table = fit({"x": 10 * ["a", "b", "NA"]}).transform(Table.of({"x": ["c", "d", "", "a"]}))
     assert table[:].tolist() == [[1, 0, 0]] * 3 + [[0, 1, 0]]
-    assert table.notes == ["2 rows have a category of 'x' unseen in training, such as 'c'; treated as missing."]
-    assert matrix(fit({"x": ["a", "b"]}), {"x": ["c"]}).tolist() == [[0, 0]]
+    assert table.notes == ["2 rows have a category of 'x' unseen in training; treated as missing."]
+    assert matrix(fit({"x": 10 * ["a", "b"]}), {"x": ["c"]}).tolist() == [[0, 0]]
 
 
 def test_rare_categories_share_a_feature_and_the_width_is_capped():
     features = fit({"x": ["common"] * 50 + [f"rare{index}" for index in range(20)]})
     table = features.transform(Table.of({"x": ["common", "rare1", "rare2"]}))
-    assert (table[:].tolist(), table.notes) == ([[1, 0], [0, 1], [0, 1]], [])
+    assert table[:].tolist() == [[1, 0], [0, 1], [0, 1]]
+    assert "rare1" not in json.dumps(features.to_json())
+    assert matrix(features, {"x": ["unseen", ""]}).tolist() == [[0, 1], [0, 0]]
     assert fit({"x": [f"level{index % 400}" for index in range(4000)]}).width == 257
 
 
@@ -219,10 +227,24 @@ def test_a_doubtful_date_is_read_in_the_order_of_training(seen, meant):
 
 
 def test_text_features_are_scikit_learns_tf_idf():
-    features, reference = fit(mixed()), TfidfVectorizer(ngram_range=(1, 2), sublinear_tf=True)
+    features, reference = fit(mixed(), keep_rare=True), TfidfVectorizer(ngram_range=(1, 2), sublinear_tf=True)
     expected = reference.fit_transform(mixed()["review"]).toarray()
     assert features.words["review"] == reference.get_feature_names_out().tolist()
     assert np.allclose(matrix(features, mixed())[:, features.slices["review"]], expected, atol=1e-6)
+
+
+def test_a_rare_word_is_not_stored_and_still_has_a_feature():
+    features = fit({"x": [f"the film was word{row // 2}" for row in range(120)]}, text=["x"])
+    assert features.words["x"] == ["film", "film was", "the", "the film", "was"]
+    first, again, second = matrix(features, {"x": ["word1", "Word1", "word2"]})
+    assert first.sum() == 1 and first.equal(again) and not first.equal(second)
+
+
+def test_no_median_or_knot_is_the_value_of_a_row():
+    values = np.random.default_rng(0).lognormal(size=2001)
+    [column] = fit({"x": values}).encoders
+    assert len(column.knots) == 5 and not np.isin([column.centre, *column.knots], values).any()
+    assert column.knots[0] < values.min() and column.knots[-1] > values.max()
 
 
 def test_free_text_is_told_from_long_labels_paths_and_dates():

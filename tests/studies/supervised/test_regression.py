@@ -63,12 +63,12 @@ def test_far_from_the_training_rows_the_spread_is_wider_and_the_risk_high():
     assert onnxruntime.InferenceSession("model.onnx").run(None, given)[0] == pytest.approx(mean[[0, 3]], rel=1e-4)
 
 
-def test_anchors_are_stored_training_rows_and_the_scores_are_the_papers():
+def test_the_scores_are_the_papers_with_predictions_for_the_anchors_labels():
     x = np.random.default_rng(0).normal(size=(100, 2)).astype(np.float32)
     model = train("delta-uq", data=(x, x @ [1, 2]), regression=True, anchors=4, raw_inputs=True)
     [member], new = model.network.members, torch.tensor(x[:3] + 0.1)
     anchors, (centre, scale) = member.trunk.anchors, model.units
-    assert (centre + scale * member.trunk.labels).tolist() == pytest.approx(anchors.numpy() @ [1, 2], abs=1e-5)
+    model.network.fallback = None
 
     def f(anchor, row):
         return member.heads(member.trunk.inner(torch.cat([anchor, row - anchor])[None])).item()
@@ -78,8 +78,11 @@ def test_anchors_are_stored_training_rows_and_the_scores_are_the_papers():
         np.array([forward.mean(1), forward.std(1, ddof=1)]), abs=1e-4
     )
     assert model.predict(new[:1]) == pytest.approx(forward[:1].mean(1), abs=1e-4)
-    reverse = np.abs(np.array([[f(row, anchor) for anchor in anchors] for row in new]) - member.trunk.labels.numpy())
-    assert non_conformity(model.network, new).tolist() == pytest.approx(reverse.max(1), abs=1e-5)
+    recovered = np.array([[f(row, anchor) for anchor in anchors] for row in new])
+    labels = np.array([[f(other, anchor) for other in anchors] for anchor in anchors]).mean(1)
+    assert non_conformity(model.network, new).tolist() == pytest.approx(np.abs(recovered - labels).max(1), abs=1e-5)
+    member.trunk.labels += 2  # as a run of 0.3.0 stores them
+    assert non_conformity(model.network, new).tolist() == pytest.approx(np.abs(recovered - 2).max(1), abs=1e-5)
 
 
 def test_regimes_follow_the_validation_rows_quartiles():
