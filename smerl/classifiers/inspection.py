@@ -1,6 +1,7 @@
 """What each head looks at, found without labels, for choosing one by eye; and its worst mistakes."""
 
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -22,7 +23,12 @@ ROWS, ROWS_WITH_ENCODER, PICTURES, MOST_FEATURES, MOST_TRIED, SIDE = 256, 24, 6,
 
 
 def inspect(heads: Classifiers, raw: Raw, where: str) -> list[Panel]:
-    """Of rows drawn from `raw`, which `where` names."""
+    """What each candidate looks at in rows drawn from `raw`, which `where` names."""
+    names = [title or f"head {n}" for n, title in enumerate(heads.titles)] if any(heads.titles) else []
+    return [replace(panel, names=names) for panel in _looks(heads, raw, where)]
+
+
+def _looks(heads: Classifiers, raw: Raw, where: str) -> list[SaliencyPanel | ImportancePanel]:
     preparation, model = heads.preparation, heads.network.eval()
     images = len(preparation.shape) == 3
     slow = preparation.source and (images or not preparation.frozen)
@@ -42,7 +48,10 @@ def inspect(heads: Classifiers, raw: Raw, where: str) -> list[Panel]:
         spans |= {" and ".join(preparation.texts): slice(start)} if start else {}
     if preparation.texts and len(spans) == 1:  # an encoder reads all there is
         return []
-    x, panels = preparation.transform(raw, heads.device, reused=True)[:].flatten(1), list[Panel]()
+    x, panels = (
+        preparation.transform(raw, heads.device, reused=True)[:].flatten(1),
+        list[SaliencyPanel | ImportancePanel](),
+    )
     if 1 < len(spans) <= MOST_TRIED:
         shuffles = {name: partial(_shuffled, span) for name, span in spans.items()}
         panels.append(_importance(model, x, shuffles, f"{title} when a column is shuffled"))
@@ -86,7 +95,9 @@ def _image_changes(x: Tensor) -> dict[str, Callable[[Tensor], Tensor]]:
     return changes
 
 
-def _importance(model: nn.Module, x: Tensor, changes: Mapping[str, Callable[[Tensor], Tensor]], title: str) -> Panel:
+def _importance(
+    model: nn.Module, x: Tensor, changes: Mapping[str, Callable[[Tensor], Tensor]], title: str
+) -> ImportancePanel:
     def predicted(x: Tensor) -> Tensor:
         return outputs(model, InMemory(x)).argmax(-1)
 
@@ -95,7 +106,7 @@ def _importance(model: nn.Module, x: Tensor, changes: Mapping[str, Callable[[Ten
     return _strongest(title, list(changes), shares)
 
 
-def _strongest(title: str, features: list[str], values: Tensor) -> Panel:
+def _strongest(title: str, features: list[str], values: Tensor) -> ImportancePanel:
     shown = values.amax(0).argsort(descending=True, stable=True)[:MOST_FEATURES].tolist()
     return ImportancePanel(
         title=title,
@@ -145,7 +156,7 @@ def worst_examples(head: Classifiers, examples: Examples, where: str) -> list[Pa
     return [ExamplesPanel(title=f"The surest mistakes{whose}: {where}", images=images, captions=captions)]
 
 
-def _saliency(model: nn.Module, x: Tensor, names: list[str], where: str) -> Panel:
+def _saliency(model: nn.Module, x: Tensor, names: list[str], where: str) -> SaliencyPanel:
     probabilities = outputs(model, InMemory(x)).softmax(-1)
     shown = probabilities.var(0, correction=0).sum(-1).argsort(descending=True, stable=True)[:PICTURES]
     x = x[shown]

@@ -143,7 +143,7 @@ class Member(nn.Module):
         return torch.cat(list(map(self.logits, self.trunk.each(self.unclamped(x)))))
 
     @torch.no_grad()
-    def keep_anchors(self, x: Tensor, labels: Tensor | None = None) -> None:
+    def keep_anchors(self, x: Tensor) -> None:
         """Draw the anchors as blends of the training rows `x`."""
         assert isinstance(self.trunk, Anchored)
         self.trunk.anchors.copy_(blends(self.stem(x), len(self.trunk.anchors)))

@@ -13,13 +13,14 @@ from smerl.errors import InputError
 
 class Start:
     def __init__(self, source: Classifiers, classes: list[str], keep_head: bool = False) -> None:
-        places = [divmod(head, source.network.size[1]) for head in source.heads]
+        numbers = [head for head in source.heads if head != source.plain] or list(source.heads)
+        places = [place for head in numbers for place in source.places(head)]
         if len({member for member, _ in places}) > 1:
             raise InputError(
-                "The run to start from has several trunks. Start from the folder that smerl select writes."
+                "The run to start from has several trunks. Start from the folder that smerl select --head N writes."
             )
-        member, head = places[0]
-        self.member, self.classes = source.network.members[member], len(classes)
+        self.member, head = places[0]
+        self.classes = len(classes)
         rows = slice(head * self.classes, (head + 1) * self.classes)
         fits = len(source) == 1 and source.names == classes
         self.head = {name: x[rows] for name, x in self.member.heads.state_dict().items()} if fits else None

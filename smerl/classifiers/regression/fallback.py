@@ -6,6 +6,7 @@ get a wild prediction. A sum of one smooth curve for each column, fitted by ridg
 """
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -20,9 +21,18 @@ THIN = 0.25
 CLEAR_SLOPE, STRAIGHT = 4.0, 0.995
 """A curve goes on beyond the training range only if its slope is so many standard errors from 0, and it correlates
 so well with a straight line. Any other stays level there."""
-REACH_QUANTILES = (0.9, 0.95, 0.99, 1.0)
-SLIGHT_HARM, GRAVE_HARM = 0.01, 0.3
-"""Rises in the validation rows' squared error. One between the two counts only if it is beyond chance."""
+REACH_QUANTILES = (0.8, 0.85, 0.9, 0.93, 0.95, 0.97, 0.98, 0.99, 0.995, 1.0)
+MOST_CHANGE = 0.1
+"""The mean squared change to the training rows' predictions that is allowed, as a share of the validation error."""
+
+
+class Predicted(NamedTuple):
+    """Some rows, as `Fallback` is given them."""
+
+    outputs: Tensor
+    """The network's, (members, rows, 1)."""
+    clamped: Tensor
+    unclamped: Tensor
 
 
 class Fallback(nn.Module):
@@ -88,19 +98,21 @@ class Fallback(nn.Module):
         self.pieces.copy_(weights[x.shape[1] :])
         self.bias.copy_((residuals - basis @ weights).mean())
 
-    def set_reach(self, train: Tensor, predicted: Tensor, clamped: Tensor, unclamped: Tensor, y: Tensor) -> None:
-        """The shortest reach, among quantiles of the `train` rows' distances, that does the validation rows no harm.
+    def set_reach(self, train: Predicted, validation: Predicted, labels: Tensor) -> None:
+        """Choose the shortest reach that does no harm in distribution, among quantiles of the training rows' distances.
 
-        The other arguments are of the validation rows: those of `forward`, and the labels.
+        It must change the `train` rows' predictions little, and not raise the error on the `validation` rows, which
+        have these `labels`, by more than chance explains.
         """
-        plain = (predicted.mean(0)[:, 0] - y).square()
+        distances = self._squared_distance(train.clamped)
+        errors = (validation.outputs.mean(0)[:, 0] - labels).square()
         for quantile in REACH_QUANTILES:
-            self.reach.copy_(self._squared_distance(train).quantile(quantile).clamp(min=1e-6))
-            rises = ((self(predicted, clamped, unclamped).mean(0)[:, 0] - y).square() - plain) / plain.mean()
-            by_chance = 2 * rises.std(correction=0) / len(rises) ** 0.5
-            if rises.mean() <= by_chance.clamp(SLIGHT_HARM, GRAVE_HARM):
+            self.reach.copy_(distances.quantile(quantile).clamp(min=1e-6))
+            change = (self(*train) - train.outputs).mean(0).square().mean()
+            rises = (self(*validation).mean(0)[:, 0] - labels).square() - errors
+            by_chance = max(2 * float(rises.std(correction=0)) / len(rises) ** 0.5, 0.01 * float(errors.mean()))
+            if change <= MOST_CHANGE * errors.mean() and rises.mean() <= by_chance:
                 return
-        self.reach.copy_(torch.maximum(self.reach, self._squared_distance(clamped).max()))
 
     def _ramps(self, x: Tensor) -> Tensor:
         return ((x[:, self.curved[:MOST_CURVES], None] - self.knots) / KNOT_GAP).clamp(0, 1).flatten(1)

@@ -15,7 +15,7 @@ from smerl.classifiers.data.inputs import InMemory
 from smerl.classifiers.data.spec import Source
 from smerl.classifiers.method import outputs
 from smerl.classifiers.models import Network
-from smerl.classifiers.regression.fallback import Fallback
+from smerl.classifiers.regression.fallback import Fallback, Predicted
 from smerl.classifiers.regression.pager import non_conformity
 from smerl.errors import InputError
 
@@ -75,10 +75,13 @@ class Regressor(Classifiers):
             return self
         (x, y), (held_x, held_y) = tensors(train), tensors(validation)
         network = Network(list(self.network.members)).train(self.network.training)
-        predicted = outputs(network, InMemory(held_x))
         with torch.no_grad():
-            network.fallback = Fallback.fit(first.stem(x), y, columns)
-            network.fallback.set_reach(first.stem(x), predicted, first.stem(held_x), first.unclamped(held_x), held_y)
+            train_rows, held_rows = (
+                Predicted(outputs(network, InMemory(rows)), first.stem(rows), first.unclamped(rows))
+                for rows in (x, held_x)
+            )
+            network.fallback = Fallback.fit(train_rows.clamped, y, columns)
+            network.fallback.set_reach(train_rows, held_rows, held_y)
         return replace(self, network=network)
 
     def probabilities(self, raw: Raw, notes: list[str] | None = None, reused: bool = False) -> np.ndarray:
