@@ -1,7 +1,7 @@
 """Choosing one classifier on a few labels, and saving it as a run of its own."""
 
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -9,9 +9,12 @@ from typing import Any
 import numpy as np
 
 from smerl.classifiers.candidates import Classifiers
+from smerl.classifiers.data.contents import contents_digest, row_keys
+from smerl.classifiers.data.examples import Examples
 from smerl.classifiers.data.images import ImageFiles
 from smerl.classifiers.data.labels import Names
 from smerl.classifiers.data.problems import checksum
+from smerl.classifiers.data.sources import name_of
 from smerl.classifiers.data.spec import Source
 from smerl.classifiers.trial import SupervisedTrial, pooled, read_trials, write_trials
 from smerl.errors import InputError, check_number
@@ -20,12 +23,13 @@ from smerl.harness.label_evidence import working_accuracy
 from smerl.harness.labels import LABEL_BUDGET, LABEL_SELECTORS, LabelSelector
 from smerl.harness.probes import Rule
 from smerl.harness.selectors import Choice
-from smerl.runs.files import plain, read_json, write_json, writing_to
+from smerl.runs.files import plain, read_json, reading, write_json, writing_to
 from smerl.runs.folder import RunFolder, RunRecord
 from smerl.studies.protocol import Protocol
 from smerl.studies.supervised.disclosure import shareable_trial
 from smerl.studies.supervised.evaluation import run_job
 from smerl.studies.supervised.pool import Member, Pool
+from smerl.studies.supervised.seen import new_rows, pass_on
 from smerl.studies.supervised.sheets import ROW, read_answers, write_csv, write_questions
 
 
@@ -81,9 +85,11 @@ def select_classifier(
         if isinstance(data, tuple) and labels is None:
             data, labels = data[:2]
         probabilities, classes = _aligned(candidates, data)
+    rows = _rows_new_to(loaded.values(), data, probabilities.shape[1])
     if callable(labels):
-        chooser = terms.selector(probabilities)
-        answers = Names.of(np.array([labels(row) for row in chooser.questions], object)).renamed(rename).among(classes)
+        chooser = terms.selector(probabilities[:, rows])
+        given = [labels(row) for row in rows[chooser.questions].tolist()]
+        answers = Names.of(np.array(given, object)).renamed(rename).among(classes)
         for code in {*answers.codes.tolist()} - {*range(len(classes))}:
             warnings.warn(
                 f"The label {[*answers.values, ''][code]!r} is no class, so it counts for none.", stacklevel=3
@@ -95,8 +101,19 @@ def select_classifier(
             raise InputError("Selection needs labels: a sequence, or a function from a row's index to its label.")
         if len(known) != probabilities.shape[1]:
             raise InputError(f"There are {probabilities.shape[1]:,} rows, and {len(known):,} labels.")
-        evidence = _on_known(probabilities, known, classes, terms)
+        evidence = _on_known(probabilities[:, rows], known.take(rows), classes, terms)
     return Choice(evidence.chosen, candidates[evidence.chosen], evidence)
+
+
+def _rows_new_to(loaded: Iterable[Classifiers], data: Source, count: int) -> np.ndarray:
+    """Of the `count` rows of `data`, those that no run behind the candidates has learnt from."""
+    rows, notes = np.arange(count), list[str]()
+    for path, heads in {heads.folder: heads for heads in loaded}.items():
+        if path and (run := RunFolder(path)).summary.exists():
+            rows = np.intersect1d(rows, new_rows([run], heads.reader().read(data), name_of(data), notes))
+    for note in dict.fromkeys(notes):
+        warnings.warn(note, stacklevel=4)
+    return rows
 
 
 def _aligned(candidates: Sequence[Any], data: Source) -> tuple[np.ndarray, list[str]]:
@@ -115,6 +132,8 @@ def _aligned(candidates: Sequence[Any], data: Source) -> tuple[np.ndarray, list[
 def _on_known(probabilities: np.ndarray, labels: Names, classes: Sequence[str], terms: _Terms) -> Evidence:
     """Among the rows that have a label. Only those asked for count."""
     rows, coded = (labels.codes >= 0).nonzero()[0], labels.among(classes)
+    if not len(rows):
+        raise InputError("Every row that has a label was learnt from. Label rows that the candidates have not seen.")
     if (coded.codes[rows] >= len(classes)).all():
         raise InputError(f"No label is one of the classes: there are {coded.present()[:5]}, and {list(classes[:5])}.")
     return terms.selector(probabilities[:, rows]).run(coded.codes[rows].item)
@@ -160,6 +179,7 @@ def select_run(
         **rule._asdict(),
     }  # fmt: skip
     evidence: Evidence | None = None
+    examples: Examples | None = None
     if head is not None:
         check_number("head", head, 0, len(pool.places) - 1, whole=True)
     elif data is None:
@@ -171,30 +191,31 @@ def select_run(
         evidence = replace(probes, default=pool.default, minimum=minimum).select(rule)
     else:
         probabilities, examples, reader = pool.probabilities(data, data_options or {})
-        known = examples.label
+        # The checksum covers neither how the file is read nor the pixels of the images that it names.
+        request["rows"] = contents_digest(replace(examples, label=None), row_keys(examples.inputs))
+        rows = new_rows([member.folder for member in pool.members], examples, name_of(data), reader.notes)
+        probabilities, known = probabilities[:, rows], examples.label and examples.label.take(rows)
         if notes is not None:
             notes += reader.notes
         if known and reader.table is None and isinstance(examples.inputs, ImageFiles):
             # Folders that are named for no class only sort the images.
             known = known if (known.among(heads.names).codes < len(heads.names))[known.codes >= 0].any() else None
-        if known and (known.codes >= 0).sum() >= min(rule.budget, len(examples)):
+        if known and (known.codes >= 0).sum() >= min(rule.budget, len(rows)):
             evidence = _on_known(probabilities, known, heads.names, terms)
 
     with writing_to(folder.path, folder.selection.name):
-        if not folder.selection.exists():
-            write_json(folder.selection, request)
-        elif read_json(folder.selection) != plain(request):
-            raise InputError(f"{folder.path} holds a selection with other settings or data. Choose another folder.")
-        if head is None and evidence is None:
+        _record_request(folder, plain(request))
+        if examples is not None and evidence is None:
             chooser = terms.selector(probabilities)
             column = heads.spec.label or "label"
+            asked = dict(zip(rows[chooser.questions].tolist(), chooser.questions, strict=True))
             if not folder.to_label.exists():
-                write_questions(folder.to_label, sorted(chooser.questions), column, examples.inputs, reader.table)
-            answers = read_answers(folder.to_label, chooser.questions, column, heads.names, reader.spec.rename)
+                write_questions(folder.to_label, sorted(asked), column, examples.inputs, reader.table)
+            answers = read_answers(folder.to_label, list(asked), column, heads.names, reader.spec.rename)
             if blank := sum(label < 0 for label in answers.values()):
                 return Waiting(folder.to_label, column, blank, heads.names)
             for row, label in answers.items():
-                chooser.tell(row, label)
+                chooser.tell(asked[row], label)
             evidence = chooser.evidence()
             chooser.save(folder.answers)
             # The chosen run may be handed on, so the sheet keeps the answers and loses the rows' cells.
@@ -208,8 +229,24 @@ def select_run(
         heads, (source, record) = pool.open(number), pool.members[number]
         if evidence and evidence.verdict == "none-works" and heads.summary:
             heads = replace(heads, summary=replace(heads.summary, notes=[*heads.summary.notes, str(evidence)]))
+        pass_on(source, folder, examples)
         _save(heads, place, replace(record, data=record.data | {"selection": spent}), source, folder)
     return Choice(chosen, heads[place], evidence)  # type: ignore[arg-type]
+
+
+def _record_request(folder: RunFolder, request: dict[str, Any]) -> None:
+    """Start a selection in `folder`, or check that the one there is of the same weights, rows and settings."""
+    if not folder.selection.exists():
+        write_json(folder.selection, request)
+        return
+    saved = read_json(folder.selection)
+    with reading(folder.selection):
+        changed = [key for key, value in request.items() if saved.get(key, value if key == "rows" else None) != value]
+    if changed:
+        cause = "other settings or data"
+        if "weights" in changed and "run" not in changed:
+            cause = "other weights: the run has been trained since, or other runs are named"
+        raise InputError(f"{folder.path} holds a selection with {cause}. Choose another folder.")
 
 
 def _stored(member: Member, shifts: Mapping[str, Any] | None) -> list[SupervisedTrial]:

@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from samples import metric, patients, train, weights, without, write_table
+from samples import metric, patients, photos, picture, train, weights, without, write_table
 
 import smerl
 from smerl.classifiers.diversity import are_different_rules
@@ -86,6 +86,25 @@ def test_answers_are_not_applied_after_a_change(change, capsys):
     assert main(command) == 2
     assert "Choose another folder" in capsys.readouterr().err
     assert not Path("chosen/weights.safetensors").exists()
+
+
+def test_answers_are_not_applied_to_other_images_of_the_same_names_and_sizes(capsys):
+    train("divdis", data=photos(), target="photos", steps=10, model="mlp")
+    command = ["select", "run", "--data", "new", "--out", "chosen"]
+    for bright, status in [(0, 0), (1, 2)]:
+        for number in range(4):
+            picture(f"new/{number}.bmp", bright, 100 + number)
+        assert main(command) == status
+    assert "Choose another folder" in capsys.readouterr().err
+
+
+def test_no_label_is_asked_for_a_row_that_was_trained_on():
+    heads, asked = train("divdis", target=TARGET, steps=10, **PLANTED), []
+    mixed = {name: SOURCE[name][:100] + TARGET[name] for name in SOURCE}
+    with pytest.warns(UserWarning, match="left out"):
+        smerl.select(heads, data=mixed, labels=lambda row: asked.append(row) or mixed["state"][row], budget=300)
+    assert sum(row < 100 for row in asked) < 30  # those of the run's test rows
+    assert sum(row >= 100 for row in asked) > 180
 
 
 def test_an_ensemble_is_scored_attacked_and_watched_as_it_predicts():
