@@ -144,7 +144,7 @@ def test_erm_labels_trains_on_the_rows_that_the_random_selector_asks_for(monkeyp
     old, new = write_table("old.csv", SOURCE), write_table("new.csv", TARGET)
     train("erm-labels", data=old, labelled=new, labels=16, seed=3, **STATE)
     train("ensemble", "other", data=old, seed=3, **STATE)
-    smerl.evaluate("other", data=new, selector="random", out="out", progress=False)
+    smerl.evaluate("other", data=new, selector="random", budget=16, out="out", progress=False)
     assert asked[0] == asked[2]  # between them, the unshifted world
     assert {r.budget for r in smerl.evaluate("run", data=new, out="more", progress=False) if r.metric == "works"} == {
         16
