@@ -246,4 +246,4 @@ def _holds_codes(table: Table, name: str) -> bool:
 def _is_free_text(table: Table, name: str) -> bool:
     if not np.isinf(_numbers(table, name)).any() or len(table.spellings(name)[1]) < max(20, len(table) / 20):
         return False
-    return bool(np.mean([len(re.findall(r"[\u3040-\u9fff]{1,2}|\S+", text)) for text in _sample(table, name)]) >= 4)
+    return bool(np.mean([len(re.findall(r"[\u3040-\u9fff]{1,2}|\S+", text)) for text in _sample(table, name)]) >= 2.5)

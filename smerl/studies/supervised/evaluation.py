@@ -67,8 +67,9 @@ def check_protocol(record: RunRecord, protocol: Protocol) -> list[Rule]:
             raise InputError(f"{unknown('shift', name, STRESSES)} For labelled data from elsewhere, use --data.")
     sums = record.data.get("checksums", {})
     for source, name in zip(protocol.data, names_of_sources(protocol.data), strict=True):
-        # Other images may have the same names and sizes. A run with a digest of its own knows them by their content.
-        own = "" if "contents" in record.data and is_path(source) and Path(source).is_dir() else checksum(source)
+        # Other images may have the same names, sizes and labels. A run with a digest knows its own by their content.
+        lists_images = "contents" in record.data and is_path(source) and Path(source).suffix not in (".npy", ".npz")
+        own = "" if lists_images and Path(source).exists() else checksum(source)
         if own == record.data.get("selection", {}).get("data"):
             raise InputError(f"Labels of {name} chose this head. Evaluate the run that it was chosen from instead.")
         if own in sums.get("data", ()) or shares_images(source, record.data.get("paths", {}).get("data", ())):

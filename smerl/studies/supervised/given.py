@@ -61,7 +61,7 @@ def read_given(subject: Subject, source: Source, name: str, options: Mapping[str
             f"and the run {heads.names[:5]}. Map them with --rename OLD NEW."
         )
     together = Rows.of(examples, [reader.table], reader).together()
-    if checksum(source) in sums.get("labelled", ()):  # the labels that it was trained on are among the probes
+    if checksum(source) in sums.get("labelled", ()) and subject.record.config.get("labels"):  # it drew among the probes
         seen = [own for own in seen if own.use != LABELLED]
         if subject.folder and not seen_file(subject.folder).exists():  # it drew them without regard to repeats
             together = None

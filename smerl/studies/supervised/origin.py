@@ -48,6 +48,8 @@ def check_unseen(data: dict[str, Any], origin: RunRecord, role: str = "run to st
         raise InputError(f"{origin.problem} learns from the images that {data['builtin']} is scored on.")
     if data["builtin"] != origin.data["builtin"] if data["builtin"] else set(ours).isdisjoint(labels_seen(origin)):
         return
+    if ours == theirs and len({own.get("contents", {}).get("data") for own in (data, origin.data)} - {None}) > 1:
+        return  # other images under the same names, which are compared by their content
     flags = [name for name in names_of(DataSpec) if name not in _KEEP_ROWS_IN_PLACE]
     differing = [
         name.replace("_", "-")

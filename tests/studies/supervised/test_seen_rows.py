@@ -142,6 +142,13 @@ def test_images_are_known_under_other_names_and_formats_and_as_arrays():
             job(copy)
 
 
+def test_other_images_under_the_same_names_are_new():
+    train(data=pictures(), **QUICK)
+    for number in range(30):
+        picture(f"data/{'ab'[number % 2]}/{number // 2}.bmp", number % 2, 100 + number)
+    assert used(job("data")) == 30
+
+
 class Items(torch.utils.data.Dataset):
     def __init__(self, x):
         self.x = x
