@@ -72,8 +72,14 @@ def test_paths_can_be_made_of_columns_as_in_wilds():
     assert train(data=table, image="{kind}.Gull/{img_id}.jpg").predict(table).tolist() == [0, 1] * 20
 
 
+def split_photos():
+    photos("set/train")
+    for number in range(100, 106):
+        picture(f"set/test/{'day' if number % 2 else 'night'}/{number}.png", number % 2, number)
+
+
 def test_train_and_test_folders_are_the_split():
-    photos("set/train"), photos("set/test", 3)
+    split_photos()
     heads = train(data="set")
     assert (heads.names, heads.summary.rows["test"]) == (["day", "night"], 6)
 
@@ -101,7 +107,7 @@ def test_deep_transparent_and_turned_images_read_as_they_look():
 
 
 def test_folders_are_not_mistaken_for_classes_or_for_new_data():
-    photos("set/train"), photos("set/test", 3), photos("new")
+    split_photos(), photos("new")
     picture("set/preview.png", 0)
     with pytest.raises(InputError, match=r"preview\.png lies outside"):
         train(data="set")
