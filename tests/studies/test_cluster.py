@@ -69,7 +69,7 @@ def test_a_cluster_gets_modules_and_data_and_a_lost_job_continues(tmp_path):
         Path(folder, "dill.py").write_text(f"open({str(tmp_path / 'imported')!r}, 'w').close(); raise ImportError")
     with LoopbackRay() as cluster:
         cluster.add_node()
-        command = [sys.executable, "-m", "smerl", "run", path, "--out", "out", "--ray", cluster.address]
+        command = [sys.executable, "-P", "-m", "smerl", "run", path, "--out", "out", "--ray", cluster.address]
         subprocess.run(command, env=os.environ | cluster.variables, check=True, timeout=400)
         assert any(cluster.folder.glob("node0/inputs/*/own/a.csv"))
 

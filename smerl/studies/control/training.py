@@ -13,7 +13,6 @@ from gymnasium.spaces import flatdim
 
 from smerl.agents.config import AgentConfig
 from smerl.agents.defaults import default_config
-from smerl.agents.episodes import play_one
 from smerl.agents.loop import fit, resume
 from smerl.agents.method import Method, Reference
 from smerl.agents.outcome import summary_of
@@ -23,7 +22,7 @@ from smerl.agents.summary import Summary
 from smerl.agents.trainer import Trainer
 from smerl.agents.trainers import make_trainer
 from smerl.agents.world import levels_of, world_name
-from smerl.envs.making import make_env, task_spec
+from smerl.envs.making import make_env
 from smerl.errors import InputError, check_number
 from smerl.runs.checksums import digest, fingerprint
 from smerl.runs.files import plain, write_json
@@ -120,15 +119,12 @@ def _variant(config: AgentConfig, defaults: AgentConfig) -> str:
 
 @cache
 def _check_task(task: str, version: str) -> int:
-    """Its spaces must suit our agents, and its episodes must end. Returns the size of an observation.
+    """Its spaces must suit our agents. Returns the size of an observation.
 
     `version` is its fingerprint, so that a task which is registered anew is checked anew.
     """
     with make_env(task) as env:
-        if task_spec(task).max_episode_steps is None:
-            env.action_space.seed(0)
-            play_one(env, lambda _: env.action_space.sample(), seed=0)
-    return flatdim(env.observation_space)
+        return flatdim(env.observation_space)
 
 
 def _check_same_task(reference: str, version: str) -> None:
