@@ -107,12 +107,13 @@ def test_deep_transparent_and_turned_images_read_as_they_look():
 
 
 def test_folders_are_not_mistaken_for_classes_or_for_new_data():
-    split_photos(), photos("new")
+    split_photos()
+    for number in range(200, 240):
+        picture(f"new/{'monday' if number % 2 else 'tuesday'}/{number}.png", number % 2, number)
     picture("set/preview.png", 0)
     with pytest.raises(InputError, match=r"preview\.png lies outside"):
         train(data="set")
     Path("set/preview.png").unlink()
-    Path("new/day").rename("new/monday"), Path("new/night").rename("new/tuesday")
     train("divdis", data="set", target="new")
     assert select_run(Pool(["run"]), data="new", out="chosen").blank == 16
     with pytest.raises(InputError, match="was trained from train"):
