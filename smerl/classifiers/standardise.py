@@ -7,10 +7,10 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from smerl.classifiers.data.scaling import NEVER, ROUNDING, spread_of_exceptions, stray_distances
+from smerl.classifiers.data.scaling import NEVER, ROUNDING, most_exceptions, spread_of_exceptions, stray_distances
 
 LEAST_BOUND = 3
-"""Standard deviations from the mean within which nothing is clamped."""
+"""Standard deviations from the mean within which nothing is clamped, unless nearly all rows have one value."""
 MOST_UNBOUNDED = 10
 
 
@@ -18,7 +18,7 @@ class Standardise(nn.Module):
     """Each feature of a vector, or each channel of an image. Inside the model, it leaves inputs in their own units.
 
     A network knows nothing beyond the values that it was trained on, so a feature is clamped to their range, rounded
-    outward to whole standard deviations. A feature that was constant in training is ignored.
+    to whole standard deviations. A feature that was constant in training is ignored.
     """
 
     mean: Tensor
@@ -44,6 +44,7 @@ class Standardise(nn.Module):
         self.register_buffer("bounds", torch.stack([torch.full(layout, -NEVER), torch.full(layout, NEVER)]))
         self.register_buffer("strays", torch.full((2, *layout), NEVER))
         self.has_strays = False
+        self.reads_images = len(shape) == 3
         if sample is not None:
             self._fit(sample.cpu().transpose(0, 1).flatten(1))
 
@@ -51,14 +52,16 @@ class Standardise(nn.Module):
         """`values` is (features, rows)."""
         mean, scale, strays = self.mean.view(-1), self.scale.view(-1), self.strays.view(2, -1)
         for feature, column in enumerate(values[: self.leading].numpy()):
-            centre, spread = _centre_and_spread(column.astype(np.float64))
+            centre, spread = _centre_and_spread(column.astype(np.float64), self.reads_images)
             mean[feature], scale[feature] = centre, min(1 / spread, NEVER) if spread else 0.0
-            if 0 < spread <= 1e-3 * abs(centre):
-                strays[:, feature] = torch.tensor(stray_distances(centre, spread))
+            near, far = stray_distances(centre, spread) if spread else (NEVER, NEVER)
+            strays[:, feature] = torch.tensor([near, far])
         low, high = ((end - mean) * scale for end in values.aminmax(dim=1))
-        self.bounds.view(2, -1).copy_(
-            torch.stack([low.floor().clamp(max=-LEAST_BOUND), high.ceil().clamp(LEAST_BOUND)])
-        )
+        has_usual_value = (values != mean[:, None]).sum(1) < most_exceptions(values.shape[1])
+        least = torch.where(has_usual_value, 1.0, LEAST_BOUND)
+        self.bounds.view(2, -1).copy_(torch.stack([low.round().minimum(-least), high.round().maximum(least)]))
+        extent = self.bounds.view(2, -1).abs().amax(0) / scale
+        strays[0] = strays[0].maximum(2 * extent).clamp(max=NEVER)  # no training row is a stray
         self.has_strays = bool((strays[0] < NEVER).any())
 
     def _centred(self, x: Tensor) -> Tensor:
@@ -98,12 +101,13 @@ class Standardise(nn.Module):
             strays[:, feature] = torch.tensor([near, far])
 
 
-def _centre_and_spread(values: np.ndarray) -> tuple[float, float]:
+def _centre_and_spread(values: np.ndarray, are_pixels: bool) -> tuple[float, float]:
     """The spread is 0 for a feature that is constant but for float32's rounding."""
     centre, spread = float(values.mean()), float(values.std())
     if np.ptp(values) <= ROUNDING * abs(centre):
         return centre, 0.0
     usual = float(np.median(values[:: len(values) // 1000 + 1]))
-    if rare_spread := spread_of_exceptions(values - usual):
+    is_background = are_pixels and (values != usual).mean() > 0.01  # as most of a handwritten digit is
+    if not is_background and (rare_spread := spread_of_exceptions(values - usual)):
         return usual, rare_spread
     return centre, spread

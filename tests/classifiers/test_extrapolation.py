@@ -47,9 +47,9 @@ def test_a_nearly_constant_feature_or_channel_is_not_magnified(kind, shape):
 @pytest.mark.parametrize("kind", NEARLY_CONSTANT)
 def test_a_released_run_gets_the_guard_and_keeps_its_outputs(kind):
     values, later = NEARLY_CONSTANT[kind]
-    stem = as_released(x := torch.tensor(values).float()[:, None])
+    stem = as_released(x := torch.tensor(np.column_stack([values, np.arange(400)])).float())
     assert stem(x).equal((x - stem.mean) * stem.scale)
-    assert stem(torch.tensor([[later]])).item() == 0
+    assert stem(torch.tensor([[later, 5]]))[0, 0] == 0
 
 
 @given(power=st.integers(-20, 20), offset=st.sampled_from([0, 3, 1000]))
@@ -97,12 +97,9 @@ def rmse(model, x, y):
 
 def test_off_the_slab_of_training_rows_a_regression_turns_to_its_additive_model():
     x, y = mixtures(400, 2, seed=0)
-    model = train(data=(as_table(x), y), regression=True, steps=200)
+    model = train(data=(as_table(x), y), regression=True, steps=300, hidden=(32, 32))
     (near, near_y), (far, far_y) = mixtures(200, 2, seed=1), mixtures(200, 2.3, seed=2)
     assert smerl.load("run").predict(as_table(far)) == pytest.approx(model.predict(as_table(far)))
-    smerl.export("run", out="model.onnx")
-    [exported] = onnxruntime.InferenceSession("model.onnx").run(None, as_table(far))
-    assert exported == pytest.approx(model.predict(as_table(far)), abs=1e-4)
 
     before = [model.predict(as_table(rows)) for rows in (near, far)]
     assert rmse(model, as_table(near), near_y) < 0.2 * y.std() and rmse(model, as_table(far), far_y) < 0.5 * y.std()

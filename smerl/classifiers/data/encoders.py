@@ -63,9 +63,11 @@ class Number:
         low, centre, high = present[edge], present[len(present) // 2], present[-1 - edge]
         scale = float((present.clip(low, high) if low < high else present).std()) or 1.0
         if not exact:
-            scale = max(spread_of_exceptions((present.clip(low, high) if low < high else present) - centre), scale)
-            scale = 2 ** (round(4 * math.log2(scale)) / 4)
-            centre -= math.remainder(centre, 2.0 ** math.floor(math.log2(scale / 4)))
+            if rare_spread := spread_of_exceptions((present.clip(low, high) if low < high else present) - centre):
+                scale = rare_spread
+            else:
+                scale = 2 ** (round(4 * math.log2(scale)) / 4)
+                centre -= math.remainder(centre, 2.0 ** math.floor(math.log2(scale / 4)))
         pieces = min(pieces, len(present) // ROWS_PER_PIECE)
         knots: list[float] = []
         if pieces > 1:
