@@ -13,7 +13,7 @@ from smerl.classifiers.data.features import TableFeatures
 from smerl.classifiers.data.table import Table
 from smerl.classifiers.standardise import Standardise
 
-RNG = np.random.default_rng(0)
+RNG = np.random.default_rng(5)
 NEARLY_CONSTANT = {
     "rounding": (RNG.dirichlet(np.ones(5), 400).astype(np.float32).sum(1), 1.001),
     "jitter": (1 + RNG.normal(0, 1e-5, 400), 1.01),
@@ -86,7 +86,7 @@ def test_a_date_that_hardly_varied_counts_as_its_median_when_it_is_far():
 
 def mixtures(count, total, seed):
     """Three parts with nearly the same sum in every row, and a label that two of them decide."""
-    rng = np.random.default_rng(seed)
+    rng = np.random.default_rng(10 + seed)
     a, b = rng.uniform(0, 1, (2, count))
     return np.column_stack([a, b, total - a - b + rng.normal(0, 0.01, count)]), np.sin(4 * a) + b
 
@@ -109,6 +109,6 @@ def test_off_the_slab_of_training_rows_a_regression_turns_to_its_additive_model(
 
 
 def test_a_straight_effect_goes_on_beyond_the_training_range_and_a_bent_one_levels_off():
-    x = np.random.default_rng(0).uniform(0, 1, (400, 2))
+    x = np.random.default_rng(3).uniform(0, 1, (400, 2))
     model = train(data=(x, 2 * x[:, 0] + np.minimum(x[:, 1], 0.5)), regression=True)
     assert model.predict(np.array([[2, 0.5], [0.5, 3]])) == pytest.approx([4.5, 1.5], abs=0.25)

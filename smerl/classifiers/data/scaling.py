@@ -43,11 +43,11 @@ def most_exceptions(rows: int) -> float:
 def spread_of_exceptions(deviations: np.ndarray) -> float:
     """A spread for a feature that has one value in most rows, given every row's distance from it; otherwise 0.
 
-    By the standard deviation, one exception in 10,000 rows would be an input of 100. By this spread it is about 2, and
+    By the standard deviation, one exception in 10,000 rows would be an input of 100. By this spread it is about 1, and
     less if there are too few exceptions to learn much from. It is a power of two, so it gives no row's value away.
     """
     exceptions = np.abs(deviations[deviations != 0])
     if not 0 < len(exceptions) < most_exceptions(len(deviations)):
         return 0.0
-    usual_input = 2 * min(1, len(exceptions) / FEWEST_ROWS)
+    usual_input = min(1, len(exceptions) / FEWEST_ROWS)
     return 2.0 ** round(math.log2(float(exceptions.mean()) / usual_input))
