@@ -98,8 +98,8 @@ def _of_number(columns: dict[str, np.ndarray], label: np.ndarray) -> list[Giveaw
     for name, values in columns.items():
         known = np.isfinite(values)
         if known.sum() >= max(FEWEST_ROWS, len(label) / 2) and np.ptp(values[known]) and np.ptp(label[known]):
-            ranks = (np.unique(own[known], return_inverse=True)[1] for own in (values, label))
-            if np.corrcoef(*ranks)[0, 1] ** 2 >= LEAST_FIT:
+            ranks = np.array([np.unique(own[known], return_inverse=True)[1] for own in (values, label)], float)
+            if np.corrcoef(ranks)[0, 1] ** 2 >= LEAST_FIT:
                 found.append(Giveaway((name,), f"Column {name!r} gives the label away: it puts the rows in its order"))
     if found:
         return found[:MOST_NAMED]

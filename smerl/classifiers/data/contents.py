@@ -130,7 +130,7 @@ def _array_keys(raw: Arrays) -> np.ndarray:
     if len(raw) and (first := raw.read([0])).ndim == 2:  # vectors, which are short and many
         salts = scrambled(np.arange(first.shape[1], dtype=np.uint64), 1)
         with np.errstate(over="ignore"):
-            return np.concatenate([scrambled(number_keys(np.float32(x)) + salts, 0).sum(1) for x in batches])
+            return np.concatenate([scrambled(number_keys(x.astype(np.float32)) + salts, 0).sum(1) for x in batches])
     return np.array([_pixels_key(item) for batch in batches for item in batch], np.uint64)
 
 

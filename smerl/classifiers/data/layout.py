@@ -158,7 +158,7 @@ def lay_out(rows: Rows, repeats: Repeats) -> Layout:
     # Each place may number its subjects from 1. They are the same ones only if their labels agree.
     are_same_subjects = subjects is not None and rows.found_subject is not None and rows.found_subject.decides_label
     of_one_subject = f"share their {repeats.subject!r} with"
-    for codes in (examples.subject and examples.subject.codes, None if are_same_subjects else subjects):
+    for codes in (examples.subject.codes if examples.subject else None, None if are_same_subjects else subjects):
         if codes is not None and (shared := np.isin(codes, codes[~kept]) & kept).any():
             notes.append(f"{shared.sum():,} rows that are not held out share a subject with those that are.")
 
@@ -181,7 +181,9 @@ def lay_out(rows: Rows, repeats: Repeats) -> Layout:
     part_of = split_parts(inside, spec, None if together is None else together[inner])
     parts = [inner[part_of == part] for part in range(3)]
     for units, relation in ((copies, "are copies of"), (subjects, of_one_subject)):
-        for part, name in ((1, "the validation set"), (2, "the test set")) if units is not None else ():
+        if units is None:
+            continue
+        for part, name in ((1, "the validation set"), (2, "the test set")):
             parts[part] = _without_repeats(parts[part], np.concatenate(parts[:part]), units, name, relation, notes)
     return Layout(parts, worlds, notes + _notes_on(rows, repeats))
 

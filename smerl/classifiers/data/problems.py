@@ -13,6 +13,7 @@ from torch.utils.data import Dataset
 from smerl.classifiers.data.cells import fold
 from smerl.classifiers.data.examples import Examples, Problem, Sweep, World, first_of
 from smerl.classifiers.data.images import files_in
+from smerl.classifiers.data.label_types import as_array
 from smerl.classifiers.data.labels import Names, key_of
 from smerl.classifiers.data.layout import NO_REPEATS, Repeats, Rows, lay_out
 from smerl.classifiers.data.repeats import copies_in, joined
@@ -159,7 +160,7 @@ def _memory_checksum(source: Any) -> str:
         pieces = [(str(name), source[name]) for name in (source if isinstance(source, Mapping) else source.columns)]
     else:
         try:
-            array = np.ascontiguousarray(source)
+            array = np.ascontiguousarray(as_array(source) if hasattr(source, "detach") else source)
         except (ValueError, TypeError, RuntimeError) as error:
             raise InputError(f"The inputs do not make one array: {error}") from None
         data = array.data if array.dtype.kind in "buif" else str(array.tolist()).encode()

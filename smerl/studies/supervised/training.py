@@ -72,6 +72,8 @@ SIDE_NEEDS = {"target": Need.TARGET, "labelled": Need.TARGET_LABELS, "exposure":
 class SupervisedTraining:
     """Building it checks the request and settles the split, and `run` does the work."""
 
+    record: RunRecord
+
     def __init__(
         self,
         name: str,
