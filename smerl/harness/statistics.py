@@ -5,9 +5,10 @@ from collections.abc import Collection, Mapping, Sequence
 from statistics import fmean
 from typing import NamedTuple
 
-from scipy.special import ndtri, stdtrit
+from scipy.special import gammaincinv, ndtri, stdtrit
 
 TAIL = 0.025
+FEW_EVENTS = 3
 
 
 class Estimate(NamedTuple):
@@ -71,11 +72,25 @@ def wilson(share: float, count: float, tail: float = TAIL) -> tuple[float, float
     return max((centre - reach) / (1 + pull), 0.0), min((centre + reach) / (1 + pull), 1.0)
 
 
+def share_bounds(share: float, count: float, tail: float = TAIL) -> tuple[float, float]:
+    """Wilson's interval for a share of rows, widened by a Poisson bound where one to three rows are wrong, or right.
+
+    There Wilson's alone covers as little as 84% (Brown, Cai and DasGupta, 2001).
+    """
+    low, high = wilson(share, count, tail)
+    right, wrong = round(share * count), round((1 - share) * count)
+    if 1 <= right <= FEW_EVENTS:
+        low = min(low, float(gammaincinv(right, 2 * tail)) / count)
+    if 1 <= wrong <= FEW_EVENTS:
+        high = max(high, 1 - float(gammaincinv(wrong, 2 * tail)) / count)
+    return low, high
+
+
 def lowest_share(groups: Collection[tuple[float, float]]) -> Interval:
     """The lowest of several shares, each given with its count.
 
     The group that looks worst may only be unlucky, so the upper bound must hold for all groups at once.
     """
-    low = min(wilson(share, count)[0] for share, count in groups)
-    high = min(wilson(share, count, TAIL / len(groups))[1] for share, count in groups)
+    low = min(share_bounds(share, count)[0] for share, count in groups)
+    high = min(share_bounds(share, count, TAIL / len(groups))[1] for share, count in groups)
     return Interval(min(groups)[0], (low, high))

@@ -13,7 +13,7 @@ from smerl.harness.domains import CONTROL, SUPERVISED, metric_name
 from smerl.harness.evidence import SURE
 from smerl.harness.pools import Pool
 from smerl.harness.results import BLIND
-from smerl.harness.statistics import Interval, estimate, lowest_share, wilson
+from smerl.harness.statistics import Interval, estimate, lowest_share, share_bounds
 
 SLICE_KINDS = ("group", "domain", "class")
 T_INTERVAL = "± is a 95% t interval over seeds"
@@ -207,7 +207,7 @@ def _slices(series: Series, kind: str, world: World, seed: int) -> dict[str, tup
 def _share(runs: list[tuple[float, float]]) -> str:
     """From each run's accuracy and rows."""
     if len(runs) == 1 and runs[0][1]:
-        return Interval(runs[0][0], wilson(*runs[0])).text(1, 100)
+        return Interval(runs[0][0], share_bounds(*runs[0])).text(1, 100)
     return SUPERVISED.show(estimate([share for share, _ in runs]) if runs else None)
 
 
