@@ -2,6 +2,7 @@
 
 import gymnasium as gym
 import numpy as np
+import onnxruntime
 import pytest
 import torch
 from hypothesis import given
@@ -68,7 +69,6 @@ def test_a_column_that_really_varies_is_standardised(mean, deviation):
 
 
 def test_a_policy_uses_small_units_and_ignores_constants_also_when_exported(gauge_run):
-    onnxruntime = pytest.importorskip("onnxruntime")
     policies = smerl.load(gauge_run)
     actions = policies[0].predict(SEEN)[0]
     assert actions[0] < -0.5 < 0.5 < actions[1]

@@ -148,6 +148,19 @@ def test_rewards_of_any_size_are_learned_from_and_reported_in_their_own_units(un
     assert -0.4 < summary.returns[0] / unit < 0
 
 
+def test_logs_with_huge_rewards_give_the_same_policy_and_values_in_their_own_units():
+    def trained(unit):
+        task = register(f"Aim-logged{unit}", lambda: Aim(pay=lambda reward: reward * unit))
+        smerl.collect("run", task=task, quality="random", steps=100, out=f"logs{unit}", progress=False)
+        return smerl.train("td3-bc", data=f"logs{unit}", out=f"run{unit}", steps=20, hidden=(8,), progress=False)
+
+    train(AIM, "run")
+    large, huge = trained(2**10), trained(2**30)
+    assert weights(large) == weights(huge)
+    assert huge.summary.candidates[0].value == pytest.approx(2**20 * large.summary.candidates[0].value)
+    assert huge.summary.candidates[0].logged_return / 2**30 == pytest.approx(-2.2, abs=0.6)
+
+
 def test_a_policy_trained_behind_running_normalisers_is_scored_as_it_was_trained(monkeypatch):
     monkeypatch.setattr("smerl.envs.running_normalisers.MEASURING_STEPS", 200)
     policies = train(NORMALISED, "run", 900)
