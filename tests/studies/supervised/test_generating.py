@@ -58,7 +58,9 @@ def test_a_generator_resumes_and_extends_to_the_weights_of_an_unbroken_run(kind)
     assert state(generator(kind)).equal(state(generator(kind, "whole")))
     with pytest.raises(InputError, match="not cut"):
         generator(kind, steps=5)
-    assert state(smerl.load(kind)).equal(state(smerl.load("whole"))) and Image.open(f"{kind}/samples.png").width > 80
+    assert state(smerl.load(kind)).equal(state(smerl.load("whole")))
+    sheet = Path(kind, "samples.png")  # a translator's would show training images
+    assert not sheet.exists() if kind == "translator" else Image.open(sheet).width > 80
 
 
 def test_a_generator_sees_only_training_images_and_no_label():
@@ -101,7 +103,7 @@ def test_git_is_its_loss_but_for_the_styles(loss, plain):
 
 @pytest.mark.parametrize(("method", "more"), [("git", {}), ("sista", SISTA)])
 def test_one_command_trains_the_generator_too_resumes_and_reports_its_pictures(method, more):
-    settings = {"data": DATA, "generator_steps": 20, **more}
+    settings = {"data": DATA, "generator_steps": 20, "show_examples": True, **more}
     for step in (10, 40, 60):
         with pytest.raises(KeyboardInterrupt):
             train(method, **settings, progress=stop_at(step + 10 * (step == 60 and method == "sista")))
@@ -140,7 +142,7 @@ def test_a_generator_takes_tables_of_images_with_or_without_labels():
 
 
 def test_any_classifier_is_shown_under_a_translators_styles():
-    sizes = train(data=DATA).summary.class_rows
+    sizes = train(data=DATA, show_examples=True).summary.class_rows
     generator("translator")
     rows = smerl.evaluate("run", translator="translator", trained_on=DATA, out="results", progress=False)
     assert metric(rows, f"by_size/{sizes[0]}/style_kl")[0] > 0
