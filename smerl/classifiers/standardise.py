@@ -57,8 +57,10 @@ class Standardise(nn.Module):
             near, far = stray_distances(centre, spread) if spread else (NEVER, NEVER)
             strays[:, feature] = torch.tensor([near, far])
         low, high = ((end - mean) * scale for end in values.aminmax(dim=1))
+        # A feature that nearly always has one value gets no room beyond its few exceptions.
         has_usual_value = (values != mean[:, None]).sum(1) < most_exceptions(values.shape[1])
-        least = torch.where(has_usual_value, 1.0, LEAST_BOUND)
+        has_usual_value[self.leading :] = False
+        least = torch.where(has_usual_value, torch.maximum(-low, high).log2().ceil().exp2().clamp(max=1), LEAST_BOUND)
         self.bounds.view(2, -1).copy_(torch.stack([low.round().minimum(-least), high.round().maximum(least)]))
         extent = self.bounds.view(2, -1).abs().amax(0) / scale
         strays[0] = strays[0].maximum(2 * extent).clamp(max=NEVER)  # no training row is a stray

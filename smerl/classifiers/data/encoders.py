@@ -50,9 +50,11 @@ class Number:
     scale: float
     knots: list[float]
     gaps: bool
+    limit: float = FAR
+    """Of the z-score. A column that nearly always has one value gets no room beyond its few exceptions."""
 
     def __post_init__(self) -> None:
-        if self.scale <= 0 or (np.diff(self._squashed(np.array(self.knots))) <= 0).any():
+        if min(self.scale, self.limit) <= 0 or (np.diff(self._squashed(np.array(self.knots))) <= 0).any():
             raise ValueError(f"the scale of {self.name!r} is not positive, or its knots do not rise")
 
     @classmethod
@@ -62,9 +64,11 @@ class Number:
         edge = math.ceil(0.01 * len(present)) if len(present) >= 20 else 0
         low, centre, high = present[edge], present[len(present) // 2], present[-1 - edge]
         scale = float((present.clip(low, high) if low < high else present).std()) or 1.0
+        limit = FAR
         if not exact:
             if rare_spread := spread_of_exceptions((present.clip(low, high) if low < high else present) - centre):
                 scale = rare_spread
+                limit = min(FAR, 2.0 ** math.ceil(math.log2(np.abs(_squashed(present, centre, scale)).max())))
             else:
                 scale = 2 ** (round(4 * math.log2(scale)) / 4)
                 centre -= math.remainder(centre, 2.0 ** math.floor(math.log2(scale / 4)))
@@ -79,13 +83,14 @@ class Number:
                 cuts = _rounded_knots(cuts, centre, scale)
             knots = cuts[np.unique(_squashed(cuts, centre, scale).round(3), return_index=True)[1]].tolist()
         gaps = len(present) < len(values)
-        return cls(name=name, centre=float(centre), scale=scale, knots=knots if len(knots) > 2 else [], gaps=gaps)
+        knots = knots if len(knots) > 2 else []
+        return cls(name=name, centre=float(centre), scale=scale, knots=knots, gaps=gaps, limit=limit)
 
     def _squashed(self, values: np.ndarray) -> np.ndarray:
         return _squashed(values, self.centre, self.scale)
 
     def ramps(self) -> list[Ramp]:
-        ramps: list[Ramp] = [(0, 1.0, 0.0, FAR, 0.0)]
+        ramps: list[Ramp] = [(0, 1.0, 0.0, self.limit, 0.0)]
         for low, high in pairwise(self._squashed(np.array(self.knots)).tolist()):
             bias = -(high + low) / (high - low)
             ramps.append((0, 2 / (high - low), bias, 1.0, max(-1.0, min(1.0, bias))))
