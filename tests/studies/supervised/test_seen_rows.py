@@ -18,7 +18,9 @@ from smerl.studies.evaluation import make_job
 from smerl.studies.protocol import Protocol
 from smerl.studies.supervised import request
 from smerl.studies.supervised.evaluation import compared_alike
+from smerl.studies.supervised.pool import Pool
 from smerl.studies.supervised.seen import SEEN_ROWS
+from smerl.studies.supervised.selection import select_run
 from smerl.studies.supervised.subject import open_subject
 
 QUICK = {"steps": 4}
@@ -93,6 +95,17 @@ def test_labelled_rows_are_neither_training_rows_nor_scored_later():
     assert heads.summary.rows["labelled"] == 40
     with pytest.raises(InputError, match="trained on as --labelled"):
         job(rows(few, range(39, -1, -1)))
+
+
+def test_a_head_is_not_chosen_on_trained_rows_nor_scored_on_those_that_chose_it():
+    table, new = noise(), noise(60, 1)
+    heads = train("divdis", data=table, target=new, **QUICK)
+    with pytest.raises(InputError, match="not new"):
+        smerl.select(heads, data=rows(table, range(80)))
+    select_run(Pool(["run"]), out="chosen", data=new)
+    for old, message in ((new, "this head was chosen on"), (table, "trained or validated on")):
+        with pytest.raises(InputError, match=message):
+            job(rows(old, range(50)), "chosen")
 
 
 def test_a_start_or_generator_that_learnt_from_scored_rows_is_refused():
