@@ -1,5 +1,17 @@
 """Train diverse solutions, shift the world, and select the one that works on a small budget."""
 
+import sys
+
+# `python -m smerl` puts the working folder first on sys.path, and that may be a run from someone else. This has to
+# come before any other import. The folder stays if smerl itself was found there.
+if (
+    sys.argv[:1] == ["-m"]
+    and sys.orig_argv[-len(sys.argv)] in ("smerl", "-msmerl")
+    and not sys.flags.safe_path
+    and __file__[: -len("/smerl/__init__.py")] != sys.path[0]
+):
+    del sys.path[0]
+
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 

@@ -11,6 +11,7 @@ from torch import Tensor
 
 from smerl.classifiers.config import TrainConfig
 from smerl.classifiers.data.images import ImageFiles
+from smerl.classifiers.data.pixel_scale import PixelScale
 from smerl.classifiers.data.problems import checksum
 from smerl.classifiers.data.sources import Reader, is_path
 from smerl.classifiers.data.spec import DataSpec, Source
@@ -88,10 +89,12 @@ def invert(
         raise InputError(
             f"There are {len(raw):,} images. The limit is {MOST_IMAGES:,}, and a sampler needs {FEWEST_FOR_SAMPLER}."
         )
-    images = Preparation(TrainConfig(), shape=generator.shape, divisor=255.0).pixels(raw, check=True)
+    scale = PixelScale.fit(raw.paths.tolist())[0] if isinstance(raw, ImageFiles) else None
+    images = Preparation(TrainConfig(), shape=generator.shape, divisor=255.0, scale=scale).pixels(raw, check=True)
     asked = [fingerprint(RunFolder(run).weights), checksum(data), checksum(mask) if is_path(mask) else mask]
     request = plain([*asked, way, steps, compress, edit, samples, seed])
     if out is not None:
+        _check_apart(Path(out), [*(raw.paths if isinstance(raw, ImageFiles) else ()), data, mask])
         _claim(Path(out), request, overwrite)
     generator.to(where := choose_device(str(device)))
     with seeded(seed, where), progress_bars(progress) as report:
@@ -160,6 +163,14 @@ def _edited(search: Search, x: Tensor, edit: str) -> tuple[Tensor, ...]:
     return made.transpose(0, 1), psnr(made[1::2], versions[1::2]).mean(0)
 
 
+def _check_apart(out: Path, inputs: Sequence[Any]) -> None:
+    """An inversion replaces the images in its folder, so none of them may be among its inputs."""
+    outputs = [(out / name).resolve() for name in (*FOLDERS, "sheet.png", "psnr.csv")]
+    for source in filter(is_path, inputs):
+        if any(map(Path(source).resolve().is_relative_to, outputs)):
+            raise InputError(f"{source} is an input, and writing to {out} would replace it. Choose another folder.")
+
+
 def _claim(out: Path, request: list[Any], overwrite: bool) -> None:
     with writing_to(out, REQUEST):
         if (out / REQUEST).exists() and read_json(out / REQUEST) != request and not overwrite:
@@ -179,11 +190,12 @@ def _write(
         write_json(out / REQUEST, request)
         made = made if made.ndim == 5 else made[:, None]
         for name, strips in zip(FOLDERS, (made, made[:0] if drawn is None else drawn[:, None]), strict=True):
-            for earlier in (out / name).glob(f"{'[0-9]' * 5}.png"):
-                earlier.unlink()
             for number, strip in enumerate(strips):
                 (out / name).mkdir(exist_ok=True)
                 write_sheet(out / name / f"{number:05}.png", strip[None], gap=0)
+            for earlier in list((out / name).glob(f"{'[0-9]' * 5}.png")):
+                if int(earlier.stem) >= len(strips):
+                    earlier.unlink()
         write_sheet(out / "sheet.png", torch.cat([given, made[:SHOWN]], 1).transpose(0, 1))
         lines = ([f"images/{n:05}.png", source, f"{scores[n]:.2f}"] for n, source in enumerate(sources))
         write_csv(out / "psnr.csv", ["image", "source", "psnr"], lines)
