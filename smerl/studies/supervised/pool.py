@@ -97,15 +97,16 @@ class Pool:
     def __iter__(self) -> Iterator[tuple[Member, Classifiers]]:
         return ((member, self.open(number)) for number, member in enumerate(self.members))
 
-    def probabilities(self, data: Source, options: Mapping[str, Any]) -> tuple[np.ndarray, Examples, Reader]:
-        """(candidates, rows, classes); and the rows as the first member reads them."""
+    def probabilities(self, data: Source, options: Mapping[str, Any]) -> tuple[np.ndarray, list[Examples], Reader]:
+        """(candidates, rows, classes); the rows as each member reads them; and the first member's reader."""
         read: dict[str, tuple[Examples, Reader]] = {}
-        found = []
+        found, examples = [], []
         for _, heads in self:
             if (way := digest([asdict(heads.spec), heads.preparation.columns])) not in read:
                 reader = heads.reader(dict(options))
                 read[way] = reader.read(data), reader
-            examples, reader = next(iter(read.values()))
+            _, reader = next(iter(read.values()))
+            examples.append(read[way][0])
             found.append(heads.probabilities(read[way][0].inputs, reader.notes))
         if len({own.shape[1] for own in found}) > 1:
             raise InputError("The runs read the data under other flags, and find different rows in it.")

@@ -1,8 +1,10 @@
 """Choosing one classifier on a few labels, and saving it as a run of its own."""
 
+import shutil
 import warnings
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
+from itertools import count
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +16,7 @@ from smerl.classifiers.data.examples import Examples
 from smerl.classifiers.data.images import ImageFiles
 from smerl.classifiers.data.labels import Names
 from smerl.classifiers.data.problems import checksum
+from smerl.classifiers.data.reading import read_table
 from smerl.classifiers.data.sources import name_of
 from smerl.classifiers.data.spec import Source
 from smerl.classifiers.trial import SupervisedTrial, pooled, read_trials, write_trials
@@ -105,9 +108,9 @@ def select_classifier(
     return Choice(evidence.chosen, candidates[evidence.chosen], evidence)
 
 
-def _rows_new_to(loaded: Iterable[Classifiers], data: Source, count: int) -> np.ndarray:
-    """Of the `count` rows of `data`, those that no run behind the candidates has learnt from."""
-    rows, notes = np.arange(count), list[str]()
+def _rows_new_to(loaded: Iterable[Classifiers], data: Source, size: int) -> np.ndarray:
+    """Of the `size` rows of `data`, those that no run behind the candidates has learnt from."""
+    rows, notes = np.arange(size), list[str]()
     for path, heads in {heads.folder: heads for heads in loaded}.items():
         if path and (run := RunFolder(path)).summary.exists():
             rows = np.intersect1d(rows, new_rows([run], heads.reader().read(data), name_of(data), notes))
@@ -190,13 +193,15 @@ def select_run(
         probes = replace(trials[0], seed=(seed, record.seed)).probe(rule.budget)
         evidence = replace(probes, default=pool.default, minimum=minimum).select(rule)
     else:
-        probabilities, examples, reader = pool.probabilities(data, data_options or {})
+        probabilities, by_member, reader = pool.probabilities(data, data_options or {})
+        examples, rows, remarks = by_member[0], np.arange(len(by_member[0])), list[str]()
         # The checksum covers neither how the file is read nor the pixels of the images that it names.
         request["rows"] = contents_digest(replace(examples, label=None), row_keys(examples.inputs))
-        rows = new_rows([member.folder for member in pool.members], examples, name_of(data), reader.notes)
+        for member, as_read in zip(pool.members, by_member, strict=True):
+            rows = np.intersect1d(rows, new_rows([member.folder], as_read, name_of(data), remarks))
         probabilities, known = probabilities[:, rows], examples.label and examples.label.take(rows)
         if notes is not None:
-            notes += reader.notes
+            notes += [*reader.notes, *dict.fromkeys(remarks)]
         if known and reader.table is None and isinstance(examples.inputs, ImageFiles):
             # Folders that are named for no class only sort the images.
             known = known if (known.among(heads.names).codes < len(heads.names))[known.codes >= 0].any() else None
@@ -218,9 +223,10 @@ def select_run(
                 chooser.tell(asked[row], label)
             evidence = chooser.evidence()
             chooser.save(folder.answers)
-            # The chosen run may be handed on, so the sheet keeps the answers and loses the rows' cells.
-            answered = [(row + 1, heads.names[label]) for row, label in sorted(answers.items())]
-            write_csv(folder.to_label, [ROW, column], answered, "utf-8-sig")
+            if reader.table is not None:
+                remarks = _move_sheets_out(folder, column, {row: heads.names[label] for row, label in answers.items()})
+                if notes is not None:
+                    notes += remarks
         chosen = head if evidence is None else evidence.chosen
         assert chosen is not None
         spent = {"labels": len(evidence.outcomes[0]) if evidence else 0, "data": request["data"]}
@@ -229,7 +235,7 @@ def select_run(
         heads, (source, record) = pool.open(number), pool.members[number]
         if evidence and evidence.verdict == "none-works" and heads.summary:
             heads = replace(heads, summary=replace(heads.summary, notes=[*heads.summary.notes, str(evidence)]))
-        pass_on(source, folder, examples)
+        pass_on(source, folder, None if examples is None else by_member[number])
         _save(heads, place, replace(record, data=record.data | {"selection": spent}), source, folder)
     return Choice(chosen, heads[place], evidence)  # type: ignore[arg-type]
 
@@ -247,6 +253,25 @@ def _record_request(folder: RunFolder, request: dict[str, Any]) -> None:
         if "weights" in changed and "run" not in changed:
             cause = "other weights: the run has been trained since, or other runs are named"
         raise InputError(f"{folder.path} holds a selection with {cause}. Choose another folder.")
+
+
+def _move_sheets_out(folder: RunFolder, column: str, answers: Mapping[int, str]) -> list[str]:
+    """The chosen run may be handed on, so it keeps only the answers. The filled-in rows go beside it. Returns notes."""
+    sheets = [sheet for sheet in (folder.to_label, folder.to_label.with_suffix(".xlsx")) if sheet.is_file()]
+    if sheets == [folder.to_label] and len(read_table(folder.to_label).names) <= 2:
+        return []
+    run, notes = folder.path.resolve(), []
+    for sheet in sheets:
+        names = (f"{run.name}-labelled{f'-{number}' if number > 1 else ''}{sheet.suffix}" for number in count(1))
+        copy = next(path for path in map(run.with_name, names) if not path.exists())
+        try:
+            shutil.copyfile(sheet, copy)
+        except OSError:
+            return [f"{sheet} holds rows of your data. Remove it before you hand the run on."]
+        notes.append(f"The rows that you labelled are now in {copy}, so that the run holds none of them.")
+    write_csv(folder.to_label, [ROW, column], [(row + 1, answers[row]) for row in sorted(answers)], "utf-8-sig")
+    folder.to_label.with_suffix(".xlsx").unlink(missing_ok=True)
+    return notes
 
 
 def _stored(member: Member, shifts: Mapping[str, Any] | None) -> list[SupervisedTrial]:

@@ -59,6 +59,10 @@ def test_sixteen_labels_find_the_head_that_ignores_the_shortcut(here, capsys):
     write_table("chosen/to-label.csv", fill_in())
     assert cli("select run --data new.csv --out chosen") == 0
     assert "clearly the best" in capsys.readouterr().out
+    assert cli("select run --data new.csv --out chosen") == 0
+    assert list(read_rows("chosen/to-label.csv")[0]) == ["smerl_row", "state"]
+    [kept] = Path().glob("chosen-labelled*")
+    assert list(read_rows(kept)[0]) == ["smerl_row", "state", "marker", "scanner", "noise"]
     assert cli("predict chosen --data new.csv --out out.csv") == 0
     assert np.mean(np.array([row["prediction"] for row in read_rows("out.csv")]) == TARGET["state"]) > 0.9
 
