@@ -181,4 +181,7 @@ def make_network(
 ) -> Network:
     """`stem` makes what comes before the trunk, and says the shape of its output."""
     stems = [stem() for _ in range(members)]
+    for module, _ in stems:
+        if config.adapt and isinstance(module, Standardise):
+            module.clamps = False
     return Network([Member(module, *make_trunk(config, shape), heads, classes) for module, shape in stems])

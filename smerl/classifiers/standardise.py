@@ -44,6 +44,8 @@ class Standardise(nn.Module):
         self.register_buffer("bounds", torch.stack([torch.full(layout, -NEVER), torch.full(layout, NEVER)]))
         self.register_buffer("strays", torch.full((2, *layout), NEVER))
         self.has_strays = False
+        self.clamps = True
+        """Off for a model that adapts at test time, which can undo a shift only if it sees all of it."""
         self.reads_images = len(shape) == 3
         if sample is not None:
             self._fit(sample.cpu().transpose(0, 1).flatten(1))
@@ -73,6 +75,8 @@ class Standardise(nn.Module):
         return centred.masked_fill((centred.abs() > self.strays[0]) & (centred.abs() < self.strays[1]), 0)
 
     def forward(self, x: Tensor) -> Tensor:
+        if not self.clamps:
+            return self.unclamped(x)
         return (self._centred(x) * self.scale).clamp(self.bounds[0], self.bounds[1])
 
     def unclamped(self, x: Tensor) -> Tensor:

@@ -3,7 +3,7 @@
 import math
 import zlib
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import pairwise
 from typing import Any
 
@@ -21,8 +21,8 @@ MAX_CUT_COLUMNS = 100
 """A wider table, such as one of pixels, is left uncut."""
 MAX_LEVELS = 256
 MAX_WORDS = 10_000
-MAX_BUCKETS = 4096
-"""Features among which the words that are too rare to be stored are hashed."""
+HASHES_PER_TERM = 8
+"""One in so many of all possible words has the hash of a stored one, so a hash cannot confirm a guess at a word."""
 MAX_DOCUMENTS = 50_000
 """Texts from which a vocabulary is learnt; counting every pair of words in more would take gigabytes."""
 WORD = r"[\u3040-\u30ff\u3400-\u9fff]|[^\W\u3040-\u30ff\u3400-\u9fff]+"  # Chinese and Japanese have no spaces
@@ -245,17 +245,21 @@ def _documents(table: Table, name: str) -> tuple[np.ndarray, list[str]]:
 
 @dataclass(frozen=True, kw_only=True)
 class Text:
-    """TF-IDF of words and of pairs of words. A word too rare to be stored is hashed to a bucket that others share."""
+    """TF-IDF of words and of pairs of words. Of one that is rare, only a short hash is stored."""
 
     name: str
     words: list[str]
     idf: list[float]
-    buckets: int = 0
-    bucket_idf: float = 1.0
+    hashes: list[int] = field(default_factory=list)
+    """Of the rare words and pairs. Each is a feature, after those of `words`."""
+    hash_range: int = 1
+    hash_idf: float = 1.0
 
     def __post_init__(self) -> None:
-        if not len(self.words) == len(set(self.words)) == len(self.idf) or not 0 <= self.buckets <= MAX_BUCKETS:
+        if not len(self.words) == len(set(self.words)) == len(self.idf):
             raise ValueError(f"the words of {self.name!r} repeat, or do not match their weights")
+        if self.hash_range < 1 or len(set(self.hashes)) < len(self.hashes):
+            raise ValueError(f"the hashes of {self.name!r} repeat, or have no range")
 
     @classmethod
     def fit(cls, name: str, table: Table, subjects: np.ndarray | None = None, keep_rare: bool = False) -> "Text":
@@ -272,31 +276,31 @@ class Text:
         is_common = common_codes(
             occurrences.col, len(words), None if subjects is None else subjects[rows][occurrences.row]
         )
-        rare_words = sum(" " not in word for word in words[~is_common])
+        rare = words[~is_common].tolist()
+        hash_range = max(1, HASHES_PER_TERM * len(rare))
         return cls(
             name=name,
             words=words[is_common].tolist(),
             idf=idf[is_common].tolist(),
-            buckets=min(MAX_BUCKETS, 2 ** math.ceil(math.log2(4 * rare_words))) if rare_words else 0,
-            bucket_idf=round(float(idf[~is_common].mean()), 1) if rare_words else 1.0,
+            hashes=sorted({zlib.crc32(term.encode()) % hash_range for term in rare}),
+            hash_range=hash_range,
+            hash_idf=round(float(idf[~is_common].mean()), 1) if rare else 1.0,
         )
 
     @property
     def width(self) -> int:
-        return len(self.words) + self.buckets
+        return len(self.words) + len(self.hashes)
 
     def encode(self, table: Table, notes: list[str]) -> Any:
-        """A sparse matrix, (rows, words and buckets)."""
+        """A sparse matrix, (rows, words and hashes)."""
         codes, texts = _documents(table, self.name)
         known, terms_of = set(self.words), _vectoriser().build_analyzer()
 
         def features_of(text: str) -> list[str]:
-            terms = terms_of(text)
-            rare = [term for term in terms if term not in known and " " not in term] if self.buckets else []
-            return terms + [f"#{zlib.crc32(term.encode()) % self.buckets}" for term in rare]
+            return [x if x in known else f"#{zlib.crc32(x.encode()) % self.hash_range}" for x in terms_of(text)]
 
-        vectoriser = _vectoriser(analyzer=features_of, vocabulary=self.words + [f"#{n}" for n in range(self.buckets)])
-        vectoriser.idf_ = np.array(self.idf + [self.bucket_idf] * self.buckets, np.float32)
+        vectoriser = _vectoriser(analyzer=features_of, vocabulary=self.words + [f"#{n}" for n in self.hashes])
+        vectoriser.idf_ = np.array(self.idf + [self.hash_idf] * len(self.hashes), np.float32)
         matrix = vectoriser.transform(texts)[codes]
         if self.words and (count := int((np.diff(matrix[:, : len(self.words)].indptr) == 0).sum())):
             notes.append(f"{_rows(count)} no word in {self.name!r} that is in the training vocabulary.")

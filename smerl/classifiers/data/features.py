@@ -128,7 +128,9 @@ class TableFeatures:
             encoders = []
             for column in content["columns"]:
                 kind = _KINDS[column["kind"]]
-                optional = {field.name for field in fields(kind) if field.default is not MISSING}
+                optional = {
+                    field.name for field in fields(kind) if (field.default, field.default_factory) != (MISSING, MISSING)
+                }
                 hints = {key: x for key, x in get_type_hints(kind).items() if key in column or key not in optional}
                 if wrong := [key for key, hint in hints.items() if not _is(column[key], hint)]:
                     raise ValueError(f"{wrong[0]!r} of column {column['name']!r} has the wrong type")
