@@ -1,6 +1,6 @@
 """How often the episode selectors call one of two or more identical candidates clearly the best.
 
-python tests/made_up_selections.py prints the table in docs/reports.md.
+python tests/made_up_selections.py [SELECTIONS SEED] prints the rates, in percent.
 """
 
 import sys

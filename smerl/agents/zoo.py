@@ -123,5 +123,5 @@ def _read_yaml(path: Path) -> dict[str, Any]:
 def _wrappers(given: Any) -> list[Wrapper]:
     """The Zoo takes one or a list, each a name or a mapping from a name to its arguments."""
     entries = [] if given is None else given if isinstance(given, list) else [given]
-    pairs = (next(iter(entry.items())) if isinstance(entry, dict) else (entry, {}) for entry in entries)
-    return [(wrapper, dict(options or {})) for wrapper, options in pairs]
+    mappings = (entry if isinstance(entry, dict) else {entry: None} for entry in entries)
+    return [(wrapper, dict(options or {})) for mapping in mappings for wrapper, options in mapping.items()]

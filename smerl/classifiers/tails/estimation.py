@@ -8,11 +8,20 @@ import numpy as np
 
 from smerl.classifiers.detection.calibration import in_chunks, logits_of
 from smerl.classifiers.tails.priors import ESTIMATORS, MOST_CONFUSED, Likelihood, has_moved
-from smerl.classifiers.tails.remix import FEWEST_ROWS, Profile, directions, profile_of, remix_p_value
+from smerl.classifiers.tails.remix import (
+    FEWEST_ROWS,
+    Profile,
+    directions,
+    evidence_of_a_slide,
+    profile_of,
+    remix_p_value,
+)
 
 INPUT_LEVEL, SCORE_LEVEL = 0.01, 0.05
 """The p values under which rows are no remix of the validation rows' classes: with their inputs, and without."""
 SCORE_DIRECTIONS = 8
+MOST_SLIDE = 2
+"""The chi-square by which a move of all scores alike may fit the rows better than the estimated mix does."""
 NEGLIGIBLE_LOSS = 0.01
 FEWEST_ALONE = 200
 """A context with fewer rows can hide a shift, so it also needs all the rows together to be a remix."""
@@ -25,14 +34,19 @@ class Decision(NamedTuple):
     """Why there are none, as a clause."""
 
 
-def _score_sketch(probabilities: np.ndarray) -> np.ndarray:
+def _logit_sketch(probabilities: np.ndarray) -> np.ndarray:
     projection = directions(probabilities.shape[1], SCORE_DIRECTIONS)
 
     def sketch(chunk: np.ndarray) -> np.ndarray:
         logits = logits_of(chunk).clip(-30)
-        return np.hstack([(logits - logits.mean(1, keepdims=True)) @ projection, chunk @ projection])
+        return (logits - logits.mean(1, keepdims=True)) @ projection
 
     return in_chunks(sketch, probabilities)
+
+
+def _score_sketch(probabilities: np.ndarray) -> np.ndarray:
+    projection = directions(probabilities.shape[1], SCORE_DIRECTIONS)
+    return np.hstack([_logit_sketch(probabilities), probabilities @ projection])
 
 
 @dataclass(frozen=True)
@@ -69,6 +83,9 @@ class MixEstimator:
             gain, error = self._gain(usual)  # a model that was trained on resampled classes expects another mix
             return Decision(usual) if gain > 3 * error else Decision(None, "their mix has not clearly moved")
         mix = ESTIMATORS[name](self.likelihood, probabilities)
+        old, new = _logit_sketch(self.likelihood.held), _logit_sketch(probabilities)
+        if evidence_of_a_slide(old, (mix / usual)[self.likelihood.labels], new) > MOST_SLIDE:
+            return Decision(None, "their scores look moved as a whole, so more than the mix has changed")
         gain, error = self._gain(mix)
         if gain < -max(error, NEGLIGIBLE_LOSS):
             return Decision(None, "the estimate would lower the accuracy of the validation rows in that mix")

@@ -100,7 +100,7 @@ def _estimates(
 
 
 def _notes(decisions: Mapping[str, Decision], classes: list[str]) -> list[str]:
-    notes = []
+    notes: list[str] = []
     declined: dict[str, list[str]] = {}
     for context, (shares, reason) in decisions.items():
         if shares is None:

@@ -10,7 +10,7 @@ from scipy.stats import norm
 
 from smerl.classifiers.tails.estimation import MixEstimator
 from smerl.classifiers.tails.priors import ESTIMATORS, Likelihood, confusion, em
-from smerl.classifiers.tails.remix import profile_of
+from smerl.classifiers.tails.remix import evidence_of_a_slide, profile_of
 
 MEANS, USUAL, NEW = np.array([-1.5, 0, 1.5]), np.array([0.5, 0.3, 0.2]), np.array([0.05, 0.15, 0.8])
 
@@ -106,6 +106,13 @@ def test_an_estimate_is_applied_when_only_the_mix_has_moved(name):
 @pytest.mark.parametrize("change", [{"move": 0.5}, {"move": np.array([3, 0, 0, 0, 0])}, {"spread": 2}])
 def test_an_estimate_is_declined_when_the_classes_look_different(name, change):
     assert all("more than the mix" in decision(name, seed, USUAL, **change).reason for seed in range(10))
+
+
+def test_a_slide_of_all_rows_is_told_from_a_new_mix_with_the_same_mean():
+    (old, y), (remixed, _), (same, _) = rows(USUAL, 500), rows(NEW, 500, 1), rows(USUAL, 500, 2)
+    slid, weights = same + MEANS @ (NEW - USUAL), (NEW / USUAL)[y]
+    for_slid, for_remixed = (evidence_of_a_slide(old[:, None], weights, new[:, None]) for new in (slid, remixed))
+    assert for_slid > 2 > 0 > for_remixed
 
 
 def test_a_model_trained_on_even_classes_is_corrected_for_the_unmoved_mix():
