@@ -43,7 +43,7 @@ def saved(tmp_path_factory):
 
 
 def test_the_report_has_stresses_detectors_mistakes_and_saliency_side_by_side(saved, capsys):
-    line = "--shift blur=1,5 --shift pgd=0.4 --detect --outliers uniform-noise --out out"
+    line = "--shift blur=1,5 --shift pgd=0.4 --detect --outliers uniform-noise --show-examples --out out"
     assert main(["evaluate", str(saved / "erm"), str(saved / "sd"), *line.split()]) == 0
     printed, page = capsys.readouterr().out, Path("out/report.html").read_text(encoding="utf-8")
     assert all(words in printed and words in page for words in ("Finding outliers", "Calibration", "pgd 0.4", "vim"))
