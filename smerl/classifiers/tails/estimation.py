@@ -17,11 +17,11 @@ from smerl.classifiers.tails.remix import (
     remix_p_value,
 )
 
-INPUT_LEVEL, SCORE_LEVEL = 0.01, 0.05
-"""The p values under which rows are no remix of the validation rows' classes: with their inputs, and without."""
+LEVEL = 0.01
+"""The p value under which rows are no remix of the validation rows' classes."""
 SCORE_DIRECTIONS = 8
 MOST_SLIDE = 2
-"""The chi-square by which a move of all scores alike may fit the rows better than the estimated mix does."""
+"""For each class but one, the chi-square by which a move of all scores alike may fit better than the estimate."""
 NEGLIGIBLE_LOSS = 0.01
 FEWEST_ALONE = 200
 """A context with fewer rows can hide a shift, so it also needs all the rows together to be a remix."""
@@ -65,12 +65,12 @@ class MixEstimator:
         if self._scores is None:
             return f"the run has fewer than {FEWEST_ROWS} validation rows"
         predicted, scores = probabilities.argmax(1), (self._scores, _score_sketch(probabilities))
-        tests = [("scores", [scores], SCORE_LEVEL)]
+        tests = [("scores", [scores])]
         if self.inputs is not None and sketch is not None:
             shared = [scores] if self.inputs["groups"] == self._scores["groups"] else []
-            tests.insert(0, ("inputs", [(self.inputs, sketch), *shared], INPUT_LEVEL))
-        for what, parts, level in tests:
-            if remix_p_value(parts, predicted) < level:
+            tests.insert(0, ("inputs", [(self.inputs, sketch), *shared]))
+        for what, parts in tests:
+            if remix_p_value(parts, predicted) < LEVEL:
                 return f"their {what} fit no mix of the validation rows' classes, so more than the mix has changed"
         return ""
 
@@ -84,7 +84,7 @@ class MixEstimator:
             return Decision(usual) if gain > 3 * error else Decision(None, "their mix has not clearly moved")
         mix = ESTIMATORS[name](self.likelihood, probabilities)
         old, new = _logit_sketch(self.likelihood.held), _logit_sketch(probabilities)
-        if evidence_of_a_slide(old, (mix / usual)[self.likelihood.labels], new) > MOST_SLIDE:
+        if evidence_of_a_slide(old, (mix / usual)[self.likelihood.labels], new) > MOST_SLIDE * (len(usual) - 1):
             return Decision(None, "their scores look moved as a whole, so more than the mix has changed")
         gain, error = self._gain(mix)
         if gain < -max(error, NEGLIGIBLE_LOSS):
