@@ -62,7 +62,7 @@ def test_a_selection_by_hand_survives_typos_and_a_break(runs, monkeypatch, capsy
     assert capsys.readouterr().out.count("not a number") == 2
     monkeypatch.setattr("sys.stdin", io.StringIO("-320\n-330\n-81\n-305\n"))
     assert main(command) == 0
-    assert "Candidate 2 averaged -80.5, clearly the best" in capsys.readouterr().out
+    assert "Candidate 2 averaged -80.5, but 7 episodes do not show" in capsys.readouterr().out
     assert smerl.load("chosen").latents == (2,)
 
 
