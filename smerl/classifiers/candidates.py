@@ -214,8 +214,10 @@ class Classifiers(Sequence["Classifiers"]):
                 raise InputError(f"The weights in {path} do not fit the model {config.model or ''}: {error}") from None
             spec, heads = DataSpec(**notes["spec"]), tuple(notes["heads"])
             # Some runs say only whether their labels were text.
-            label_type = {"dtype": "str", "padded": {}} if notes.get("text_labels") else notes.get("label_type")
-            flags = notes["averaged"], label_type
+            label_type: LabelType | None = notes.get("label_type")
+            if notes.get("text_labels"):
+                label_type = {"dtype": "str", "padded": {}}
+            flags: tuple[bool, LabelType | None] = notes["averaged"], label_type
             return cls(
                 network, preparation, spec, notes["names"], heads, *flags, notes.get("units"), plain=notes.get("plain")
             )
