@@ -74,7 +74,7 @@ def _seed(generator: Any, seed: int, stack: ExitStack) -> None:
     if isinstance(generator, np.random.Generator):
         bits = generator.bit_generator
         stack.callback(setattr, bits, "state", bits.state)
-        bits.state = type(bits)(seed).state  # type: ignore[call-arg]
+        bits.state = type(bits)(seed).state
     elif hasattr(generator, "getstate"):
         stack.callback(generator.setstate, generator.getstate())
         generator.seed(seed)

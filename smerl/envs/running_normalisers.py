@@ -94,8 +94,8 @@ def measure(env: gym.Env, new_policy: Callable[[], Callable[[Any], Any]] | None 
                     observation, _, *ended, info = guarded.step(policy(observation))
                     steps += 1
             if info["unstable"]:  # its last observation would spoil the statistics for good
-                for normaliser, moments in zip(running_normalisers(env), before, strict=True):
-                    vars(normaliser.obs_rms).update(moments)
+                for normaliser, earlier in zip(running_normalisers(env), before, strict=True):
+                    vars(normaliser.obs_rms).update(earlier)
             episode += 1
         for moments in [] if new_policy else [normaliser.obs_rms for normaliser in running_normalisers(env)]:
             # What random actions never moved keeps its own units. Its variance is only the trace of the prior's 1.

@@ -124,7 +124,8 @@ def _check_task(task: str, version: str) -> int:
     `version` is its fingerprint, so that a task which is registered anew is checked anew.
     """
     with make_env(task) as env:
-        return flatdim(env.observation_space)
+        space = env.observation_space
+    return flatdim(space)
 
 
 def _check_same_task(reference: str, version: str) -> None:
