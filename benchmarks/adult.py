@@ -12,9 +12,9 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder, StandardScaler
 
 import smerl
+from smerl.classifiers.data.request import DataRequest
 from smerl.classifiers.data.table import Table
-from smerl.harness.statistics import estimate
-from smerl.studies.supervised.request import DataRequest
+from smerl.harness.report.statistics import estimate
 
 FLAGS = {"header": False, "label": "c15", "rename": {"<=50K.": "<=50K", ">50K.": ">50K"}}
 NUMBERS, CATEGORIES, SEEDS = [0, 2, 4, 10, 11, 12], [1, 3, 5, 6, 7, 8, 9, 13], range(5)

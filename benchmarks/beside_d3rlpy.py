@@ -18,12 +18,12 @@ import numpy as np
 import torch
 import tyro
 
-from smerl.agents.episodes import Act, play, returns_of
-from smerl.agents.offline.logs import open_source, read_logs
-from smerl.agents.offline.source import Source
+from smerl.agents.evaluation.rollouts import Act, play, returns_of
+from smerl.agents.offline.datasets.dataset import open_source, read_logs
+from smerl.agents.offline.datasets.source import Source
 from smerl.agents.offline.trainer import OfflineTrainer
-from smerl.harness.statistics import estimate
-from smerl.studies.training import method_named
+from smerl.api.training import method_named
+from smerl.harness.report.statistics import estimate
 
 TIMED_STEPS = {"bc": 1000, "td3-bc": 500, "iql": 500, "cql": 150}
 TURNS, SEEDS, EPISODES, SCORED_STEPS = 3, (20, 21, 22), 20, 25_000

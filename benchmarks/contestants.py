@@ -11,8 +11,8 @@ from stable_baselines3.common.vec_env import VecNormalize
 
 from smerl.agents.config import AgentConfig
 from smerl.agents.defaults import default_config
-from smerl.agents.sac import Sac
-from smerl.agents.trainer import Trainer
+from smerl.agents.methods.sac import Sac
+from smerl.agents.training.trainer import OnlineTrainer
 
 TASK = "smerl/HalfCheetahGoal-v0"
 OUR_SETTINGS = default_config(Sac, TASK)
@@ -32,7 +32,7 @@ class Ours:
     def __init__(
         self, seed: int, config: AgentConfig = OUR_SETTINGS, device: str = "cpu", task: str = TASK, **changes: Any
     ) -> None:
-        self.trainer, self.due = Trainer(Sac, replace(config, **changes), task, seed, torch.device(device)), 0
+        self.trainer, self.due = OnlineTrainer(Sac, replace(config, **changes), task, seed, torch.device(device)), 0
 
     def train(self, steps: int) -> None:
         self.due += steps

@@ -15,7 +15,7 @@ import tyro
 from contestants import Contestant, Ours, sb3_default
 
 from smerl.agents.config import AgentConfig
-from smerl.agents.episodes import play, returns_of
+from smerl.agents.evaluation.rollouts import play, returns_of
 
 TASK, SEED, MINUTES, EPISODES = "HalfCheetah-v5", 100, 30, 5
 CURVES = Path(__file__).parent / "results" / "half_cheetah.csv"

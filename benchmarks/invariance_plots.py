@@ -10,8 +10,8 @@ import numpy as np
 import tyro
 from matplotlib.figure import Figure
 
-from smerl.classifiers.trial import read_trials
-from smerl.harness.drawing import Chart, colour, legend
+from smerl.classifiers.evaluation.trial import read_trials
+from smerl.harness.report.drawing import Chart, colour, legend
 from smerl.runs.folder import RunFolder
 
 PENALTIES = {"irm": 1e5, "vrex": 1e5, "sd": 1e3, "iga": 1e5, "fishr": 1e5, "clove": 1e5, "erm": None}

@@ -19,8 +19,8 @@ RAW_BYTES = EPISODES * STEPS * (4 * (FEATURES + MOTORS + 1) + 2)
 
 LOAD = """
 import sys, time, minari, torch
-from smerl.agents.offline.bc import Bc
-from smerl.agents.offline.logs import open_source
+from smerl.agents.offline.methods.bc import Bc
+from smerl.agents.offline.datasets.dataset import open_source
 from smerl.agents.offline.trainer import OfflineTrainer
 
 def held(field):

@@ -17,13 +17,13 @@ from typing import Any
 import numpy as np
 
 import smerl
-from smerl.classifiers.data.splits import divide
-from smerl.classifiers.trial import SupervisedTrial, read_trials
-from smerl.harness.probes import Rule
+from smerl.classifiers.data.splitting.splits import divide
+from smerl.classifiers.evaluation.trial import SupervisedTrial, read_trials
+from smerl.harness.selection.probes import SelectorSpec
 from smerl.runs.folder import RunFolder
 
 DATA = Path(os.environ["SMERL_DATA"])
-RULE = Rule("disagreement", 16)
+RULE = SelectorSpec("disagreement", 16)
 
 
 def divided(path: Path, folder: Path, is_target: Callable[[int, dict[str, str]], bool]) -> dict[str, Any]:

@@ -7,11 +7,11 @@ from statistics import fmean
 import numpy as np
 import tyro
 
-from smerl.harness.aggregates import mean
-from smerl.harness.comparison import PLAIN, Comparison, Series, compare
-from smerl.harness.pools import Scale, scale_of
+from smerl.harness.report.aggregates import mean
+from smerl.harness.report.comparison import PLAIN, Comparison, Series, compare
+from smerl.harness.report.scales import Scale, scale_of
+from smerl.harness.report.statistics import Estimate, difference, estimate
 from smerl.harness.results import BLIND, ORACLE, read_results
-from smerl.harness.statistics import Estimate, difference, estimate
 
 ON_EVERY_ROBOT = ("sac", "sac-latent", "smerl", "restarts")
 PAPERS_SHIFTS = ("obstacle", "push", "motor")

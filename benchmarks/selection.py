@@ -14,13 +14,13 @@ import numpy as np
 import tyro
 
 import smerl
-from smerl.agents.episodes import play, returns_of
+from smerl.agents.evaluation.rollouts import play, returns_of
 from smerl.harness import Deployment
-from smerl.harness.comparison import compare
 from smerl.harness.folder import ResultsFolder
-from smerl.harness.pools import Scale, scale_of
-from smerl.harness.probes import EpisodeProbes, Rule
+from smerl.harness.report.comparison import compare
+from smerl.harness.report.scales import Scale, scale_of
 from smerl.harness.results import UNSHIFTED, read_results
+from smerl.harness.selection.probes import EpisodeProbes, SelectorSpec
 from smerl.runs.folder import RunFolder
 
 METHODS = ("smerl", "restarts")
@@ -39,8 +39,8 @@ def regrets(saved: Saved, spans: dict[str, float], method: str) -> None:
     rng, found = np.random.default_rng(0), defaultdict(lambda: defaultdict(list))
     for (name, _, problem, _, shift, _), (probes, scores) in saved.items():
         if name == method and shift != UNSHIFTED:
-            rules = {f"{s} {budget}": Rule(s, budget) for budget in (10, 25) for s in ("contenders", "equal")}
-            for label, rule in ({"one each": Rule("equal", len(probes))} | rules).items():
+            rules = {f"{s} {budget}": SelectorSpec(s, budget) for budget in (10, 25) for s in ("contenders", "equal")}
+            for label, rule in ({"one each": SelectorSpec("equal", len(probes))} | rules).items():
                 picks = [EpisodeProbes(probes).select(rule, rng).chosen for _ in range(DRAWS)]
                 found[label][problem].append((oracle(probes, scores) - scores[picks].mean()) / spans[problem])
     for label, by_problem in found.items():

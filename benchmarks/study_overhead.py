@@ -17,8 +17,8 @@ TASK = "smerl/PointGoal-v0"
 
 BARE = """
 import sys
-from smerl.studies.evaluation import Protocol, make_job
-from smerl.studies.training import train
+from smerl.api.evaluation import Protocol, make_job
+from smerl.api.training import train
 
 out, task, steps, *seeds = sys.argv[1:]
 for seed in seeds:

@@ -13,10 +13,10 @@ from torch import nn
 
 from smerl.classifiers.config import TrainConfig
 from smerl.classifiers.data.inputs import InMemory
-from smerl.classifiers.loop import Trainer, fit
 from smerl.classifiers.method import Rows, TrainingData
-from smerl.classifiers.methods.erm import Erm
-from smerl.classifiers.models import make_network, make_trunk
+from smerl.classifiers.methods.baselines.erm import Erm
+from smerl.classifiers.training.models.networks import make_network, make_trunk
+from smerl.classifiers.training.trainer import SupervisedTrainer, fit
 from smerl.runs.folder import RunFolder
 
 ROWS, VALIDATION_ROWS, TURNS = 20_000, 4000, 5
@@ -29,7 +29,7 @@ def rows(count: int, shape: tuple[int, ...], device: str) -> Rows:
 
 
 def ours(config: TrainConfig, data: TrainingData, shape: tuple[int, ...]) -> None:
-    trainer = Trainer(
+    trainer = SupervisedTrainer(
         Erm, config, data, lambda *size: make_network(config, lambda: (nn.Identity(), shape), 10, *size), 0
     )
     with tempfile.TemporaryDirectory() as folder:

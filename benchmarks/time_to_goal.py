@@ -19,7 +19,7 @@ from typing import NamedTuple
 import numpy as np
 from contestants import TASK, Contestant, Ours, sb3_default, sb3_with_our_settings, seconds_for
 
-from smerl.agents.episodes import play, returns_of
+from smerl.agents.evaluation.rollouts import play, returns_of
 
 GOAL, EVERY, IN_A_ROW = -100.0, 5_000, 5
 CURVES = Path(__file__).parent / "results" / "time_to_goal.csv"

@@ -15,11 +15,11 @@ from torch import Tensor
 from torch.nn.functional import avg_pool2d
 
 import smerl
+from smerl.api.inverting import Inversions
+from smerl.classifiers.data.request import DataRequest
 from smerl.classifiers.generators.inversion import WAYS, psnr
 from smerl.classifiers.generators.versions import EDITS
-from smerl.harness.statistics import estimate
-from smerl.studies.supervised.inverting import Inversions
-from smerl.studies.supervised.request import DataRequest
+from smerl.harness.report.statistics import estimate
 
 IMAGES, EDITED, INVERTED, SAMPLES = 16, 8, 200, 2000
 

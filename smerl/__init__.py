@@ -20,17 +20,17 @@ import gymnasium
 from smerl.errors import InputError, TrainingDiverged
 
 if TYPE_CHECKING:
-    from smerl.studies.control.collecting import collect
-    from smerl.studies.control.rendering import render
-    from smerl.studies.evaluation import evaluate
-    from smerl.studies.exporting import export
-    from smerl.studies.loading import load
+    from smerl.api.collecting import collect
+    from smerl.api.diagnosing import diagnose
+    from smerl.api.evaluation import evaluate
+    from smerl.api.exporting import export
+    from smerl.api.inverting import invert
+    from smerl.api.loading import load
+    from smerl.api.rendering import render
+    from smerl.api.selection import select
+    from smerl.api.training import train
+    from smerl.classifiers.evaluation.prediction import predict
     from smerl.studies.running import run_study
-    from smerl.studies.selection import select
-    from smerl.studies.supervised.diagnosing import diagnose
-    from smerl.studies.supervised.inverting import invert
-    from smerl.studies.supervised.prediction import predict
-    from smerl.studies.training import train
 
 __all__ = [
     "InputError",
@@ -49,17 +49,17 @@ __all__ = [
 ]
 
 _LAZY = {
-    "collect": "control.collecting",
-    "diagnose": "supervised.diagnosing",
-    "evaluate": "evaluation",
-    "export": "exporting",
-    "invert": "supervised.inverting",
-    "render": "control.rendering",
-    "load": "loading",
-    "predict": "supervised.prediction",
-    "run_study": "running",
-    "select": "selection",
-    "train": "training",
+    "collect": "smerl.api.collecting",
+    "diagnose": "smerl.api.diagnosing",
+    "evaluate": "smerl.api.evaluation",
+    "export": "smerl.api.exporting",
+    "invert": "smerl.api.inverting",
+    "load": "smerl.api.loading",
+    "predict": "smerl.classifiers.evaluation.prediction",
+    "render": "smerl.api.rendering",
+    "run_study": "smerl.studies.running",
+    "select": "smerl.api.selection",
+    "train": "smerl.api.training",
 }
 
 for _task, _steps in {"PointGoal": 100, "HalfCheetahGoal": 500, "HopperVelocity": 200, "Walker2dVelocity": 200}.items():
@@ -74,5 +74,5 @@ for _task, _steps in {"PointGoal": 100, "HalfCheetahGoal": 500, "HopperVelocity"
 
 def __getattr__(name: str) -> Any:
     if name in _LAZY:
-        return getattr(import_module(f"smerl.studies.{_LAZY[name]}"), name)
+        return getattr(import_module(_LAZY[name]), name)
     raise AttributeError(f"module 'smerl' has no attribute {name!r}")

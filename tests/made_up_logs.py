@@ -6,7 +6,7 @@ import numpy as np
 from minari.data_collector import EpisodeBuffer
 from minari.dataset.minari_storage import MinariStorage
 
-from smerl.agents.offline.logs import open_source, read_logs
+from smerl.agents.offline.datasets.dataset import open_source, read_logs
 
 SEEN, ACTIONS = gym.spaces.Box(-np.inf, np.inf, (2,)), gym.spaces.Box(-1, 1, (2,))
 SMALL = {"hidden": (16, 16), "batch_size": 32, "progress": False, "device": "cpu"}

@@ -3,8 +3,8 @@
 import numpy as np
 from scipy import stats
 
-from smerl.harness import aggregates
-from smerl.harness.statistics import difference, estimate
+from smerl.harness.report import aggregates
+from smerl.harness.report.statistics import difference, estimate
 
 PROBLEMS = {1: ([0], [1]), 3: ([0, 1, 3], [1, 0.5, 2])}
 """By their number: each one's mean score, and its spread."""

@@ -4,8 +4,9 @@ from pathlib import Path
 
 from toys import POINT, QUICK
 
-from smerl.studies import evaluation, running
-from smerl.studies.executor import attempt
+from smerl.api import evaluation
+from smerl.studies import running
+from smerl.studies.executors.executor import attempt
 
 _SETTINGS = {
     name: list(x) if name == "hidden" else x for name, x in QUICK.items() if name not in ("progress", "device")

@@ -4,12 +4,12 @@ from dataclasses import fields
 from typing import Any
 
 from smerl.agents.config import AgentConfig
-from smerl.agents.diayn import DiaynConfig
-from smerl.agents.domino import DominoConfig
 from smerl.agents.method import Method
-from smerl.agents.rarl import RarlConfig
-from smerl.agents.restarts import RestartsConfig
-from smerl.agents.smerl import SmerlConfig
+from smerl.agents.methods.diayn import DiaynConfig
+from smerl.agents.methods.domino import DominoConfig
+from smerl.agents.methods.rarl import RarlConfig
+from smerl.agents.methods.restarts import RestartsConfig
+from smerl.agents.methods.smerl import SmerlConfig
 
 # More entropy and a short memory get these two past lunging once, or standing still.
 _RUNNING = {

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from smerl.agents.policies import Policies
+from smerl.agents.evaluation.policies import Policies
 from smerl.learning.onnx_files import to_onnx, write_onnx
 
 

@@ -8,11 +8,11 @@ import torch
 from gymnasium.vector import VectorEnv
 from torch import Tensor
 
-from smerl.agents.actor import Actor
 from smerl.agents.config import AgentConfig, BonusConfig
-from smerl.agents.discriminator import Discriminator
-from smerl.agents.learner import Learner
-from smerl.agents.replay import Ended, Replay, Windows
+from smerl.agents.networks.actor import Actor
+from smerl.agents.networks.discriminator import Discriminator
+from smerl.agents.training.learner import Learner
+from smerl.agents.training.replay import Ended, NStepBatch, Replay
 
 C = TypeVar("C", bound=AgentConfig)
 
@@ -42,12 +42,12 @@ class Method(Generic[C]):
         self.learner = Learner(config, self.actor, generator)
         self.optimisers = dict(self.learner.optimisers)
         self.reference: Reference | None = None
-        self.parted = False
+        self.latents_active = False
         if isinstance(config, BonusConfig):
             self.discriminator = Discriminator(config, self.actor, generator)
             self.optimisers["discriminator"] = self.discriminator.optimiser
 
-    def reward(self, windows: Windows) -> Tensor:
+    def reward(self, windows: NStepBatch) -> Tensor:
         """What the learner maximises once the latents have parted, (n, windows). Before, it is the task reward.
 
         It runs between the CUDA graphs of an update, never inside one, so it may be any Python.
@@ -64,18 +64,18 @@ class Method(Generic[C]):
     def end_episode(self, episode: Ended, replay: Replay) -> None:
         """Hear of each training episode, those of the warm-up too."""
 
-    def part_latents(self, reference: Reference | None, scale: float = 0.0) -> None:
+    def activate_latents(self, reference: Reference | None, scale: float = 0.0) -> None:
         """End the warm-up: from now on the networks see the latent, the actor through weights of size `scale`."""
-        self.reference, self.parted = reference, True
+        self.reference, self.latents_active = reference, True
         self.actor.codes.fill_diagonal_(1.0)
         self.actor.network.layers[0][0][:, : self.actor.latents].normal_(std=scale, generator=self.generator)
 
     def update(self, replay: Replay, count: int, updates_done: int) -> None:
         config = self.config
         windows = replay.sample(count * config.batch_size, config.n_step, config.gamma, self.generator)
-        if self.parted and isinstance(config, BonusConfig):
+        if self.latents_active and isinstance(config, BonusConfig):
             self.learner.logged["discriminator_loss"] = self.discriminator.update(replay)
-        self.learner.learn(windows, self.reward(windows) if self.parted else windows.reward, updates_done)
+        self.learner.learn(windows, self.reward(windows) if self.latents_active else windows.reward, updates_done)
 
     def rescale_values(self, factor: float) -> None:
         """From now on the rewards are `factor` times what they were, and so must the critics' values be."""

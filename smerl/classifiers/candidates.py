@@ -10,7 +10,6 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from smerl.classifiers.adaptation.at_test_time import FEWEST_ROWS, adapted
 from smerl.classifiers.config import TrainConfig
 from smerl.classifiers.data.examples import Raw
 from smerl.classifiers.data.inputs import Inputs
@@ -18,8 +17,9 @@ from smerl.classifiers.data.label_types import LabelType, typed
 from smerl.classifiers.data.sources import Reader
 from smerl.classifiers.data.spec import DataSpec, Source
 from smerl.classifiers.method import outputs
-from smerl.classifiers.models import Cosine, Member, Network, make_network
-from smerl.classifiers.preparation import Preparation
+from smerl.classifiers.methods.adaptation.at_test_time import FEWEST_ROWS, adapted
+from smerl.classifiers.training.models.networks import Cosine, Member, Network, make_network
+from smerl.classifiers.training.preprocessing import Preparation
 from smerl.errors import InputError
 from smerl.learning.devices import arrays_of
 from smerl.runs.files import read_arrays, reading, write_arrays
@@ -27,7 +27,7 @@ from smerl.settings import updated
 
 
 @dataclass(frozen=True, kw_only=True)
-class Summary:
+class SupervisedSummary:
     """What training found, on rows that are never scored."""
 
     rows: dict[str, int]
@@ -55,7 +55,7 @@ class Summary:
         """The class mix that the model has learnt to expect."""
         return (own := np.array(self.drawn or self.class_rows, float).clip(1e-12)) / own.sum()
 
-    def __getitem__(self, part: slice) -> "Summary":
+    def __getitem__(self, part: slice) -> "SupervisedSummary":
         return replace(self, validation={name: own[part] for name, own in self.validation.items()}, disagreement=None)
 
 
@@ -83,7 +83,7 @@ class Classifiers(Sequence["Classifiers"]):
     label_type: LabelType | None = None
     units: tuple[float, float] | None = None
     """In a regression, the mean and deviation by which the label was standardised."""
-    summary: Summary | None = field(default=None, repr=False)
+    summary: SupervisedSummary | None = field(default=None, repr=False)
     plain: int | None = None
     """The head of the network that was trained by ERM alone, if any."""
     folder: Path | None = field(default=None, repr=False)

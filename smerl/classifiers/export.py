@@ -11,12 +11,12 @@ import torch
 from torch import Tensor, nn
 
 from smerl.classifiers.candidates import Classifiers
-from smerl.classifiers.data.encoders import CYCLES, FAR, Category, Date, Number
+from smerl.classifiers.data.columns.encoders import CYCLES, FAR, Category, Date, Number
+from smerl.classifiers.data.columns.scaling import stray_distances
 from smerl.classifiers.data.examples import Examples
-from smerl.classifiers.data.scaling import stray_distances
-from smerl.classifiers.data.sharing import FEWEST_ROWS
+from smerl.classifiers.data.privacy import FEWEST_ROWS
 from smerl.classifiers.data.table import Table
-from smerl.classifiers.models import Anchored
+from smerl.classifiers.training.models.networks import Anchored
 from smerl.errors import InputError
 from smerl.learning.onnx_files import to_onnx, write_onnx
 

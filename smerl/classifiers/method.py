@@ -14,7 +14,7 @@ from torch.optim import Optimizer
 from smerl.classifiers.config import TrainConfig
 from smerl.classifiers.data.inputs import Inputs, batches
 from smerl.classifiers.generators.base import Generator
-from smerl.classifiers.models import Member, Network
+from smerl.classifiers.training.models.networks import Member, Network
 from smerl.harness.panels import Panel
 
 C = TypeVar("C", bound=TrainConfig)
@@ -96,7 +96,7 @@ class Method(nn.Module, Generic[C]):
     """Whether the mean of the candidates is a fair prediction, when none has been selected."""
     offers_plain: ClassVar[bool] = False
     """Whether an ERM network is trained beside it, as the last candidate and the selectors' default."""
-    replayable: ClassVar[bool] = True
+    graph_safe: ClassVar[bool] = True
     """Whether every update launches the same kernels, whatever `step` is."""
     works_through_trunk: ClassVar[bool] = False
     """Whether it is pointless on a frozen one."""
@@ -133,7 +133,7 @@ class Method(nn.Module, Generic[C]):
         """A weight for each training row, or None to draw them evenly."""
         return None
 
-    def pace(self) -> float:
+    def lr_scale(self) -> float:
         """A factor on the step size of this stage."""
         return 1.0
 

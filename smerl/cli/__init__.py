@@ -64,7 +64,7 @@ def main(argv: Sequence[str] | None = None) -> int:
             print(f"smerl {version('smerl')}")
         elif command in COMMANDS:
             search_in(Path.cwd())
-            import_module(f"smerl.cli.{command}").run(rest)
+            import_module(f"smerl.cli.commands.{command}").run(rest)
         else:
             raise unknown("command", command, COMMANDS)
     except (InputError, TrainingDiverged, OSError) as error:

@@ -13,8 +13,8 @@ from rich.table import Column, Table
 from smerl.agents.offline.summary import OfflineSummary
 
 if TYPE_CHECKING:
-    from smerl.agents.policies import Policies
-    from smerl.harness.comparison import Comparison
+    from smerl.agents.evaluation.policies import Policies
+    from smerl.harness.report.comparison import Comparison
 
 MOST_COLUMNS = 4
 
@@ -35,8 +35,9 @@ def print_table(lines: Sequence[Sequence[str]], numbers: bool = True) -> None:
 
 
 def print_comparisons(comparisons: Iterable["Comparison"], folder: Path) -> None:
-    from smerl.harness import failures, tables, tails
-    from smerl.harness.domains import CONTROL
+    from smerl.harness.report import failures, tables
+    from smerl.harness.report import long_tail as tails
+    from smerl.harness.report.domains import CONTROL
 
     for comparison in comparisons:
         for metric in comparison.metrics:

@@ -1,7 +1,10 @@
 """Tasks, shifts, their Gymnasium wrappers and the batched simulator. Imports without torch."""
 
 from smerl.envs.batched import BatchedEnv
-from smerl.envs.named import (
+from smerl.envs.registering import register_task
+from smerl.envs.shift import Combined, Reading, Shift, Step, World
+from smerl.envs.shift_control import set_episode, set_forces
+from smerl.envs.shift_wrappers import (
     ActionDelay,
     ActionNoise,
     Damping,
@@ -21,8 +24,6 @@ from smerl.envs.named import (
     Terrain,
     WeakMotors,
 )
-from smerl.envs.registering import register_task
-from smerl.envs.shift import Combined, Reading, Shift, Step, World
 from smerl.envs.shifts import (
     ActionDelayShift,
     ActionNoiseShift,
@@ -46,7 +47,6 @@ from smerl.envs.shifts import (
     WallShift,
     WeakMotorsShift,
 )
-from smerl.envs.steering import set_episode, set_forces
 from smerl.envs.tasks import Motion, Task
 from smerl.envs.wrappers import Shifted
 

@@ -11,8 +11,8 @@ from gymnasium.vector.utils import batch_space
 from mujoco.batch import MODEL_FIELDS, Batch
 
 from smerl.envs.active import ActiveShifts
-from smerl.envs.anatomy import robot_bodies
-from smerl.envs.models import (
+from smerl.envs.physics.anatomy import robot_bodies
+from smerl.envs.physics.models import (
     CONSTANTS_FOLLOW,
     INSTABILITIES,
     TERRAIN,

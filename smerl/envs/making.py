@@ -10,10 +10,10 @@ from gymnasium.envs.mujoco import MujocoEnv
 from gymnasium.envs.registration import EnvSpec
 from gymnasium.vector import AutoresetMode, VectorEnv
 
-from smerl.envs.guarded import Guarded, declared_limit
-from smerl.envs.models import quiet_mujoco
-from smerl.envs.repeatable import Memory, seeded, seeded_globals
-from smerl.envs.running_normalisers import fix_normalisers, measure, running_normalisers
+from smerl.envs.guards.guarded import Guarded, declared_limit
+from smerl.envs.guards.repeatable import Memory, seeded, seeded_globals
+from smerl.envs.guards.running_normalisers import fix_normalisers, measure, running_normalisers
+from smerl.envs.physics.models import quiet_mujoco
 from smerl.envs.shift import Combined, Shift
 from smerl.envs.wrappers import Shifted
 from smerl.errors import InputError, unknown

@@ -8,10 +8,10 @@ import gymnasium as gym
 import mujoco
 import numpy as np
 
-from smerl.envs.models import compile_spec, quiet_mujoco, shifted_spec
-from smerl.envs.names import motor_names
+from smerl.envs.physics.models import compile_spec, quiet_mujoco, shifted_spec
+from smerl.envs.physics.parts import motor_names
+from smerl.envs.physics.wiring import control_owners, input_names
 from smerl.envs.tasks import Motion, Task
-from smerl.envs.wiring import control_owners, input_names
 from smerl.errors import InputError, check_number
 
 

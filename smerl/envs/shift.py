@@ -10,7 +10,7 @@ import numpy as np
 from gymnasium import Space
 from numpy.typing import ArrayLike
 
-from smerl.envs.wiring import Wiring, wiring_of
+from smerl.envs.physics.wiring import Wiring, wiring_of
 
 Field = Callable[[str], np.ndarray]
 """An `MjData` input or `MjModel` field by its name, robots first."""

@@ -7,9 +7,9 @@ import numpy as np
 from gymnasium.envs.mujoco import MujocoEnv
 from gymnasium.utils import EzPickle
 
-from smerl.envs.models import INSTABILITIES, compile_spec, quiet_mujoco, ready_for_shifts, shifted_spec
+from smerl.envs.physics.models import INSTABILITIES, compile_spec, quiet_mujoco, ready_for_shifts, shifted_spec
+from smerl.envs.physics.viewing import use_own_context
 from smerl.envs.tasks import Motion, Task, task_named
-from smerl.envs.viewing import use_own_context
 
 
 class TaskEnv(MujocoEnv, EzPickle):

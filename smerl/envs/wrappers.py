@@ -12,7 +12,7 @@ from gymnasium.utils import RecordConstructorArgs
 from mujoco.batch import MODEL_FIELDS
 
 from smerl.envs.active import ActiveShifts
-from smerl.envs.models import (
+from smerl.envs.physics.models import (
     CONSTANTS_FOLLOW,
     INSTABILITIES,
     TERRAIN,
@@ -24,11 +24,11 @@ from smerl.envs.models import (
     ready_for_shifts,
     shifted_spec,
 )
+from smerl.envs.physics.stored_ids import refresh_stored_ids
+from smerl.envs.physics.viewing import use_own_context
 from smerl.envs.shift import Shift, Step, World, as_floats, parts, uses, world_of
 from smerl.envs.shifts import FrictionShift
 from smerl.envs.single import TaskEnv
-from smerl.envs.stored_ids import refresh_stored_ids
-from smerl.envs.viewing import use_own_context
 from smerl.errors import InputError
 
 # The shifts already in an environment's model. They are noted on the environment itself because most

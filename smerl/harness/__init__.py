@@ -1,8 +1,8 @@
 """Selecting among candidates, scoring them on fresh data, and reporting. It knows nothing of any domain."""
 
-from smerl.harness.deployment import Deployment
-from smerl.harness.labels import LABEL_SELECTORS, Active, Disagreement, Random
-from smerl.harness.selectors import SELECTORS, Choice, Contenders, Equal, Evidence, Selector
+from smerl.harness.selection.deployment import Deployment
+from smerl.harness.selection.episodes import SELECTORS, Choice, Contenders, Equal, Evidence, Selector
+from smerl.harness.selection.labels import LABEL_SELECTORS, Active, Disagreement, Random
 
 __all__ = [
     "LABEL_SELECTORS", "SELECTORS", "Active", "Choice", "Contenders", "Deployment",

@@ -6,9 +6,9 @@ from dataclasses import replace
 from pathlib import Path
 
 from smerl.errors import InputError
-from smerl.harness.comparison import REPLAYED, who_of
 from smerl.harness.conditions import check_comparable, combined, conditions_in
 from smerl.harness.folder import ResultsFolder, RunDetails, RunKey
+from smerl.harness.report.comparison import REPLAYED, who_of
 from smerl.harness.results import ORACLE, Row, read_results
 from smerl.runs.files import reading, short_path, write_json, writing_to
 

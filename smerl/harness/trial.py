@@ -6,9 +6,9 @@ from typing import Protocol
 
 import numpy as np
 
-from smerl.harness.probes import EpisodeProbes, Probes, Rule
 from smerl.harness.results import BLIND, FIXED, ORACLE, UNSHIFTED, Row
-from smerl.harness.selectors import EpisodeSelector
+from smerl.harness.selection.episodes import EpisodeSelector
+from smerl.harness.selection.probes import EpisodeProbes, Probes, SelectorSpec
 
 REPLAYS = 50
 
@@ -39,7 +39,7 @@ class Outcome:
     scores: np.ndarray
 
 
-def assess(trial: Trial, rules: Sequence[Rule], key: Row, unshifted: np.ndarray | None = None) -> Outcome:
+def assess(trial: Trial, rules: Sequence[SelectorSpec], key: Row, unshifted: np.ndarray | None = None) -> Outcome:
     """Each rule's selector sees its budget of the probes, and the oracle all of them. None sees a score.
 
     `key` says which run and world this is. With the `unshifted` scores, the rows also say how many changed.
@@ -72,12 +72,12 @@ def assess(trial: Trial, rules: Sequence[Rule], key: Row, unshifted: np.ndarray 
     return Outcome(table, probes.outcomes, scores)
 
 
-def _curves(probes: Probes, rules: Sequence[Rule], means: Mapping[str, np.ndarray], key: Row) -> Iterator[Row]:
+def _curves(probes: Probes, rules: Sequence[SelectorSpec], means: Mapping[str, np.ndarray], key: Row) -> Iterator[Row]:
     """The mean score of each selector's choice at each budget, over other draws of the probes."""
     for selector in dict.fromkeys(rule.selector for rule in rules):
         for budget in sorted({*probes.budgets, *(rule.budget for rule in rules)}):
             rng = np.random.default_rng(key.seed)
-            picks = [probes.select(Rule(selector, budget), rng).chosen for _ in range(REPLAYS)]
+            picks = [probes.select(SelectorSpec(selector, budget), rng).chosen for _ in range(REPLAYS)]
             for metric, values in means.items():
                 value = float(values[picks].mean())
                 yield key._replace(selector=selector, budget=budget, metric=f"replayed_{metric}", value=value)

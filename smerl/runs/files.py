@@ -6,7 +6,7 @@ import re
 import secrets
 import time
 import zlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
@@ -177,3 +177,11 @@ def _checksum(arrays: Mapping[str, np.ndarray], text: str) -> str:
     for name in sorted(arrays):
         value = zlib.crc32(arrays[name].data, value)
     return f"{value:08x}"
+
+
+def check_new_file(path: Path, suffixes: Collection[str], overwrite: bool) -> None:
+    if path.suffix.lower() not in suffixes:
+        raise InputError(f"{path} must end in {' or '.join(suffixes)}.")
+    if path.is_dir() or ((path.exists() or path.is_symlink()) and not overwrite):
+        raise InputError(f"{path} exists. Choose another file, or pass --overwrite.")
+    path.parent.mkdir(parents=True, exist_ok=True)

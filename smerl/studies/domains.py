@@ -3,13 +3,13 @@
 from collections.abc import Mapping
 from typing import Any
 
+from smerl.api.training import is_supervised, method_named
+from smerl.classifiers.data.request import DataRequest
 from smerl.classifiers.data.spec import DataSpec
 from smerl.classifiers.method import Need
 from smerl.errors import InputError
 from smerl.runs.checksums import digest
 from smerl.settings import names_of
-from smerl.studies.supervised.request import DataRequest
-from smerl.studies.training import is_supervised, method_named
 
 MOST_DOMAINS = 100
 

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from smerl.harness.results import TUNED_ON_SHIFTS
-from smerl.studies.jobs import Evaluation, Job
+from smerl.studies.jobs import EvaluationJob, Job
 from smerl.studies.studyfile import LEAVE_ONE_OUT, Experiment
 
 
@@ -13,15 +13,15 @@ class Point:
     """One setting of a grid, ready for any seed."""
 
     label: str
-    job: Evaluation
-    stand_ins: Sequence[Evaluation] = ()
+    job: EvaluationJob
+    stand_ins: Sequence[EvaluationJob] = ()
     """The same setting with each training domain left out, and scored on that."""
 
-    def evaluation(self, seed: int) -> Evaluation:
+    def evaluation(self, seed: int) -> EvaluationJob:
         return _with_seed(self.job, seed)
 
 
-def _with_seed(job: Evaluation, seed: int) -> Evaluation:
+def _with_seed(job: EvaluationJob, seed: int) -> EvaluationJob:
     return replace(job, training=job.training.with_seed(seed))
 
 
@@ -55,7 +55,7 @@ class Entry:
         job = point.evaluation(seed)
         return [job if self.experiment.decide == "shifts" else job.training]
 
-    def reported(self, points: Sequence[Point]) -> list[Evaluation]:
+    def reported(self, points: Sequence[Point]) -> list[EvaluationJob]:
         return [point.evaluation(seed) for point in points for seed in self.experiment.seeds]
 
     def opening(self) -> list[Job]:

@@ -9,12 +9,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from statistics import fmean
 
-from smerl.harness.comparison import compare
+from smerl.api.loading import validation_score
+from smerl.harness.report.comparison import compare
 from smerl.runs.files import write_text
 from smerl.studies.assessments import read_assessment
 from smerl.studies.entries import Entry, Point
-from smerl.studies.jobs import Evaluation, Job
-from smerl.studies.loading import validation_score
+from smerl.studies.jobs import EvaluationJob, Job
 
 
 @dataclass(frozen=True)
@@ -63,7 +63,7 @@ def decide(entry: Entry, failed: Container[str]) -> Decision:
 
 
 def _score(job: Job) -> float:
-    if not isinstance(job, Evaluation):
+    if not isinstance(job, EvaluationJob):
         return validation_score(job.folder.path, job.record.modules)
     (comparison,) = compare(row for outcome in read_assessment(job.file).outcomes for row in outcome.rows)
     scores = [x for series in comparison.series for x in series.by_seed(comparison.metric, comparison.shifted).values()]

@@ -8,18 +8,18 @@ from itertools import accumulate
 from pathlib import Path
 from typing import Any
 
+from smerl.api.conditions import TASK, ConditionsReader, inputs_of, with_conditions
+from smerl.api.evaluation import make_job
+from smerl.api.fingerprints import changed_parts
+from smerl.api.training import PATH_SETTINGS, plan, train
 from smerl.errors import InputError
 from smerl.harness.conditions import Conditions
+from smerl.harness.config import EvaluationConfig
 from smerl.harness.folder import Assessment
 from smerl.runs.folder import RunFolder, RunRecord
 from smerl.runs.monitor import Reporter
+from smerl.runs.variants import differences
 from smerl.studies.assessments import read_assessment, write_assessment
-from smerl.studies.conditions import TASK, ConditionsReader, inputs_of, with_conditions
-from smerl.studies.evaluation import make_job
-from smerl.studies.fingerprints import changed_parts
-from smerl.studies.protocol import Protocol
-from smerl.studies.records import differences
-from smerl.studies.training import PATH_SETTINGS, plan, train
 
 Move = Callable[[str], str]
 """From an input's absolute path to another place that holds it."""
@@ -38,7 +38,7 @@ def _with_moved(table: Mapping[str, Any], move: Move) -> dict[str, Any]:
     return {name: moved(x, move) if name in (*PATH_SETTINGS, "paths") else x for name, x in table.items()}
 
 
-def with_files_moved(protocol: Protocol, move: Move) -> Protocol:
+def with_files_moved(protocol: EvaluationConfig, move: Move) -> EvaluationConfig:
     names = "data", "outliers", "attributes", "text_model", "translator", "shift_options"
     return replace(protocol, **{name: moved(getattr(protocol, name), move) for name in names})
 
@@ -48,7 +48,7 @@ def _slug(text: str) -> str:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Training:
+class TrainingJob:
     record: RunRecord
     source: dict[str, Any]
     """`task` or `data`, as `train` takes it."""
@@ -58,7 +58,7 @@ class Training:
     runs: Path
     device: str = "auto"
     threads: int = 1
-    origins: Mapping[str, "Training"] = field(default_factory=dict)
+    origins: Mapping[str, "TrainingJob"] = field(default_factory=dict)
     """The jobs whose runs it uses, by the setting that names each."""
 
     def __str__(self) -> str:
@@ -78,11 +78,11 @@ class Training:
         return RunFolder(self.runs / self.name)
 
     @property
-    def needs(self) -> list["Training"]:
+    def needs(self) -> list["TrainingJob"]:
         return list(self.origins.values())
 
     @property
-    def training(self) -> "Training":
+    def training(self) -> "TrainingJob":
         return self
 
     @property
@@ -100,13 +100,13 @@ class Training:
         except InputError:  # the job will say so
             return False
 
-    def with_seed(self, seed: int) -> "Training":
+    def with_seed(self, seed: int) -> "TrainingJob":
         origins = {name: job.with_seed(seed) for name, job in self.origins.items()}
         paths = {name: str(job.folder.path) for name, job in origins.items()}
         record = replace(self.record, seed=seed, config=self.record.config | paths)
         return replace(self, origins=origins, record=record, settings=self.settings | paths)
 
-    def moved(self, runs: Path, move: Move) -> "Training":
+    def moved(self, runs: Path, move: Move) -> "TrainingJob":
         """The same job on another machine."""
         config, data = (_with_moved(table, move) for table in (self.record.config, self.record.data))
         record, source = replace(self.record, config=config, data=data), moved(self.source, move)
@@ -143,9 +143,9 @@ class Training:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Evaluation:
-    training: Training
-    protocol: Protocol
+class EvaluationJob:
+    training: TrainingJob
+    protocol: EvaluationConfig
     key: str
     conditions: Conditions = field(default_factory=dict)
     """As they were when the study was planned."""
@@ -154,7 +154,7 @@ class Evaluation:
         return f"evaluate {self.training.name} ({self.key[:6]})"
 
     @property
-    def needs(self) -> list[Training]:
+    def needs(self) -> list[TrainingJob]:
         return [self.training]
 
     @property
@@ -190,7 +190,7 @@ class Evaluation:
             write_assessment(self.file, assessment)
         return assessment
 
-    def moved(self, runs: Path, move: Move) -> "Evaluation":
+    def moved(self, runs: Path, move: Move) -> "EvaluationJob":
         return replace(self, training=self.training.moved(runs, move), protocol=with_files_moved(self.protocol, move))
 
     def __call__(self, report: Reporter) -> None:
@@ -201,7 +201,7 @@ class Evaluation:
         write_assessment(self.file, with_conditions(assessment, self.conditions))
 
 
-Job = Training | Evaluation
+Job = TrainingJob | EvaluationJob
 
 
 def _inputs(job: Job) -> set[str]:

@@ -5,9 +5,9 @@ from itertools import product
 from pathlib import Path
 from typing import Any
 
+from smerl.api.training import PATH_SETTINGS, setting_names
 from smerl.errors import InputError, unknown
 from smerl.studies.studyfile import Layer, path_from, source_from
-from smerl.studies.training import PATH_SETTINGS, setting_names
 
 
 def check_layer(layer: Layer, methods: Sequence[str]) -> None:

@@ -7,36 +7,37 @@ from itertools import chain, combinations, product
 from pathlib import Path
 from typing import Any
 
-from smerl.classifiers.assembly import check_needs
+from smerl.api import training
+from smerl.api.conditions import ConditionsReader
+from smerl.api.evaluation import check_protocol
+from smerl.api.fingerprints import changed_parts
 from smerl.classifiers.config import ARCHITECTURE
 from smerl.classifiers.data.examples import Problem
+from smerl.classifiers.data.request import DataRequest
 from smerl.classifiers.data.sources import Reader
 from smerl.classifiers.data.spec import FEATURE_FLAGS, DataSpec
+from smerl.classifiers.evaluation.job import has_shifts
+from smerl.classifiers.evaluation.pool import PooledRun, check_unspent
+from smerl.classifiers.evaluation.pooled_evaluation import pooled_key
+from smerl.classifiers.generators.use import generator_settings
+from smerl.classifiers.loading import open_finished
 from smerl.classifiers.method import Need
-from smerl.classifiers.stress.shifts import STRESSES
+from smerl.classifiers.shifts.stresses import STRESSES
+from smerl.classifiers.training.assembly import check_needs
+from smerl.classifiers.training.run import RUN_SETTINGS
 from smerl.errors import InputError, unknown
+from smerl.harness.config import EvaluationConfig, shift_names
 from smerl.imports import search_in
 from smerl.runs.checksums import digest, fingerprint
 from smerl.runs.folder import RunFolder, RunRecord
+from smerl.runs.variants import is_off, variant_text
 from smerl.settings import names_of, updated
-from smerl.studies import studyfile, training
-from smerl.studies.conditions import ConditionsReader
+from smerl.studies import studyfile
 from smerl.studies.domains import Domains, holding_out
 from smerl.studies.entries import Entry, Point, pools
-from smerl.studies.evaluation import check_protocol
-from smerl.studies.fingerprints import changed_parts
-from smerl.studies.jobs import Evaluation, Move, Training, with_files_moved
+from smerl.studies.jobs import EvaluationJob, Move, TrainingJob, with_files_moved
 from smerl.studies.layers import check_layer, points_of, settings_for, with_paths
-from smerl.studies.protocol import Protocol, shift_names
-from smerl.studies.records import is_off, variant_text
 from smerl.studies.studyfile import LEAVE_ONE_OUT, Experiment, Study, located
-from smerl.studies.supervised.evaluation import has_shifts
-from smerl.studies.supervised.generator_use import generator_settings
-from smerl.studies.supervised.loading import open_finished
-from smerl.studies.supervised.pool import Member, check_unspent
-from smerl.studies.supervised.pooled_evaluation import pooled_key
-from smerl.studies.supervised.request import DataRequest
-from smerl.studies.supervised.training import RUN_SETTINGS
 
 MAX_JOBS = 100_000
 
@@ -65,14 +66,14 @@ def plan_study(study: Study, out: Path, device: str = "auto", threads: int = 1) 
 class _Planner:
     def __init__(self, study: Study, runs: Path, device: str, threads: int) -> None:
         self._study, self._base = study, study.path.resolve().parent
-        self._job = partial(Training, runs=runs, device=device, threads=threads)
+        self._job = partial(TrainingJob, runs=runs, device=device, threads=threads)
         self._checksum, self._check_data, self._domains = cache(fingerprint), _DataCheck(), Domains()
         self._count, self._read_conditions = 0, ConditionsReader()
         self._existing: dict[str, list[RunFolder]] = {}
         for path in runs.glob("*_seed*"):
             self._existing.setdefault(path.name.split("_")[-2], []).append(RunFolder(path))
 
-    def rivals(self, experiment: Experiment, problem: studyfile.Problem, method: str) -> dict[str, list[Point]]:
+    def rivals(self, experiment: Experiment, problem: studyfile.StudyProblem, method: str) -> dict[str, list[Point]]:
         """By problem: a grid over a flag such as `correlation` makes several, whose scores must not compete."""
         source: dict[str, Any] = {"task": problem.task} if problem.data is None else {"data": problem.data}
         fixed, grid = settings_for(method, [self._study.layer, experiment.layer, problem.layer])
@@ -86,7 +87,7 @@ class _Planner:
                 self._check_data(job, protocol)
                 stand_ins = []
                 if experiment.decide == LEAVE_ONE_OUT and any(values[1:] for values in grid.values()):
-                    inside = Protocol(
+                    inside = EvaluationConfig(
                         budget=protocol.budget, selector=protocol.selector, seed=protocol.seed, allow=protocol.allow
                     )
                     for domain in self._domains.to_leave_out(method, problem.data, settings):
@@ -99,7 +100,7 @@ class _Planner:
 
     def _training(
         self, experiment: Experiment, method: str, source: dict[str, Any], settings: dict[str, Any]
-    ) -> Training:
+    ) -> TrainingJob:
         self._count += len(experiment.tuning_seeds)
         if self._count > MAX_JOBS:  # domains and starts multiply the jobs that the file shows
             raise InputError(f"It asks for more than {MAX_JOBS:,} jobs, which is the limit. Shrink its grids.")
@@ -118,7 +119,7 @@ class _Planner:
         key = self._key(record, origins)
         return self._job(record=record, source=source, settings=settings, key=key, origins=origins)
 
-    def _key(self, record: RunRecord, origins: Mapping[str, Training]) -> str:
+    def _key(self, record: RunRecord, origins: Mapping[str, TrainingJob]) -> str:
         """It covers the user's task, code and images. Runs named without those stay in use until those change."""
         plain_key = _training_key(record, origins)
         parts = ["method", "model", "data", *(["task"] if ":" in record.problem else [])]
@@ -133,7 +134,7 @@ class _Planner:
 
     def _origin(
         self, experiment: Experiment, method: str, source: dict[str, Any], settings: dict[str, Any], own: dict[str, Any]
-    ) -> Training:
+    ) -> TrainingJob:
         """It has the data's flags and the architecture of the run that starts from it."""
         if not isinstance(first := own.pop("method", None), str):
             raise InputError('As a table it names a method, as in start_from = { method = "rfc", steps = 1000 }.')
@@ -144,12 +145,12 @@ class _Planner:
         if Need.TARGET not in training.method_named(first).needs:
             shared.pop("target_corruption", None)
         job = self._training(experiment, first, source, shared | with_paths(own, self._base))
-        self._check_data(job, Protocol())
+        self._check_data(job, EvaluationConfig())
         return job
 
-    def _evaluation(self, job: Training, protocol: Protocol) -> Evaluation:
+    def _evaluation(self, job: TrainingJob, protocol: EvaluationConfig) -> EvaluationJob:
         key, conditions = _protocol_key(protocol, self._checksum), self._read_conditions(protocol, job.record)
-        return Evaluation(training=job, protocol=protocol, key=key, conditions=conditions)
+        return EvaluationJob(training=job, protocol=protocol, key=key, conditions=conditions)
 
 
 def _check_size(study: Study) -> None:
@@ -167,7 +168,7 @@ def _check_size(study: Study) -> None:
                 raise InputError(f"It asks for {jobs:,} jobs or more, and the limit is {MAX_JOBS:,}. Shrink its grids.")
 
 
-def _check_poolable(job: Training) -> None:
+def _check_poolable(job: TrainingJob) -> None:
     if not job.record.supervised or job.record.data.get("regression"):
         raise InputError('decide = "labels" is for classifiers.')
     if Need.TARGET_LABELS in training.method_named(job.record.method).needs:
@@ -175,11 +176,11 @@ def _check_poolable(job: Training) -> None:
     if "start_from" in job.origins:
         _check_poolable(job.origins["start_from"])
     elif start := job.record.config["start_from"]:
-        origin = Member(RunFolder(start), RunFolder(start).read_record())
+        origin = PooledRun(RunFolder(start), RunFolder(start).read_record())
         check_unspent(origin, open_finished(*origin))
 
 
-def _checked(experiment: Experiment, job: Training, grid: Collection[str]) -> Protocol:
+def _checked(experiment: Experiment, job: TrainingJob, grid: Collection[str]) -> EvaluationConfig:
     if (record := job.record).generative:
         raise InputError("A generator has no score. Name git or sista, whose generator the study then trains.")
     protocol = experiment.protocol.allowing(record.modules)
@@ -210,7 +211,7 @@ class _DataCheck:
         self._latest: dict[str, tuple[Problem, DataSpec]] = {}  # one at a time, since it may be large
         self._read: set[str] = set()
 
-    def __call__(self, job: Training, protocol: Protocol) -> None:
+    def __call__(self, job: TrainingJob, protocol: EvaluationConfig) -> None:
         record = job.record
         if not record.supervised or record.data["builtin"] or job.done():
             return
@@ -236,7 +237,7 @@ def _problem_key(record: RunRecord) -> str:
     return digest([record.problem, {name: value for name, value in record.data.items() if name not in others}])
 
 
-def _training_key(record: RunRecord, origins: Mapping[str, Training]) -> str:
+def _training_key(record: RunRecord, origins: Mapping[str, TrainingJob]) -> str:
     """A setting that is off does not count, so a later version can add one and still find its jobs done."""
     config = _in_use(record.config, "checkpoint_every")
     if isinstance(config.get("reference"), str):
@@ -250,14 +251,14 @@ def _in_use(table: Mapping[str, Any], *ignored: str) -> dict[str, Any]:
     return {name: x for name, x in table.items() if name not in ignored and not is_off(x)}
 
 
-def _protocol_key(protocol: Protocol, checksum: Move) -> str:
+def _protocol_key(protocol: EvaluationConfig, checksum: Move) -> str:
     """The order of the shifts counts, since it is the order of the rows."""
     return digest([_in_use(vars(with_files_moved(protocol, checksum))), list(protocol.shifts or ())])
 
 
 def _check_distinct(entries: Sequence[Entry]) -> None:
     """A problem's lines are compared, so all must be scored alike; and lines of one name must be one training."""
-    scorings: dict[str, dict[int, Protocol]] = {}
+    scorings: dict[str, dict[int, EvaluationConfig]] = {}
     trainings: dict[tuple[str, ...], tuple[Entry, str]] = {}
     for entry, job in [(own, point.job) for own in entries for point in own.points]:
         record = job.training.record
@@ -292,7 +293,7 @@ def _check_pools_distinct(entries: Sequence[Entry]) -> None:
             )
 
 
-def _scored_alike(ours: Protocol, theirs: Protocol) -> bool:
+def _scored_alike(ours: EvaluationConfig, theirs: EvaluationConfig) -> bool:
     options = [protocol.shift_options or {} for protocol in (ours, theirs)]
     names = *options[0], *options[1]
     shared = [name for name in names if all(p.shifts is None or name in shift_names(p.shifts) for p in (ours, theirs))]

@@ -4,14 +4,14 @@ from collections.abc import Container, Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 
+from smerl.api.conditions import inputs_of, with_conditions
+from smerl.classifiers.evaluation.pooled_evaluation import PooledJob
 from smerl.errors import InputError
 from smerl.harness.folder import Assessment
 from smerl.runs.checksums import digest
 from smerl.studies.assessments import read_assessment, write_assessment
-from smerl.studies.conditions import inputs_of, with_conditions
 from smerl.studies.entries import Entry
-from smerl.studies.jobs import Evaluation
-from smerl.studies.supervised.pooled_evaluation import PooledJob
+from smerl.studies.jobs import EvaluationJob
 
 FOLDER = "pools"
 
@@ -24,7 +24,7 @@ def pooled_assessments(group: Sequence[Entry], lost: Container[str], out: Path) 
             yield _assessment(jobs, out / FOLDER)
 
 
-def _assessment(jobs: Sequence[Evaluation], folder: Path) -> Assessment:
+def _assessment(jobs: Sequence[EvaluationJob], folder: Path) -> Assessment:
     path = folder / f"{digest([[job.training.name, job.key] for job in jobs])}.safetensors"
     conditions = jobs[0].conditions
     summaries = [job.training.folder.summary for job in jobs]

@@ -8,6 +8,7 @@ from pathlib import Path
 
 import torch
 
+from smerl.api.fingerprints import add_missing_fingerprints
 from smerl.errors import InputError, check_number
 from smerl.harness.folder import ResultsFolder
 from smerl.harness.report import write_report
@@ -18,10 +19,9 @@ from smerl.runs.folder import FORMAT, library_versions
 from smerl.runs.monitor import Reporter, progress_bars
 from smerl.studies.assessments import annotated, joined
 from smerl.studies.entries import pools
-from smerl.studies.executor import Executor, Failure
-from smerl.studies.fingerprints import add_missing_fingerprints
+from smerl.studies.executors.executor import Executor, Failure
+from smerl.studies.executors.local import LocalExecutor, usable_cores
 from smerl.studies.grids import write_decisions
-from smerl.studies.local import LocalExecutor, usable_cores
 from smerl.studies.planning import plan_study
 from smerl.studies.pools import pooled_assessments
 from smerl.studies.schedule import Schedule
@@ -100,7 +100,7 @@ def run_study(
         workers = workers or max(1, min(room, len(cards) * math.floor(1 / (gpus or GPU_SHARE))) if cards else room)
         device = "cuda" if cards else "cpu"
     else:
-        from smerl.studies import cluster
+        from smerl.studies.executors import cluster
 
         device, gpus = cluster.check_request(ray, device, gpus)
 

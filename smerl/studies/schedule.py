@@ -3,9 +3,9 @@
 from collections.abc import Callable, Sequence
 
 from smerl.studies.entries import Entry, with_trainings
-from smerl.studies.executor import Executor, Failure
+from smerl.studies.executors.executor import Executor, Failure
 from smerl.studies.grids import Decision, decide
-from smerl.studies.jobs import Evaluation, Job
+from smerl.studies.jobs import EvaluationJob, Job
 
 
 class Schedule:
@@ -35,7 +35,7 @@ class Schedule:
             for entry in self._trials
         }
 
-    def reported(self, entry: Entry) -> list[Evaluation]:
+    def reported(self, entry: Entry) -> list[EvaluationJob]:
         """Those of the entry's evaluations that belong in the table."""
         points = [] if entry.pooled else entry.points
         if entry.contested:

@@ -9,13 +9,13 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from smerl.classifiers.data.builtin import BUILTIN
+from smerl.classifiers.data.builtin.problems import BUILTIN
 from smerl.classifiers.data.spec import DataSpec
 from smerl.classifiers.detection.outliers import OUTLIERS
 from smerl.errors import InputError, check_number, unknown
+from smerl.harness.config import EvaluationConfig, shift_names
 from smerl.seeds import check_seed
 from smerl.settings import names_of
-from smerl.studies.protocol import Protocol, shift_names
 
 # An experiment's key replaces the top-level default of every key in its group.
 GROUPS = (
@@ -41,7 +41,7 @@ class Layer:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Problem:
+class StudyProblem:
     task: str | None = None
     data: str | list[str] | None = None
     layer: Layer
@@ -49,7 +49,7 @@ class Problem:
 
 @dataclass(frozen=True, kw_only=True)
 class Experiment:
-    problems: list[Problem]
+    problems: list[StudyProblem]
     methods: list[str]
     seeds: list[int]
     tuning_seeds: list[int]
@@ -57,7 +57,7 @@ class Experiment:
     rotate: bool
     tag: str
     layer: Layer
-    protocol: Protocol
+    protocol: EvaluationConfig
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -209,12 +209,12 @@ def _experiment(table: Mapping[str, Any], layer: Layer, base: Path) -> Experimen
     )
 
 
-def _problems(table: Mapping[str, Any], base: Path) -> list[Problem]:
+def _problems(table: Mapping[str, Any], base: Path) -> list[StudyProblem]:
     key = _one_of(table, "task", "tasks", "data", "datasets")
     if key not in table:
         raise InputError("It needs a task or data.")
     if key in ("task", "tasks"):
-        return [Problem(task=task, layer=Layer({}, {})) for task in _listed(table, key, str)]
+        return [StudyProblem(task=task, layer=Layer({}, {})) for task in _listed(table, key, str)]
     problems = []
     for given in [table[key]] if key == "data" else _listed(table, key, str | list | dict):
         flags = dict(given) if isinstance(given, dict) else {"data": given}
@@ -224,7 +224,7 @@ def _problems(table: Mapping[str, Any], base: Path) -> list[Problem]:
         data = (
             source_from(base, names) if names[1:] else names[0] if names[0] in BUILTIN else source_from(base, names[0])
         )
-        problems.append(Problem(data=data, layer=Layer(flags, {})))
+        problems.append(StudyProblem(data=data, layer=Layer(flags, {})))
     return problems
 
 
@@ -241,19 +241,19 @@ def _shifts(table: Mapping[str, Any]) -> tuple[dict[str, Any] | None, dict[str, 
     return table.get("shifts"), options
 
 
-def _protocol(table: Mapping[str, Any], base: Path) -> Protocol:
+def _protocol(table: Mapping[str, Any], base: Path) -> EvaluationConfig:
     shifts, options = _shifts(table)
     if suite := _typed(table, "suite", str):
         suite_shifts, suite_options = read_suite(Path(path_from(base, suite)))
         shifts = (suite_shifts or {}) | (shifts or {})
         options = suite_options | {name: suite_options.get(name, {}) | own for name, own in options.items()}
-    return Protocol(
+    return EvaluationConfig(
         shifts=shifts,
         shift_options={name: _with_source(own, base) for name, own in options.items()} or None,
         budget=table.get(_one_of(table, "budget", "budgets")),
         selector=table.get(_one_of(table, "selector", "selectors")),
-        episodes=table.get("episodes", Protocol.episodes),
-        seed=table.get("evaluation_seed", Protocol.seed),
+        episodes=table.get("episodes", EvaluationConfig.episodes),
+        seed=table.get("evaluation_seed", EvaluationConfig.seed),
         task=_typed(table, "evaluate_task", str),
         data=source_from(base, _listed(table, "evaluate_on", str)),
         data_options=_typed(table, "data_options", dict),

@@ -4,7 +4,7 @@ from samples import metric
 
 import smerl
 from smerl import InputError
-from smerl.agents.attacked import ATTACKS, Attacked
+from smerl.agents.evaluation.attacks import ATTACKS, Attacked
 
 
 @pytest.mark.parametrize("name", ATTACKS)

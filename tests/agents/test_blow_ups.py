@@ -10,11 +10,11 @@ from toys import CHEETAH, QUICK
 
 import smerl
 from smerl import InputError
-from smerl.agents.blow_ups import blow_up_return
 from smerl.agents.config import AgentConfig
-from smerl.agents.episodes import play, returns_of
-from smerl.agents.sac import Sac
-from smerl.agents.trainer import Trainer
+from smerl.agents.evaluation.blow_ups import blow_up_return
+from smerl.agents.evaluation.rollouts import play, returns_of
+from smerl.agents.methods.sac import Sac
+from smerl.agents.training.trainer import OnlineTrainer
 from smerl.envs import PushShift
 from smerl.envs.making import make_env
 
@@ -97,7 +97,7 @@ def test_training_counts_no_blow_up_as_an_episode_and_learns_to_avoid_them():
 
 def test_a_blow_up_in_training_is_worth_the_worst_cost_for_ever():
     config = AgentConfig(envs=4, hidden=(8,), gamma=0.9, random_steps=76)
-    trainer = Trainer(Sac, config, "Costs-v0", 0, torch.device("cpu"))
+    trainer = OnlineTrainer(Sac, config, "Costs-v0", 0, torch.device("cpu"))
     for _ in range(20):
         trainer.advance()
     windows = trainer.replay.sample(500, 1, 0.9, trainer.generator)
@@ -109,7 +109,7 @@ def test_a_blow_up_in_training_is_worth_the_worst_cost_for_ever():
 
 def test_a_mujoco_blow_up_in_training_on_a_gymnasium_task_is_no_episode():
     config = AgentConfig(envs=2, hidden=(8,), shifts={"push": 1e14}, shift_options={"push": {"start_step": 2}})
-    trainer = Trainer(Sac, config, "Hopper-v5", 0, torch.device("cpu"))
+    trainer = OnlineTrainer(Sac, config, "Hopper-v5", 0, torch.device("cpu"))
     for _ in range(6):
         trainer.advance()
     assert (trainer.history.episodes, trainer.history.blow_ups) == (0, 4)

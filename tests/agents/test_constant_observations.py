@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from toys import QUICK
 
 import smerl
-from smerl.agents.stored_reach import with_reach
+from smerl.agents.networks.stored_reach import with_reach
 from smerl.learning.normaliser import Normaliser
 from smerl.runs.files import read_arrays, write_arrays
 from smerl.runs.folder import RunFolder

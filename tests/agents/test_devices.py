@@ -14,12 +14,12 @@ from toys import POINT, QUICK
 import smerl
 from smerl.agents import METHODS
 from smerl.agents.method import Reference
-from smerl.agents.replay import Windows
-from smerl.agents.smerl import Smerl
-from smerl.agents.trainers import make_trainer
+from smerl.agents.methods.smerl import Smerl
+from smerl.agents.training.replay import NStepBatch
+from smerl.agents.training.trainers import make_trainer
+from smerl.api.training import method_named
 from smerl.learning import graphs
 from smerl.learning.devices import release_memory
-from smerl.studies.training import method_named
 
 needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")
 aten = torch.ops.aten
@@ -41,7 +41,7 @@ def trainer_on(device, method, task="toys:TimedCounter-v0", **settings):
 
 
 def part(trainer):
-    trainer.method.part_latents(Reference(training=-1000, evaluation=-1000), scale=1.0)
+    trainer.method.activate_latents(Reference(training=-1000, evaluation=-1000), scale=1.0)
 
 
 def rounds(trainer, count):
@@ -220,7 +220,7 @@ def test_a_gpu_finds_the_gradients_that_a_cpu_finds():
     windows, noise = cpu.replay.sample(8, 3, 0.9, cpu.generator), torch.randn(2, 8, 2, generator=cpu.generator)
     gradients = []
     for trainer in (cpu, gpu):
-        moved, method = Windows(*(x.to(trainer.device) for x in windows)), trainer.method
+        moved, method = NStepBatch(*(x.to(trainer.device) for x in windows)), trainer.method
         method.learner._learn(moved, moved.reward, noise.to(trainer.device), (True,))
         method.discriminator._descend(moved.observation, moved.latent)
         gradients.append({name: optimiser.gradient.cpu() for name, optimiser in method.optimisers.items()})

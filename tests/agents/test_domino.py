@@ -8,8 +8,8 @@ from toys import POINT
 
 from smerl import InputError
 from smerl.agents.method import Reference
-from smerl.agents.replay import Ended, Replay, Windows
-from smerl.studies.training import method_named, plan
+from smerl.agents.training.replay import Ended, NStepBatch, Replay
+from smerl.api.training import method_named, plan
 
 
 def build(name="domino", **settings):
@@ -19,7 +19,7 @@ def build(name="domino", **settings):
 
 def reaching(*observation):
     """Each of three latents reaches `observation` with a reward of -1."""
-    return Windows(*[None] * len(Windows._fields))._replace(
+    return NStepBatch(*[None] * len(NStepBatch._fields))._replace(
         latent=torch.arange(3), reward=-torch.ones(1, 3), next_observation=torch.tensor([[observation] * 3])
     )
 
@@ -46,7 +46,7 @@ def test_the_reward_is_the_lagrangians_over_the_share_of_the_task(settings, dive
 def test_a_latent_below_the_threshold_turns_to_the_task_and_one_above_to_diversity(first, reference):
     """The better of latent 0 and the reference sets the threshold: -88."""
     method = build(epsilon=0.1)
-    method.part_latents(Reference(training=reference, evaluation=0))
+    method.activate_latents(Reference(training=reference, evaluation=0))
     method.returns.copy_(torch.tensor([first, -90, -85]))
     method.multipliers.copy_(start := torch.tensor([0.0, 1.0, -2.0]))
     mu = start.clone().requires_grad_()

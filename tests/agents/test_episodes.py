@@ -3,11 +3,11 @@ import numpy as np
 import pytest
 from toys import CHEETAH, POINT
 
-from smerl.agents.episodes import Episode, play, play_one, returns_of
-from smerl.agents.summary import Summary, distances, recognised
+from smerl.agents.evaluation.rollouts import Episode, play, play_one, returns_of
+from smerl.agents.evaluation.summary import OnlineSummary, distances, recognised
 from smerl.envs import PushShift
 from smerl.envs.making import make_env
-from smerl.envs.sweeps import SWEEPS
+from smerl.envs.sweeps.choosing import SWEEPS
 
 
 def steer(observations, candidates):
@@ -56,5 +56,5 @@ def test_distinctness_is_chance_for_copies_and_whole_for_latents_that_never_meet
 
 
 def test_a_summary_names_the_latents_that_missed_and_the_return_that_counts_as_working():
-    summary = Summary(returns=[-70, -89, -88], random_return=-1500, recognised=None, threshold=-88)
+    summary = OnlineSummary(returns=[-70, -89, -88], random_return=-1500, recognised=None, threshold=-88)
     assert (summary.missed, summary.minimum) == ([1], -427.5)

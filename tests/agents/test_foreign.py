@@ -10,12 +10,12 @@ from toys import POINT
 
 import smerl
 from smerl import InputError
-from smerl.agents.foreign import open_foreign
-from smerl.agents.layout import unflatten
-from smerl.agents.sb3_zips import statistics_of
+from smerl.agents.external.policies import open_external
+from smerl.agents.external.sb3_zips import statistics_of
+from smerl.agents.networks.layout import unflatten
 from smerl.cli import main
 from smerl.envs import Obstacle
-from smerl.envs.cut_short import CutShort
+from smerl.envs.guards.cut_short import CutShort
 
 SMALL = {"task": POINT, "shifts": {}, "episodes": 2, "budget": 2, "progress": False}
 
@@ -56,7 +56,7 @@ def test_a_zip_opens_only_when_asked_and_acts_behind_its_statistics(kind):
     expected = model.predict(envs.normalize_obs(x), deterministic=True)[0]
     assert not np.allclose(expected, model.predict(x, deterministic=True)[0])
     for source in ("model.zip", [model]):
-        np.testing.assert_allclose(open_foreign(source, unpickle=True).act(x, np.zeros(2)), expected, atol=1e-6)
+        np.testing.assert_allclose(open_external(source, unpickle=True).act(x, np.zeros(2)), expected, atol=1e-6)
 
 
 def test_a_folder_of_zips_is_selected_from(capsys):

@@ -8,7 +8,7 @@ from toys import QUICK
 
 import smerl
 from smerl import InputError
-from smerl.agents.layout import flatten, layout_of
+from smerl.agents.networks.layout import flatten, layout_of
 
 SPACE = spaces.Dict(
     {"side": spaces.Discrete(2, start=3), "body": spaces.Dict({"pose": spaces.Box(-1, 1, (2, 2))})},

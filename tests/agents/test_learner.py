@@ -4,9 +4,9 @@ import pytest
 import torch
 from torch.distributions import Normal, TanhTransform
 
-from smerl.agents.actor import Actor
 from smerl.agents.config import AgentConfig
-from smerl.agents.learner import Learner
+from smerl.agents.networks.actor import Actor
+from smerl.agents.training.learner import Learner
 
 BATCH, FEATURES, MOTORS, TEMPERATURE = 16, 4, 3, 0.3
 

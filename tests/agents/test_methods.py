@@ -9,11 +9,11 @@ from toys import TASKS
 
 from smerl.agents import METHODS
 from smerl.agents.defaults import default_config
-from smerl.agents.feasible import is_feasible
-from smerl.agents.history import History
 from smerl.agents.method import Reference
-from smerl.agents.replay import Ended, Replay, Windows
-from smerl.studies.training import method_named
+from smerl.agents.training.feasible import is_feasible
+from smerl.agents.training.history import History
+from smerl.agents.training.replay import Ended, NStepBatch, Replay
+from smerl.api.training import method_named
 
 
 def build(name, **settings):
@@ -44,11 +44,11 @@ GOOD, BAD = math.log(0.8 / 0.5), math.log(0.2 / 0.5)
 def test_rewards_are_the_papers(name, settings, expected):
     """q(z | s) is (0.8, 0.2) and R* is -80. Two episodes reach -88, one falls short and one is unfinished."""
     method = build(name, latents=2, **settings)
-    method.part_latents(Reference(training=-80, evaluation=-70))
+    method.activate_latents(Reference(training=-80, evaluation=-70))
     if name != "sac-latent":
         method.discriminator.network.parameters.zero_()
         method.discriminator.network.layers[-1][1].copy_(torch.tensor([0.8, 0.2]).log())
-    windows = Windows(*[None] * len(Windows._fields))._replace(
+    windows = NStepBatch(*[None] * len(NStepBatch._fields))._replace(
         latent=torch.tensor([0, 1, 0, 0]),
         episode_return=torch.tensor([-88, -60, -88.1, math.nan]),
         reward=-torch.ones(2, 4),
@@ -74,7 +74,7 @@ def test_latents_are_one_policy_through_the_warmup_and_as_it_ends():
     method, replay = build("smerl", latents=2), filled_replay()
     method.update(replay, 10, 0)
     before = method.actor.act(torch.ones(2, 1), torch.tensor([0, 1]))
-    method.part_latents(Reference(training=0, evaluation=0))
+    method.activate_latents(Reference(training=0, evaluation=0))
     assert torch.equal(method.actor.act(torch.ones(2, 1), torch.tensor([0, 1])), before)
     assert before[0] == before[1]
     method.update(replay, 10, 10)
@@ -92,7 +92,7 @@ def test_an_update_never_reads_a_value_back_from_its_device(name):
 
     method = build(name)
     replay = filled_replay(1, method.disturbances)
-    method.part_latents(Reference(training=0, evaluation=0))
+    method.activate_latents(Reference(training=0, evaluation=0))
     with Recorder():
         method.end_episode(Ended(0, 0, 3, 1.0), replay)
         for done in (0, 1000):  # the second is in an adversary's turn
@@ -107,7 +107,7 @@ def test_an_update_makes_no_tensor_on_the_default_device(name):
     replay = filled_replay(1, build(name).disturbances)
     with torch.device("meta"):
         method = build(name)
-        method.part_latents(Reference(training=0, evaluation=0))
+        method.activate_latents(Reference(training=0, evaluation=0))
         method.update(replay, 2, 0)
         replay.close_episode(0, 3, 1.0)
         method.end_episode(Ended(0, 0, 3, 1.0), replay)

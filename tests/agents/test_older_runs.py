@@ -8,8 +8,8 @@ from toys import POINT
 
 import smerl
 from smerl import InputError
+from smerl.api.training import plan
 from smerl.runs.folder import RunFolder
-from smerl.studies.training import plan
 
 STORED = Path(__file__).parents[1] / "stored" / "format1" / "run"
 

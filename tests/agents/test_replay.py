@@ -5,7 +5,7 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from smerl.agents.replay import Replay
+from smerl.agents.training.replay import Replay
 
 GAMMA = 0.5
 episodes = st.lists(st.tuples(st.integers(1, 12), st.booleans()), min_size=8, max_size=12)

@@ -6,9 +6,9 @@ from hypothesis import strategies as st
 from toys import POINT, QUICK
 
 import smerl
-from smerl.agents.restarts import RestartsConfig, RestartsTrainer
-from smerl.agents.sac_set import member_seeds
-from smerl.agents.trainer import Trainer
+from smerl.agents.methods.restarts import RestartsConfig, RestartsTrainer
+from smerl.agents.methods.sac_set import member_seeds
+from smerl.agents.training.trainer import OnlineTrainer
 from smerl.cli.printing import print_summary
 from smerl.errors import InputError
 
@@ -52,7 +52,7 @@ def test_stumbles_rise_evenly_over_the_learners_and_reach_the_replay_memory():
 def test_an_interrupted_run_continues_bit_for_bit_with_its_snapshots(tmp_path, monkeypatch):
     settings = {"steps": 1600, "checkpoint_every": 100, **SMALL}
     smerl.train("restarts", out="whole", **settings)
-    advance = Trainer.advance
+    advance = OnlineTrainer.advance
     for stop in (300, 750):  # before and after the snapshot, in one learner's steps
 
         def interrupted(trainer, stop=stop):
@@ -61,7 +61,7 @@ def test_an_interrupted_run_continues_bit_for_bit_with_its_snapshots(tmp_path, m
             advance(trainer)
 
         with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-            patch.setattr(Trainer, "advance", interrupted)
+            patch.setattr(OnlineTrainer, "advance", interrupted)
             smerl.train("restarts", out="broken", **settings)
         assert len(smerl.load("broken")) == 4
     smerl.train("restarts", out="broken", **settings)

@@ -6,17 +6,17 @@ import torch
 from toys import CHEETAH, POINT
 
 from smerl import InputError
-from smerl.agents.replay import Replay
-from smerl.agents.trainer import Trainer
+from smerl.agents.training.replay import Replay
+from smerl.agents.training.trainer import OnlineTrainer
+from smerl.api.training import method_named, plan
 from smerl.envs import FrictionShift, MassShift, PushShift
 from smerl.envs.making import make_env
 from smerl.seeds import Use, episode_seeds
-from smerl.studies.training import method_named, plan
 
 
 def trainer_of(name, task, **settings):
     method = method_named(name)
-    return Trainer(method, method.Config(envs=2, hidden=(16,), **settings), task, 0, torch.device("cpu"))
+    return OnlineTrainer(method, method.Config(envs=2, hidden=(16,), **settings), task, 0, torch.device("cpu"))
 
 
 def replayed(trainer, robot, shifts):

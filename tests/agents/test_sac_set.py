@@ -2,7 +2,7 @@ import numpy as np
 from toys import POINT, QUICK
 
 import smerl
-from smerl.agents.sac_set import member_seeds
+from smerl.agents.methods.sac_set import member_seeds
 from smerl.cli.printing import print_summary
 
 

@@ -6,9 +6,9 @@ from toys import CHEETAH, POINT, QUICK
 
 import smerl
 from smerl import InputError
-from smerl.cli import train as train_command
+from smerl.api.training import plan
+from smerl.cli.commands import train as train_command
 from smerl.runs.folder import RunFolder
-from smerl.studies.training import plan
 
 SEEN = np.random.default_rng(0).uniform(0, 3, (8, 2))
 

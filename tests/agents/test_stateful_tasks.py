@@ -11,8 +11,8 @@ from toys import QUICK
 
 import smerl
 from smerl import InputError
-from smerl.agents.episodes import play, returns_of
-from smerl.agents.task_notes import unrepeatable
+from smerl.agents.evaluation.rollouts import play, returns_of
+from smerl.agents.training.task_notes import unrepeatable
 from smerl.envs import register_task
 from smerl.envs.tasks import PointGoal
 
@@ -162,7 +162,7 @@ def test_logs_with_huge_rewards_give_the_same_policy_and_values_in_their_own_uni
 
 
 def test_a_policy_trained_behind_running_normalisers_is_scored_as_it_was_trained(monkeypatch):
-    monkeypatch.setattr("smerl.envs.running_normalisers.MEASURING_STEPS", 200)
+    monkeypatch.setattr("smerl.envs.guards.running_normalisers.MEASURING_STEPS", 200)
     policies = train(NORMALISED, "run", 900)
     rows = smerl.evaluate(["run", [Still(), Still()]], task=NORMALISED, out="out", **SMALL)
     trained, *still = (row.value for row in rows if (row.selector, row.metric) == ("fixed", "return"))

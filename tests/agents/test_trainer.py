@@ -4,13 +4,13 @@ import torch
 from toys import QUICK
 
 from smerl.agents.config import AgentConfig
-from smerl.agents.sac import Sac
-from smerl.agents.trainer import Trainer
+from smerl.agents.methods.sac import Sac
+from smerl.agents.training.trainer import OnlineTrainer
 
 
 def trained(task, rounds, **settings):
     shared = {name: value for name, value in QUICK.items() if name not in ("progress", "device")}
-    trainer = Trainer(Sac, AgentConfig(**shared | settings), task, 0, torch.device("cpu"))
+    trainer = OnlineTrainer(Sac, AgentConfig(**shared | settings), task, 0, torch.device("cpu"))
     for _ in range(rounds):
         trainer.advance()
     return trainer

@@ -11,8 +11,8 @@ import yaml
 from stable_baselines3.common.vec_env import DummyVecEnv, VecFrameStack, VecNormalize
 
 from smerl import InputError
-from smerl.agents.foreign import open_foreign
-from smerl.agents.trial import ControlTrial
+from smerl.agents.evaluation.trial import ControlTrial
+from smerl.agents.external.policies import open_external
 from smerl.envs.making import make_env
 from smerl.seeds import Use, episode_seeds
 
@@ -46,7 +46,7 @@ def their_returns(model, envs):
 
 
 def our_returns(source):
-    policies = open_foreign(source, unpickle=True)
+    policies = open_external(source, unpickle=True)
     policies.check_fits(make_env(task := policies.task_as_trained(TASK)))
     return ControlTrial(policies, task, [], 0, 2).score().each["return"]
 
@@ -97,7 +97,7 @@ def test_settings_that_cannot_be_honoured_are_refused(config, cause):
 def test_a_zip_that_was_normalised_is_not_scored_without_its_statistics():
     sb3.A2C("MlpPolicy", normalised(DummyVecEnv([lambda: gym.make(TASK)])), **SMALL).learn(5).save("model.zip")
     with pytest.raises(InputError, match="behind VecNormalize"):
-        open_foreign("model.zip", unpickle=True)
+        open_external("model.zip", unpickle=True)
 
 
 def test_a_her_model_opens_without_its_environment_and_normalises_only_the_keys_it_did():
@@ -111,7 +111,10 @@ def test_a_her_model_opens_without_its_environment_and_normalises_only_the_keys_
     envs.obs_rms["observation"].mean[:] = 3
     model = sb3.SAC("MultiInputPolicy", envs, replay_buffer_class=sb3.HerReplayBuffer, buffer_size=9, **SMALL)
     model.save("her.zip"), envs.save("vecnormalize.pkl")
-    policies, seen = open_foreign("her.zip", unpickle=True), {key: np.float32([0.5]) for key in Reach.observation_space}
+    policies, seen = (
+        open_external("her.zip", unpickle=True),
+        {key: np.float32([0.5]) for key in Reach.observation_space},
+    )
     policies.check_fits(gym.wrappers.FlattenObservation(Reach()))
     expected = model.predict(envs.normalize_obs(seen), deterministic=True)[0]
     assert policies.act(np.full((1, 3), 0.5, np.float32), np.zeros(1))[0] == pytest.approx(expected)
@@ -126,5 +129,5 @@ def test_a_candidates_state_and_action_belong_to_one_episode(task):
             self.action[:] = 1 / (1 + state) + observation[0] / 100
             return self.action, state + 1
 
-    twins, alone = (ControlTrial(open_foreign([Tiring()] * n, False), task, [], 0, 2).score() for n in (2, 1))
+    twins, alone = (ControlTrial(open_external([Tiring()] * n, False), task, [], 0, 2).score() for n in (2, 1))
     assert (twins.each["return"] == alone.each["return"]).all()

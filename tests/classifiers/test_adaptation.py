@@ -11,14 +11,14 @@ from scipy.special import softmax
 from scipy.stats import entropy
 from torch.nn.functional import binary_cross_entropy_with_logits, cross_entropy
 
-from smerl.classifiers.adaptation import fixmatch, noisy_student
-from smerl.classifiers.adaptation.at_test_time import adapted
-from smerl.classifiers.adaptation.noise import strongly, weakly
+from smerl.api.training import method_named
 from smerl.classifiers.config import TrainConfig
 from smerl.classifiers.data.inputs import InMemory
-from smerl.classifiers.loop import Trainer
-from smerl.classifiers.methods.mmd_dro import kernel, mmd_risk
-from smerl.studies.training import method_named
+from smerl.classifiers.methods.adaptation import fixmatch, noisy_student
+from smerl.classifiers.methods.adaptation.at_test_time import adapted
+from smerl.classifiers.methods.adaptation.noise import strongly, weakly
+from smerl.classifiers.methods.robust.mmd_dro import kernel, mmd_risk
+from smerl.classifiers.training.trainer import SupervisedTrainer
 
 TARGET = DATA.target[:30]
 
@@ -97,7 +97,7 @@ def test_importance_weights_approach_the_ratio_of_two_normal_densities():
     data = replace(DATA, train=rows, target=InMemory(torch.randn(4000, 3) + torch.tensor([1, 0, 0])))
     kind = method_named("importance-weighting")
     config = kind.Config(hidden=(), first_steps=200, steps=201, learning_rate=0.02, batch_size=512, validate_every=200)
-    trainer = Trainer(kind, config, data, networks(config), 0)
+    trainer = SupervisedTrainer(kind, config, data, networks(config), 0)
     while trainer.course.step < 201:
         trainer.advance()
     assert (trainer.method.sampling().log() - (x[:, 0] - 0.5)).abs().mean() < 0.1

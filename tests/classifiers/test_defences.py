@@ -7,9 +7,9 @@ from scipy.stats import beta, entropy
 
 import smerl
 from smerl import InputError
-from smerl.classifiers import loop
-from smerl.classifiers.defences import augmix, pixmix
-from smerl.classifiers.defences.batches import mixup
+from smerl.classifiers.training import trainer as loop
+from smerl.classifiers.training.augmentation import augmix, pixmix
+from smerl.classifiers.training.augmentation.batches import mixup
 
 
 def test_mixup_with_one_label_has_the_expected_loss_of_mixup_with_two():

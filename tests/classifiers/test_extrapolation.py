@@ -11,7 +11,7 @@ from samples import train
 import smerl
 from smerl.classifiers.data.features import TableFeatures
 from smerl.classifiers.data.table import Table
-from smerl.classifiers.standardise import Standardise
+from smerl.classifiers.training.models.standardise import Standardise
 
 RNG = np.random.default_rng(5)
 NEARLY_CONSTANT = {

@@ -13,9 +13,9 @@ from scipy.special import softmax
 from torch.nn.functional import cross_entropy
 from torch.nn.utils import parameters_to_vector, vector_to_parameters
 
-from smerl.classifiers.invariance.clove import calibration_error
-from smerl.classifiers.invariance.irm import squared_mean
 from smerl.classifiers.method import Batch
+from smerl.classifiers.methods.invariance.clove import calibration_error
+from smerl.classifiers.methods.invariance.irm import squared_mean
 
 ALL = Batch(DATA.train, torch.arange(len(DATA.train)))
 DOMAINS = [Batch(DATA.train, (DATA.train.domain == n).nonzero()[:, 0]) for n in (0, 1)]

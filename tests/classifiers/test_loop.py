@@ -10,11 +10,12 @@ from scipy.stats import entropy
 
 import smerl
 from smerl import InputError, TrainingDiverged
-from smerl.classifiers import METHODS, loop
-from smerl.classifiers.checkpoints import validate
-from smerl.classifiers.diversity import split_target
+from smerl.api.training import method_named
+from smerl.classifiers import METHODS
 from smerl.classifiers.method import Batch
-from smerl.studies.training import method_named
+from smerl.classifiers.methods.diversity.head_checks import split_target
+from smerl.classifiers.training import trainer as loop
+from smerl.classifiers.training.checkpoints import validate
 
 SOURCE, TARGET = patients(correlation=0.85) | {"ward": ["a", "b"] * 120}, patients(60, 0.5, seed=1)
 ROLES = {"label": "state", "group": "scanner", "domain": "ward"}
@@ -137,7 +138,7 @@ def test_an_update_reads_nothing_back_and_strays_to_no_other_device(name):
 @pytest.mark.parametrize("name", ON_TABLES)
 def test_graphed_updates_equal_plain_ones_and_never_wait_for_the_device(name):
     graphed, plain = trainer(name, "cuda"), trainer(name, "cuda")
-    assert graphed.update.graphed == graphed.method.replayable
+    assert graphed.update.graphed == graphed.method.graph_safe
     plain.update.graphed = False
     for each in (graphed, plain):
         each.advance()

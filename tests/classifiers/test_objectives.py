@@ -16,10 +16,10 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import mutual_info_score
 
 from smerl.classifiers.method import Batch
-from smerl.classifiers.methods.chi2_dro import chi2_risk
-from smerl.classifiers.methods.cvar_dro import cvar
-from smerl.classifiers.methods.dfr import refit
-from smerl.classifiers.methods.divdis import mutual_information
+from smerl.classifiers.methods.diversity.divdis import mutual_information
+from smerl.classifiers.methods.robust.chi2_dro import chi2_risk
+from smerl.classifiers.methods.robust.cvar_dro import cvar
+from smerl.classifiers.methods.robust.dfr import refit
 
 losses = st.lists(st.integers(0, 50).map(lambda n: n / 10), min_size=1, max_size=12)
 

@@ -11,8 +11,8 @@ from samples import photos, train, weights
 
 import smerl
 from smerl import InputError
-from smerl.classifiers import frozen
-from smerl.classifiers.pretrained import load_encoder
+from smerl.classifiers.training.models import frozen
+from smerl.classifiers.training.models.pretrained import load_encoder
 
 WORDS = ["good", "fine", "bad", "poor", "film", "plot", "the"]
 DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU"))]

@@ -15,10 +15,10 @@ import smerl
 from smerl import InputError
 from smerl.classifiers.config import TrainConfig
 from smerl.classifiers.data.examples import Arrays
-from smerl.classifiers.data.images import ImageFiles
+from smerl.classifiers.data.images.files import ImageFiles
 from smerl.classifiers.data.spec import DataSpec
-from smerl.classifiers.preparation import Preparation
-from smerl.classifiers.pretrained import load_encoder
+from smerl.classifiers.training.models.pretrained import load_encoder
+from smerl.classifiers.training.preprocessing import Preparation
 
 SQUARE = {"height": 16, "width": 16}
 PROCESSORS = {

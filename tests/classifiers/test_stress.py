@@ -12,12 +12,12 @@ from smerl.classifiers.data.examples import Arrays
 from smerl.classifiers.data.inputs import InMemory
 from smerl.classifiers.data.spec import DataSpec
 from smerl.classifiers.data.table import Table
-from smerl.classifiers.preparation import Preparation
-from smerl.classifiers.stress.corruptions import OF_IMAGES, Changed, change_for, warp
-from smerl.classifiers.stress.goal import Goal
-from smerl.classifiers.stress.patch import fit_patch, pasted
-from smerl.classifiers.stress.space import InputSpace
-from smerl.classifiers.stress.square import search
+from smerl.classifiers.shifts.corruptions import OF_IMAGES, Changed, change_for, warp
+from smerl.classifiers.shifts.goal import Goal
+from smerl.classifiers.shifts.patch import fit_patch, pasted
+from smerl.classifiers.shifts.space import InputSpace
+from smerl.classifiers.shifts.square import search
+from smerl.classifiers.training.preprocessing import Preparation
 from smerl.learning.attacks import Ball
 
 

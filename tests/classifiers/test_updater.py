@@ -5,7 +5,7 @@ import pytest
 import torch
 from torch import nn
 
-from smerl.classifiers.updater import moments_of, restore_moments
+from smerl.classifiers.training.updater import moments_of, restore_moments
 
 
 def transposed(layer):

@@ -61,7 +61,7 @@ def test_help_tables_and_errors_survive_a_narrow_console(monkeypatch, encoding):
 
     from smerl.harness.results import write_results
 
-    monkeypatch.setattr("smerl.harness.drawing.Chart.svg", lambda chart: "")
+    monkeypatch.setattr("smerl.harness.report.drawing.Chart.svg", lambda chart: "")
     for name in ("stdout", "stderr"):
         monkeypatch.setattr(sys, name, io.TextIOWrapper(io.BytesIO(), encoding, write_through=True))
     write_results(Path("results.csv"), control_rows("sac", [1, 2]) + control_rows("łazik", [3, 4]))

@@ -15,10 +15,10 @@ from toys import CHEETAH, POINT, TASKS
 
 from smerl import InputError, envs
 from smerl.envs import Shifted, set_episode
-from smerl.envs.levels import NAMES
 from smerl.envs.making import make_env, make_training_envs
-from smerl.envs.named import NamedWrapper
-from smerl.envs.sweeps import offered_sweeps
+from smerl.envs.shift_wrappers import NamedWrapper
+from smerl.envs.sweeps.choosing import offered_sweeps
+from smerl.envs.sweeps.defaults import NAMES
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*settotalmass")
 

@@ -15,9 +15,9 @@ from gymnasium.envs.mujoco.hopper_v5 import HopperEnv
 from smerl import InputError
 from smerl.envs import BatchedEnv, Combined, Shifted, Task, register_task
 from smerl.envs import shifts as s
-from smerl.envs.names import moving_body
+from smerl.envs.physics.parts import moving_body
 from smerl.envs.single import TaskEnv
-from smerl.envs.sweeps import offered_sweeps, sweeps_for
+from smerl.envs.sweeps.choosing import offered_sweeps, sweeps_for
 
 
 class Still(Task):

@@ -14,7 +14,7 @@ from smerl import InputError, envs
 from smerl.cli.arguments import parse_options, parse_shifts
 from smerl.envs import set_episode, set_forces
 from smerl.envs.making import make_env, make_training_envs
-from smerl.envs.sweeps import choose_sweeps
+from smerl.envs.sweeps.choosing import choose_sweeps
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*settotalmass")
 

@@ -3,9 +3,9 @@ from made_up_results import classifier_rows, control_rows
 
 from smerl import InputError
 from smerl.cli.printing import print_comparisons
-from smerl.harness import tables
-from smerl.harness.comparison import compare
-from smerl.harness.pools import Pool, Scale, scale_of, shared_pools
+from smerl.harness.report import tables
+from smerl.harness.report.comparison import compare
+from smerl.harness.report.scales import PooledScores, Scale, scale_of, shared_pools
 
 ERM = classifier_rows("erm", [[0.1], [0.2], [0.3]], checkpoint="val-accuracy")
 HEADS = [[0.2, 0.6], [0.2, 0.71], [0.2, 0.82]]
@@ -30,7 +30,7 @@ def test_the_table_has_intervals_over_runs_and_a_paired_difference():
 def test_one_seed_gives_no_interval():
     comparison = only(control_rows("sac", [10]) + control_rows("smerl", [12]))
     assert records(comparison.table())[1]["shifted"] == "12.0"
-    summary = tables.summary(Pool.of(comparison, Scale()), "").lines
+    summary = tables.summary(PooledScores.of(comparison, Scale()), "").lines
     assert summary[2][-2:] == ("12.0", "1.00")
 
 
@@ -97,7 +97,7 @@ def test_groups_have_sizes_and_one_run_has_wilson_intervals():
 
 
 def test_regret_is_the_oracles_score_minus_the_replayed_one():
-    [line] = records(tables.regret(Pool.of(only(ERM + DIVDIS), Scale()), "accuracy").lines)
+    [line] = records(tables.regret(PooledScores.of(only(ERM + DIVDIS), Scale()), "accuracy").lines)
     assert [line[budget] for budget in ("2", "4", "16")] == ["20.0 ± 0.0", "10.0 ± 0.0", "2.5 ± 0.0"]
 
 

@@ -6,7 +6,7 @@ from scipy.stats import mannwhitneyu
 
 from smerl import InputError
 from smerl.harness import Deployment
-from smerl.harness.deployment import LEVEL, WINDOWS, has_fallen
+from smerl.harness.selection.deployment import LEVEL, WINDOWS, has_fallen
 
 
 def deploy(deployment, means, episodes, rng):

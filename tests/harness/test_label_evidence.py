@@ -5,7 +5,7 @@ import pytest
 from scipy.stats import binom
 
 from smerl.harness import Active, Disagreement, Random, Selector
-from smerl.harness.label_evidence import LabelEvidence
+from smerl.harness.selection.label_evidence import LabelEvidence
 
 
 def candidates(*right):

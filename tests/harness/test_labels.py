@@ -6,9 +6,9 @@ from scipy.stats import binomtest
 
 from smerl import InputError
 from smerl.harness import LABEL_SELECTORS, Active, Disagreement, Random, Selector
-from smerl.harness.label_evidence import LabelEvidence
-from smerl.harness.probes import LabelProbes, Rule
 from smerl.harness.results import Row
+from smerl.harness.selection.label_evidence import LabelEvidence
+from smerl.harness.selection.probes import LabelProbes, SelectorSpec
 from smerl.harness.trial import Scores, assess
 
 selectors = st.sampled_from(list(LABEL_SELECTORS.values()))
@@ -82,7 +82,7 @@ def test_choosing_among_equally_good_heads_gains_nothing_and_the_oracle_sees_no_
             return Scores({"accuracy": rng.random((4, 10)) < 0.5})
 
     rng = np.random.default_rng(0)
-    rows = [row for _ in range(400) for row in assess(Coins(), [Rule("active", 8)], Row("m", "", "p", 0)).rows]
+    rows = [row for _ in range(400) for row in assess(Coins(), [SelectorSpec("active", 8)], Row("m", "", "p", 0)).rows]
     for name in ("active", "oracle"):  # the best of the four scores would average 0.66
         values = [row.value for row in rows if (row.selector, row.metric) == (name, "accuracy")]
         assert np.mean(values) == pytest.approx(0.5, abs=0.025)

@@ -6,9 +6,9 @@ import pytest
 from made_up_results import classifier_rows, control_rows
 
 from smerl.cli import main
-from smerl.harness.drawing import Chart
 from smerl.harness.folder import ResultsFolder
 from smerl.harness.merging import merge_folders, merge_rows
+from smerl.harness.report.drawing import Chart
 from smerl.harness.results import read_results, write_results
 
 SAC, SMERL = control_rows("sac", [1, 2]), control_rows("smerl", [3, 4])

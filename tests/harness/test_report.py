@@ -14,10 +14,10 @@ from markdown_it import MarkdownIt
 from smerl import InputError
 from smerl.cli import main
 from smerl.harness import report
-from smerl.harness.export import latex, markdown
 from smerl.harness.panels import ImportancePanel, SaliencyPanel, panel_to_json
+from smerl.harness.report.export import latex, markdown
+from smerl.harness.report.tables import ReportTable
 from smerl.harness.results import TUNED_ON_SHIFTS, Row, write_results
-from smerl.harness.tables import Table
 
 ODD = "_<script>a|b</script> $\\frac$ =/../猫\x01"
 HEADS = [[0.2, 0.6], [0.2, 0.7], [0.2, 0.8]]
@@ -147,7 +147,7 @@ def test_an_export_replaces_only_its_own_files(capsys):
 @given(st.lists(st.sampled_from([*"\\`*_[]()<>|#$&~!a1 ", "&amp;", "](x)", "**", "<b>"]), min_size=1).map("".join))
 def test_markdown_keeps_any_name_as_text(name):
     name = f"a{name}a"
-    text = markdown(Table("", "title", [[name, "x"], [name, "-1.0 [-2.0, 3.0]"]], name), name)
+    text = markdown(ReportTable("", "title", [[name, "x"], [name, "-1.0 [-2.0, 3.0]"]], name), name)
     cells = [token.children for token in MarkdownIt().enable(["table", "strikethrough"]).parse(text) if token.children]
     assert {child.type for cell in cells for child in cell} == {"text"}
     assert [cell[0].content for cell in cells] == [f"{name}: title", name, "x", name, "-1.0 [-2.0, 3.0]", name]
@@ -155,7 +155,7 @@ def test_markdown_keeps_any_name_as_text(name):
 
 def test_latex_keeps_names_as_text_and_sets_numbers():
     lines = [["method", "a − b"], ["[x] \\input{a_b} 5% & $<|---\n", "-5.0 ± 1.0"]]
-    assert latex(Table("", "T", lines, "#1", names=1), "~").splitlines()[2:8] == [
+    assert latex(ReportTable("", "T", lines, "#1", names=1), "~").splitlines()[2:8] == [
         r"\caption{\textasciitilde{}: T. \#1}",
         r"\begin{tabular}{lr}",
         r"\toprule",

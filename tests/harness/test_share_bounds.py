@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from scipy.stats import binom
 
-from smerl.harness.statistics import share_bounds
+from smerl.harness.report.statistics import share_bounds
 
 
 @pytest.mark.parametrize("rows", [20, 100, 2000])

@@ -6,8 +6,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from smerl.harness import Equal
-from smerl.harness.probes import EpisodeProbes, Rule
 from smerl.harness.results import Row
+from smerl.harness.selection.probes import EpisodeProbes, SelectorSpec
 from smerl.harness.trial import Scores, assess, replay
 from smerl.seeds import Use, episode_seeds
 
@@ -37,13 +37,15 @@ def returns(outcome):
 
 def test_selecting_among_identical_candidates_gains_nothing():
     trial = Noisy([0] * 5, [0] * 5, np.random.default_rng(0))
-    found = [returns(assess(trial, [Rule("contenders", 10)], KEY)) for _ in range(600)]
+    found = [returns(assess(trial, [SelectorSpec("contenders", 10)], KEY)) for _ in range(600)]
     for name in ("contenders", "oracle"):  # reporting the best of the five scores would gain 0.58
         assert np.mean([f[name] - f["blind"] for f in found]) == pytest.approx(0, abs=0.06)
 
 
 def test_neither_the_selector_nor_the_oracle_sees_the_scores():
-    found = returns(assess(Noisy([0, 9], [100, -20], np.random.default_rng(0), noise=0), [Rule("equal", 4)], KEY))
+    found = returns(
+        assess(Noisy([0, 9], [100, -20], np.random.default_rng(0), noise=0), [SelectorSpec("equal", 4)], KEY)
+    )
     assert (found["equal"], found["oracle"], found["blind"]) == (-20, -20, 40)
 
 

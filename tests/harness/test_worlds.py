@@ -1,8 +1,9 @@
 """Which worlds a figure is from."""
 
-from smerl.harness import tables, tails
-from smerl.harness.comparison import compare
-from smerl.harness.pools import Pool, Scale
+from smerl.harness.report import long_tail as tails
+from smerl.harness.report import tables
+from smerl.harness.report.comparison import compare
+from smerl.harness.report.scales import PooledScores, Scale
 from smerl.harness.results import BLIND, Row
 
 
@@ -44,4 +45,4 @@ def test_each_figure_names_its_world():
     [comparison] = compare(plain + rows("erm", "noise", 1, accuracy=0.5, by_size__5__accuracy=0.2))
     [table] = tails.tables(comparison)
     assert [(line[0], line[-1]) for line in table.lines[1:]] == [("shifted", "20.0"), ("in-distribution", "70.0")]
-    assert "Worst-group accuracy is in-distribution." in tables.summary(Pool.of(comparison, Scale()), "").note
+    assert "Worst-group accuracy is in-distribution." in tables.summary(PooledScores.of(comparison, Scale()), "").note

@@ -13,7 +13,7 @@ import smerl
 from smerl.cli import main
 from smerl.harness.results import read_results
 from smerl.runs.folder import RunFolder
-from smerl.studies import parcels
+from smerl.studies.executors import transfer as parcels
 from smerl.studies.running import preview_study
 
 needs_ray = pytest.mark.skipif(not find_spec("ray"), reason="it needs the ray extra")
@@ -94,7 +94,7 @@ def test_a_bad_address_is_refused_at_once(capsys):
 
 def test_a_missing_extra_is_named(monkeypatch, capsys):
     monkeypatch.setitem(sys.modules, "ray", None)
-    monkeypatch.delitem(sys.modules, "smerl.studies.cluster", raising=False)
+    monkeypatch.delitem(sys.modules, "smerl.studies.executors.cluster", raising=False)
     monkeypatch.delattr(smerl.studies, "cluster", raising=False)
     assert main(["run", str(study(experiment())), "--out", "out", "--ray", "nowhere"]) == 2
     assert ".[ray]" in capsys.readouterr().err

@@ -11,9 +11,9 @@ from tiny_studies import experiment, in_process, study
 from toys import QUICK
 
 import smerl
+from smerl.envs.fingerprints import task_fingerprint
 from smerl.harness.merging import merge_folders
 from smerl.studies import planning
-from smerl.studies.control.fingerprints import task_fingerprint
 
 FILES = {
     "slider.xml": '<mujoco><compiler meshdir="meshes"/><include file="body.xml"/>'
@@ -60,7 +60,7 @@ gym.register("PlainSlider-v0", "slider:Plain", max_episode_steps=5)
 TASK = "slider:Slider-v0"
 OWN_CLASSIFIER = """
 from torch import nn
-from smerl.classifiers.methods.erm import Erm
+from smerl.classifiers.methods.baselines.erm import Erm
 
 class Scaled(Erm):
     def loss(self, batch):

@@ -9,15 +9,15 @@ from toys import POINT, QUICK
 
 import smerl
 from smerl import InputError
-from smerl.agents.loop import resume
-from smerl.agents.sac import Sac
-from smerl.agents.trainer import Trainer
+from smerl.agents.methods.sac import Sac
+from smerl.agents.training.loop import resume
+from smerl.agents.training.trainer import OnlineTrainer
 from smerl.runs.folder import RunFolder
 
 
 def test_a_new_process_gives_the_actions_of_the_trained_network(runs):
     folder = RunFolder(runs["sac"])
-    trainer = Trainer(Sac, Sac.Config(**folder.read_record().config), POINT, 0, torch.device("cpu"))
+    trainer = OnlineTrainer(Sac, Sac.Config(**folder.read_record().config), POINT, 0, torch.device("cpu"))
     resume(trainer, folder)
     code = (
         f"import smerl; p = smerl.load({str(runs['sac'])!r})[0];"

@@ -9,13 +9,13 @@ from toys import POINT, QUICK, Counter
 
 import smerl
 from smerl.agents import OFFLINE_METHODS
+from smerl.agents.evaluation.selection import select_run
 from smerl.agents.offline.trainer import OfflineTrainer
 from smerl.cli import main
 from smerl.envs import WeakMotors
 from smerl.errors import InputError
-from smerl.harness.comparison import compare
-from smerl.harness.pools import scale_of
-from smerl.studies.control.selection import select_run
+from smerl.harness.report.comparison import compare
+from smerl.harness.report.scales import scale_of
 
 SEEN = np.random.default_rng(0).normal(size=(4, 2))
 

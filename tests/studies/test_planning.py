@@ -12,8 +12,8 @@ from toys import CHEETAH, POINT
 
 from smerl.agents.defaults import SHARED
 from smerl.errors import InputError
-from smerl.studies.executor import Failure
-from smerl.studies.jobs import Evaluation, Training
+from smerl.studies.executors.executor import Failure
+from smerl.studies.jobs import EvaluationJob, TrainingJob
 from smerl.studies.running import preview_study
 
 in_one_folder = settings(suppress_health_check=[HealthCheck.function_scoped_fixture], max_examples=10)
@@ -21,14 +21,14 @@ seed_lists = st.lists(st.integers(0, 5), min_size=1, max_size=3, unique=True)
 gamma_lists = st.lists(st.sampled_from([0.1, 0.2, 0.3, 0.4]), min_size=2, max_size=3, unique=True)
 
 
-def jobs(*parts, kind=(Training, Evaluation), **more):
+def jobs(*parts, kind=(TrainingJob, EvaluationJob), **more):
     return {
         name: job for name, job in preview_study(study(*parts, **more), out="out").jobs.items() if isinstance(job, kind)
     }
 
 
 def records(*parts, **more):
-    return [job.record for job in jobs(*parts, kind=Training, **more).values()]
+    return [job.record for job in jobs(*parts, kind=TrainingJob, **more).values()]
 
 
 def supervised(lines):
@@ -93,13 +93,13 @@ def test_the_most_specific_setting_wins_and_a_shared_one_goes_to_the_methods_tha
 def test_an_experiment_overrides_defaults_under_either_spelling():
     top = f'task = "{POINT}"\nmethods = ["sac"]\nbudgets = [3, 4]\nshifts = ["push"]\n'
     own = f'[[experiment]]\n[[experiment]]\ntasks = ["{CHEETAH}"]\nbudget = 7'
-    found = [(j.training.record.problem, j.protocol.budget) for j in jobs(top, own, kind=Evaluation).values()]
+    found = [(j.training.record.problem, j.protocol.budget) for j in jobs(top, own, kind=EvaluationJob).values()]
     assert found == [(POINT, [3, 4]), (CHEETAH, 7)]
 
 
 def test_a_suite_is_found_beside_the_study_and_can_be_added_to():
     study("shifts = { push = [1], motor = [2] }\nshift_options.motor.motors = [1]", path="in/suite.toml", start="")
-    (job,) = jobs(experiment('suite = "suite.toml"'), path="in/study.toml", kind=Evaluation).values()
+    (job,) = jobs(experiment('suite = "suite.toml"'), path="in/study.toml", kind=EvaluationJob).values()
     assert (job.protocol.shifts, job.protocol.shift_options) == (
         {"push": [1], "motor": [10]},
         {"motor": {"motors": [1]}},
@@ -145,14 +145,14 @@ def test_a_misspelt_column_or_a_missing_need_stops_the_study_before_it_starts():
 
 def test_data_that_changes_midway_is_not_trained_under_the_old_name():
     Path("a.csv").write_text(TABLE)
-    (job,) = jobs(supervised('data = "a.csv"'), start="", kind=Training).values()
+    (job,) = jobs(supervised('data = "a.csv"'), start="", kind=TrainingJob).values()
     Path("a.csv").write_text(OTHER_TABLE)
     with pytest.raises(InputError, match="changed after"):
         job(print)
 
 
 def test_a_worker_with_other_defaults_does_not_train_under_the_old_name(monkeypatch):
-    (job,) = jobs(experiment(), kind=Training).values()
+    (job,) = jobs(experiment(), kind=TrainingJob).values()
     monkeypatch.setitem(SHARED[POINT], "gamma", 0.123)
     with pytest.raises(InputError, match="another default for gamma"):
         job(print)
@@ -189,7 +189,7 @@ class Pretender:
         self.random, self.broken, self.waiting, self.ended = random, broken, [], []
 
     def submit(self, job):
-        assert isinstance(job, Training) or job.training.done()
+        assert isinstance(job, TrainingJob) or job.training.done()
         self.waiting.append(job)
 
     def finished(self):
@@ -219,8 +219,8 @@ def test_in_any_order_only_the_best_point_that_trained_goes_on(seeds, tuning, ga
         return sorted((record.config["gamma"], record.seed) for record in own)
 
     winners = {(max(set(gammas) - {broken}), seed) for seed in seeds}
-    assert ended(Evaluation) == sorted(winners)
-    assert ended(Training) == sorted(winners | {(gamma, seed) for gamma in gammas for seed in tuning})
+    assert ended(EvaluationJob) == sorted(winners)
+    assert ended(TrainingJob) == sorted(winners | {(gamma, seed) for gamma in gammas for seed in tuning})
     assert (len(schedule.failures), schedule.unfinished) == (len(tuning) * (broken in gammas), set())
 
 
@@ -249,9 +249,11 @@ def test_what_would_mislead_or_fail_late_is_refused_at_once(parts, message):
 
 def test_each_default_at_the_top_reaches_an_experiment_that_sets_its_neighbour():
     top = "shift_options = { motor = { motors = [0] }, obstacle = { x = 1 } }\n"
-    [job] = jobs(top + f'[[experiment]]\ntask = "{POINT}"\nmethods = "sac"\nshifts = "motor"', kind=Evaluation).values()
+    [job] = jobs(
+        top + f'[[experiment]]\ntask = "{POINT}"\nmethods = "sac"\nshifts = "motor"', kind=EvaluationJob
+    ).values()
     assert job.protocol.shift_options == {"motor": {"motors": [0]}}
     write_table("a.csv", patients()), write_table("b.csv", patients(seed=1))
     own = supervised('data = "a.csv"\nlabel = "state"\ndata_options.separator = ","')
-    [job] = jobs('evaluate_on = "b.csv"\n' + own, start="", kind=Evaluation).values()
+    [job] = jobs('evaluate_on = "b.csv"\n' + own, start="", kind=EvaluationJob).values()
     assert [Path(path).name for path in job.protocol.data] == ["b.csv"]

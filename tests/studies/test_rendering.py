@@ -8,9 +8,9 @@ from PIL import Image
 
 import smerl
 from smerl import InputError
+from smerl.api import rendering
 from smerl.cli import main
 from smerl.harness.report import write_report
-from smerl.studies.control import rendering
 
 OSMESA = pytest.mark.skipif(not find_library("OSMesa"), reason="needs OSMesa")
 

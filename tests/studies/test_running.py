@@ -11,13 +11,13 @@ from toys import POINT, QUICK
 
 import smerl
 from smerl.cli import main
-from smerl.harness.comparison import compare
 from smerl.harness.folder import ResultsFolder
 from smerl.harness.report import write_report
+from smerl.harness.report.comparison import compare
 from smerl.harness.results import read_results
 from smerl.runs.files import writing_to
 from smerl.studies import running
-from smerl.studies.local import LocalExecutor
+from smerl.studies.executors.local import LocalExecutor
 
 GRID = "grid.learning_rate = [0.0, 0.01]\nconfig.steps = 400\n"
 
@@ -187,7 +187,7 @@ def test_finished_results_outlive_a_later_write_that_fails(monkeypatch, other):
 
     run(text(24))
     before = table()
-    monkeypatch.setattr("smerl.agents.loop.write_arrays", no_room)
+    monkeypatch.setattr("smerl.agents.training.loop.write_arrays", no_room)
     with pytest.raises(running.JobsFailed, match="still those of an earlier command"):
         run(text(32))
     assert table() == before

@@ -6,11 +6,11 @@ import pytest
 from toys import POINT
 
 from smerl import InputError
+from smerl.agents.evaluation.selection import select_run
 from smerl.envs import register_task
 from smerl.envs.tasks import PointGoal
 from smerl.runs.files import read_json, write_json
 from smerl.runs.folder import RunFolder
-from smerl.studies.control.selection import select_run
 
 REQUEST = {"out": "chosen", "budget": 5, "minimum": -400}
 

@@ -10,8 +10,8 @@ from toys import POINT
 
 import smerl
 from smerl import InputError
+from smerl.agents.evaluation.selection import select_run
 from smerl.envs import Obstacle
-from smerl.studies.control.selection import select_run
 
 
 class Route:

@@ -12,9 +12,9 @@ from toys import CHEETAH, POINT, QUICK, TASKS, Counter
 
 import smerl
 from smerl import InputError, TrainingDiverged
-from smerl.agents.feasible import LastFeasible
-from smerl.agents.trainer import Trainer
-from smerl.studies.training import plan
+from smerl.agents.training.feasible import LastFeasible
+from smerl.agents.training.trainer import OnlineTrainer
+from smerl.api.training import plan
 
 
 def files(run):
@@ -40,7 +40,7 @@ def test_an_interrupted_run_continues_bit_for_bit(method, task, more, tmp_path, 
     """Stopped in the warm-up, after it, and after the replay memory has wrapped around."""
     settings = {"task": task, "steps": 3400, "checkpoint_every": 500, "replay_size": 1500, **QUICK, **more}
     smerl.train(method, out=tmp_path / "whole", **settings)
-    advance = Trainer.advance
+    advance = OnlineTrainer.advance
     for stop in (700, 2700, 3200):
 
         def interrupted(trainer, stop=stop):
@@ -49,7 +49,7 @@ def test_an_interrupted_run_continues_bit_for_bit(method, task, more, tmp_path, 
             advance(trainer)
 
         with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-            patch.setattr(Trainer, "advance", interrupted)
+            patch.setattr(OnlineTrainer, "advance", interrupted)
             smerl.train(method, out=tmp_path / "broken", **settings)
         assert smerl.load(tmp_path / "broken").steps > stop - 500
     smerl.train(method, out=tmp_path / "broken", **settings)
@@ -124,14 +124,14 @@ def test_an_environment_that_turns_nan_stops_training_and_the_last_checkpoint_is
 
 
 def test_weights_that_turn_nan_never_reach_a_checkpoint(monkeypatch):
-    advance = Trainer.advance
+    advance = OnlineTrainer.advance
 
     def poisoned(trainer):
         advance(trainer)
         if trainer.step == 800:
             trainer.method.learner.critics.parameters[0] = torch.nan
 
-    monkeypatch.setattr(Trainer, "advance", poisoned)
+    monkeypatch.setattr(OnlineTrainer, "advance", poisoned)
     with pytest.raises(TrainingDiverged, match="step 400 is kept"):
         smerl.train("sac", task=POINT, out="run", steps=2000, checkpoint_every=400, **QUICK)
     assert smerl.load("run").steps == 400
@@ -167,7 +167,7 @@ def test_extending_a_run_whose_warmup_was_cut_short_finds_the_reference_anew():
 def test_a_mistyped_number_of_steps_can_be_taken_back(own_run, monkeypatch):
     before = [*files(own_run), (own_run / "run.json").read_bytes()]
     with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
-        patch.setattr(Trainer, "advance", lambda _: 1 / 0)
+        patch.setattr(OnlineTrainer, "advance", lambda _: 1 / 0)
         smerl.train("smerl", task=POINT, out=own_run, steps=12_000_000, **QUICK)
     (own_run / "weights.safetensors").unlink()
     smerl.train("smerl", task=POINT, out=own_run, steps=1200, **QUICK)
@@ -182,7 +182,7 @@ def test_seeds_with_a_reference_run_each_are_one_variant(runs):
 
 def test_the_weights_kept_are_the_last_that_met_the_constraint(monkeypatch):
     verdicts, seen = iter([True, True]), []
-    monkeypatch.setattr("smerl.agents.trainer.is_feasible", lambda *_: next(verdicts, False))
+    monkeypatch.setattr("smerl.agents.training.trainer.is_feasible", lambda *_: next(verdicts, False))
     keep = LastFeasible.keep
 
     def watched(self, step):

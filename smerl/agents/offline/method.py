@@ -5,9 +5,9 @@ from typing import ClassVar, Generic, NamedTuple, TypeVar
 import torch
 from torch import Tensor
 
-from smerl.agents.actor import Actor
+from smerl.agents.networks.actor import Actor
 from smerl.agents.offline.config import OfflineConfig
-from smerl.agents.offline.logs import Logs
+from smerl.agents.offline.datasets.dataset import OfflineDataset
 from smerl.learning.networks import Adam, Mlp
 
 C = TypeVar("C", bound=OfflineConfig)
@@ -29,7 +29,7 @@ class Batch(NamedTuple):
 class OfflineMethod(Generic[C]):
     Config: ClassVar[type[OfflineConfig]]
 
-    def __init__(self, config: C, logs: Logs, generator: torch.Generator) -> None:
+    def __init__(self, config: C, logs: OfflineDataset, generator: torch.Generator) -> None:
         self.config, self.logs, self.generator, self.device = config, logs, generator, logs.rewards.device
         features, self.motors = logs.observations.shape[1], logs.actions.shape[1]
         self.actor = Actor(features, self.motors, config.behaviours, config.hidden, self.device)

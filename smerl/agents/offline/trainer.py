@@ -9,17 +9,17 @@ import gymnasium as gym
 import numpy as np
 import torch
 
-from smerl.agents.actor import Actor, ActorSet, under
-from smerl.agents.collector import require_finite
+from smerl.agents.evaluation.policies import Policies
+from smerl.agents.networks.actor import Actor, ActorSet, under
 from smerl.agents.offline.config import OfflineConfig
-from smerl.agents.offline.logs import layout_in, read_logs
+from smerl.agents.offline.datasets.dataset import layout_in, read_logs
+from smerl.agents.offline.datasets.source import Source
 from smerl.agents.offline.method import Batch, OfflineMethod
-from smerl.agents.offline.source import Source
 from smerl.agents.offline.summary import Candidate, OfflineSummary
-from smerl.agents.policies import Policies
-from smerl.agents.reward_range import scale_for
-from smerl.agents.snapshots import Snapshots
-from smerl.agents.task_notes import ignored_columns
+from smerl.agents.training.collector import require_finite
+from smerl.agents.training.reward_range import scale_for
+from smerl.agents.training.snapshots import Snapshots
+from smerl.agents.training.task_notes import ignored_columns
 from smerl.errors import InputError
 from smerl.seeds import Use, episode_seeds
 

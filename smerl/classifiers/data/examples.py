@@ -8,8 +8,8 @@ import numpy as np
 import torch
 from PIL import Image
 
-from smerl.classifiers.data.decoding import samples_of
-from smerl.classifiers.data.images import ImageFiles
+from smerl.classifiers.data.images.decoding import samples_of
+from smerl.classifiers.data.images.files import ImageFiles
 from smerl.classifiers.data.inputs import Inputs, Subset
 from smerl.classifiers.data.label_types import as_array
 from smerl.classifiers.data.labels import MISSING, Names
@@ -132,7 +132,7 @@ class Examples:
 
 
 @dataclass(frozen=True)
-class World:
+class WorldData:
     """Labelled rows from one place: some whose labels a selector may buy, and others to score on."""
 
     probe: Examples
@@ -140,10 +140,10 @@ class World:
 
 
 @dataclass(frozen=True)
-class Sweep:
+class ProblemShift:
     """A shift. One without a unit is a named data set, with the one level 1."""
 
-    world: Callable[[float], World]
+    world: Callable[[float], WorldData]
     levels: Sequence[float] = (1.0,)
     unit: str = ""
 
@@ -155,5 +155,5 @@ class Problem:
     test: Examples
     target: Raw | None = None
     """Unlabelled by its type: no label of it can reach a method."""
-    shifts: dict[str, Sweep] = field(default_factory=dict)
+    shifts: dict[str, ProblemShift] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)

@@ -10,11 +10,11 @@ from typing import Any, get_args, get_origin, get_type_hints
 import numpy as np
 import torch
 
-from smerl.classifiers.data.cells import fold, is_number, moment
-from smerl.classifiers.data.encoded import Compact, EncodedTable
-from smerl.classifiers.data.encoders import MAX_CUT_COLUMNS, PIECES, Category, Date, Number, Text
-from smerl.classifiers.data.scaling import differ_by_rounding
-from smerl.classifiers.data.sharing import FEWEST_ROWS, FEWEST_SUBJECTS
+from smerl.classifiers.data.columns.encoded import Compact, EncodedTable
+from smerl.classifiers.data.columns.encoders import MAX_CUT_COLUMNS, PIECES, Category, Date, Number, Text
+from smerl.classifiers.data.columns.scaling import differ_by_rounding
+from smerl.classifiers.data.parsing.cells import fold, is_number, moment
+from smerl.classifiers.data.privacy import FEWEST_ROWS, FEWEST_SUBJECTS
 from smerl.classifiers.data.table import Table
 from smerl.errors import InputError
 

@@ -7,7 +7,7 @@ from typing import Protocol
 import torch
 from torch import Tensor
 
-from smerl.classifiers.data.encoded import EncodedTable
+from smerl.classifiers.data.columns.encoded import EncodedTable
 
 MEMORY_LIMIT = 2**29
 """Images and arrays of more bytes than this are read a batch at a time."""

@@ -8,7 +8,7 @@ import numpy as np
 
 from smerl.classifiers.data.label_types import as_array
 from smerl.classifiers.data.labels import Names
-from smerl.classifiers.data.splits import PART_NAMES
+from smerl.classifiers.data.splitting.splits import PART_NAMES
 from smerl.errors import InputError
 
 ROLES = ("x", "y", "group", "domain")

@@ -10,18 +10,18 @@ from typing import Any
 import numpy as np
 from torch.utils.data import Dataset
 
-from smerl.classifiers.data.cells import fold
-from smerl.classifiers.data.examples import Examples, Problem, Sweep, World, first_of
-from smerl.classifiers.data.images import files_in
+from smerl.classifiers.data.examples import Examples, Problem, ProblemShift, WorldData, first_of
+from smerl.classifiers.data.images.files import files_in
 from smerl.classifiers.data.label_types import as_array
 from smerl.classifiers.data.labels import Names, key_of
-from smerl.classifiers.data.layout import NO_REPEATS, Repeats, Rows, lay_out
-from smerl.classifiers.data.repeats import copies_in, joined
+from smerl.classifiers.data.parsing.cells import fold
 from smerl.classifiers.data.sources import METADATA, Reader, concat, is_path, name_of
 from smerl.classifiers.data.spec import Source
-from smerl.classifiers.data.splits import divide, periods_of
+from smerl.classifiers.data.splitting.layout import NO_REPEATS, LabelledRows, Repeats, lay_out
+from smerl.classifiers.data.splitting.repeats import copies_in, joined
+from smerl.classifiers.data.splitting.splits import divide, periods_of
 from smerl.classifiers.data.table import Table
-from smerl.classifiers.privacy import without_rare_names
+from smerl.classifiers.evaluation.leakage.privacy import without_rare_names
 from smerl.errors import InputError, unknown
 
 
@@ -34,7 +34,7 @@ def names_of_sources(sources: Sequence[Source]) -> list[str]:
     raise InputError(f"{max(paths, key=paths.count)} is given twice.")
 
 
-def read_rows(sources: Sequence[Source], reader: Reader, names: Sequence[str] | None = None) -> Rows:
+def read_rows(sources: Sequence[Source], reader: Reader, names: Sequence[str] | None = None) -> LabelledRows:
     """The labelled rows of all the sources, each of which is a domain unless a column says otherwise."""
     parts, tables = [], []
     for source in sources:
@@ -46,10 +46,10 @@ def read_rows(sources: Sequence[Source], reader: Reader, names: Sequence[str] | 
     if len(parts) > 1 and spec.domain is None:
         named = zip(parts, names or names_of_sources(sources), strict=True)
         parts = [replace(part, domain=part.domain or Names(np.zeros(len(part), int), [name])) for part, name in named]
-    return Rows.of(concat(parts), tables, reader)
+    return LabelledRows.of(concat(parts), tables, reader)
 
 
-def own_problem(rows: Rows, repeats: Repeats = NO_REPEATS) -> Problem:
+def own_problem(rows: LabelledRows, repeats: Repeats = NO_REPEATS) -> Problem:
     """Its target is a part of the held-out domains, if there are any. What `repeats` names stays on one side."""
     examples, spec, notes = rows.examples, rows.spec, list(rows.notes)
     layout = lay_out(rows, repeats)
@@ -63,17 +63,19 @@ def own_problem(rows: Rows, repeats: Repeats = NO_REPEATS) -> Problem:
     file_names = examples.domains() if spec.domain is None else []
     examples = without_rare_names(examples, [*spec.hold_out, *filter(None, [spec.leave_out]), *file_names])
     worlds = {
-        key: World(examples.take(probe), examples.take(score)) for key, (score, probe, _) in layout.worlds.items()
+        key: WorldData(examples.take(probe), examples.take(score)) for key, (score, probe, _) in layout.worlds.items()
     }
     if spec.periods:
-        shifts = {"period": Sweep(partial(_among, worlds), tuple(range(1, len(worlds) + 1)), "periods after training")}
+        shifts = {
+            "period": ProblemShift(partial(_among, worlds), tuple(range(1, len(worlds) + 1)), "periods after training")
+        }
     else:
-        shifts = {name: Sweep(partial(_always, world)) for name, world in worlds.items()}
+        shifts = {name: ProblemShift(partial(_always, world)) for name, world in worlds.items()}
     unlabelled = [free for _, _, free in layout.worlds.values()]
     target = examples.inputs.take(np.concatenate(unlabelled)) if shifts else None
     train, validation, test = map(examples.take, layout.parts)
     if spec.hold_out_range:
-        shifts["full-range"] = Sweep(partial(_always, World(validation, test)))
+        shifts["full-range"] = ProblemShift(partial(_always, WorldData(validation, test)))
         train, validation, test = (_outside(part, *spec.hold_out_range) for part in (train, validation, test))
     if spec.periods and train.domain is None:
         count = max(2, spec.periods)
@@ -94,11 +96,11 @@ def _outside(examples: Examples, low: float, high: float) -> Examples:
     return examples.take(rows)
 
 
-def _always(world: World, level: float) -> World:
+def _always(world: WorldData, level: float) -> WorldData:
     return world
 
 
-def _among(worlds: Mapping[str, World], level: float) -> World:
+def _among(worlds: Mapping[str, WorldData], level: float) -> WorldData:
     return worlds[str(int(level))]
 
 
@@ -119,7 +121,7 @@ def leaving_out(problem: Problem, domain: str, seed: int, repeats: Repeats = NO_
     left = replace(left, subject=None) if repeats.subject else left
     free, world = divide(left, seed, True, together)
     train, validation, test = (part.take(own.nonzero()[0]) for part, own in zip(parts, outside, strict=True))
-    shifts = {f"left out: {domain}": Sweep(partial(_always, world))}
+    shifts = {f"left out: {domain}": ProblemShift(partial(_always, world))}
     return Problem(train, validation, test, left.inputs.take(free), shifts, problem.notes)
 
 

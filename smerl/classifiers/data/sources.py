@@ -14,15 +14,15 @@ import numpy as np
 from PIL import Image
 from torch.utils.data import ConcatDataset, Dataset, Subset
 
-from smerl.classifiers.data.augmentations import without_augmentations
 from smerl.classifiers.data.examples import Arrays, DatasetItems, Examples, Raw, first_of, inputs_of
-from smerl.classifiers.data.images import ImageFiles, files_in, image_column, images_of, is_image
+from smerl.classifiers.data.images.augmentations import without_augmentations
+from smerl.classifiers.data.images.files import ImageFiles, files_in, image_column, images_of, is_image
 from smerl.classifiers.data.label_types import as_array
 from smerl.classifiers.data.labels import NUMBER, Names, key_of
 from smerl.classifiers.data.named_arrays import ROLES, sort_arrays
-from smerl.classifiers.data.reading import read_table
+from smerl.classifiers.data.parsing.reading import read_table
 from smerl.classifiers.data.spec import DataSpec, Source
-from smerl.classifiers.data.splits import PART_NAMES, SPLITS, parts_of
+from smerl.classifiers.data.splitting.splits import PART_NAMES, SPLITS, parts_of
 from smerl.classifiers.data.table import Table
 from smerl.errors import InputError, unknown
 

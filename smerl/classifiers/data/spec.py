@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from smerl.classifiers.data.read_options import ReadOptions
+from smerl.classifiers.data.parsing.read_options import ReadOptions
 from smerl.errors import InputError
 from smerl.settings import check_fields, names_of, within
 

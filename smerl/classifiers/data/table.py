@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from smerl.classifiers.data.cells import fold
 from smerl.classifiers.data.label_types import LabelType, as_array, label_type_of, spelt
-from smerl.classifiers.data.marks import Magnitudes
-from smerl.classifiers.data.read_options import ReadOptions
-from smerl.classifiers.data.sheet import Column, Sheet, distinct_names
+from smerl.classifiers.data.parsing.cells import fold
+from smerl.classifiers.data.parsing.marks import Magnitudes
+from smerl.classifiers.data.parsing.read_options import ReadOptions
+from smerl.classifiers.data.parsing.sheet import Column, Sheet, distinct_names
 from smerl.errors import InputError, unknown
 
 

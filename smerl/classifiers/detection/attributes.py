@@ -9,8 +9,8 @@ from torch import Tensor
 from torch.nn.functional import normalize
 
 from smerl.classifiers.data.labels import Names
-from smerl.classifiers.data.reading import ReadOptions, read_table
-from smerl.classifiers.pretrained import SAFELY, library, load_model, loading
+from smerl.classifiers.data.parsing.reading import ReadOptions, read_table
+from smerl.classifiers.training.models.pretrained import SAFELY, library, load_model, loading
 from smerl.errors import InputError, unknown
 
 MOST_ATTRIBUTES = 10_000

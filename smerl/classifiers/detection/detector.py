@@ -12,7 +12,7 @@ from smerl.classifiers.data.examples import Examples, Raw
 from smerl.classifiers.data.inputs import Inputs
 from smerl.classifiers.detection.calibration import logits_of
 from smerl.classifiers.method import outputs
-from smerl.classifiers.models import Member
+from smerl.classifiers.training.models.networks import Member
 
 MOST_FITTED_ROWS = 20_000
 TEXT_MODEL = "google/siglip-base-patch16-224"

@@ -8,7 +8,7 @@ from torch.nn.functional import adaptive_avg_pool2d, cross_entropy, linear
 from smerl.classifiers.candidates import Classifiers
 from smerl.classifiers.data.inputs import batches
 from smerl.classifiers.detection.detector import Context, Detector, View
-from smerl.classifiers.stress.space import InputSpace
+from smerl.classifiers.shifts.space import InputSpace
 
 LEVELS, SIDE, MOST_VALUES, WIDTH, BATCH, MUTATED, PASSES, MOST_STEPS = 8, 14, 2048, 512, 64, 0.2, 30, 1500
 

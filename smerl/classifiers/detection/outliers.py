@@ -8,12 +8,12 @@ import numpy as np
 import torch
 from torch.nn.functional import interpolate
 
-from smerl.classifiers.data import downloads
+from smerl.classifiers.data.builtin import downloads
 from smerl.classifiers.data.examples import Arrays, Raw
 from smerl.classifiers.data.problems import checksum
 from smerl.classifiers.data.sources import Reader
 from smerl.classifiers.data.spec import Source
-from smerl.classifiers.preparation import Preparation
+from smerl.classifiers.training.preprocessing import Preparation
 from smerl.errors import InputError, unknown
 
 TEST_IMAGES = "t10k-images-idx3-ubyte.gz"

@@ -34,7 +34,7 @@ class Energy(Detector):
         return -logsumexp(view.logits, -1)
 
 
-class Disagreement(Detector):
+class DisagreementDetector(Detector):
     """Members, heads or anchors that differ: the entropy of their mean, less their mean entropy."""
 
     @classmethod

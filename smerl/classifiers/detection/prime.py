@@ -13,12 +13,12 @@ from scipy.special import log_softmax, softmax
 from torch import Tensor, nn
 from torch.nn.functional import cross_entropy, normalize
 
-from smerl.classifiers.adaptation.noise import weakly
 from smerl.classifiers.candidates import Classifiers
 from smerl.classifiers.detection.attributes import embed, read_attributes
 from smerl.classifiers.detection.detector import TEXT_MODEL, Context, Detector, View
 from smerl.classifiers.method import outputs
-from smerl.classifiers.models import Member, cnn, mlp
+from smerl.classifiers.methods.adaptation.noise import weakly
+from smerl.classifiers.training.models.networks import Member, cnn, mlp
 from smerl.learning.devices import seeded
 
 WIDTH, BATCH, PASSES, MOST_STEPS, SHARPNESS = 256, 64, 20, 2000, 30.0

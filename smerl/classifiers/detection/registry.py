@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from smerl.classifiers.candidates import Classifiers
 from smerl.classifiers.detection.detector import Detector
 from smerl.classifiers.detection.likelihood_ratio import LikelihoodRatio
-from smerl.classifiers.detection.outputs import Disagreement, Energy, MaxLogit, MaxSoftmax
+from smerl.classifiers.detection.outputs import DisagreementDetector, Energy, MaxLogit, MaxSoftmax
 from smerl.classifiers.detection.prime import Prime
 from smerl.classifiers.detection.vim import Vim
 from smerl.errors import InputError, unknown
@@ -14,7 +14,7 @@ DETECTORS: dict[str, type[Detector]] = {
     "max-softmax": MaxSoftmax,
     "max-logit": MaxLogit,
     "energy": Energy,
-    "disagreement": Disagreement,
+    "disagreement": DisagreementDetector,
     "vim": Vim,
     "likelihood-ratio": LikelihoodRatio,
     "prime": Prime,

@@ -12,8 +12,8 @@ from torch.nn.functional import pad
 
 from smerl.classifiers.data.inputs import Inputs
 from smerl.classifiers.generators.base import Generator
-from smerl.classifiers.loop import CHECKPOINT_SECONDS
-from smerl.classifiers.updater import moments_of, restore_moments
+from smerl.classifiers.training.trainer import CHECKPOINT_SECONDS
+from smerl.classifiers.training.updater import moments_of, restore_moments
 from smerl.errors import InputError, TrainingDiverged
 from smerl.learning.devices import arrays_of
 from smerl.runs.files import read_arrays, reading, replacing, write_arrays

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from smerl.classifiers.generators.inversion import Measure
-from smerl.classifiers.stress.corruptions import warp
+from smerl.classifiers.shifts.corruptions import warp
 from smerl.errors import InputError
 
 MOST_ENTRIES = 2**26

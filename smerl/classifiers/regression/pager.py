@@ -4,7 +4,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from smerl.classifiers.models import Anchored, Network
+from smerl.classifiers.training.models.networks import Anchored, Network
 
 REGIMES = ("in-distribution", "low", "moderate", "high")
 QUANTILES = (0.25, 0.75)

@@ -9,14 +9,14 @@ import torch
 from torch import Tensor
 
 from smerl.classifiers.candidates import Classifiers
-from smerl.classifiers.data.encoders import Number
+from smerl.classifiers.data.columns.encoders import Number
 from smerl.classifiers.data.examples import Examples, Raw
 from smerl.classifiers.data.inputs import InMemory
 from smerl.classifiers.data.spec import Source
 from smerl.classifiers.method import outputs
-from smerl.classifiers.models import Network
 from smerl.classifiers.regression.fallback import Fallback, Predicted
 from smerl.classifiers.regression.pager import non_conformity
+from smerl.classifiers.training.models.networks import Network
 from smerl.errors import InputError
 
 MOST_FEATURES, MOST_ROWS, MOST_NUMBERS = 1000, 20_000, 4_000_000

@@ -8,10 +8,10 @@ from typing import NamedTuple
 import numpy as np
 from scipy.stats import spearmanr
 
-from smerl.classifiers.data.examples import World
+from smerl.classifiers.data.examples import WorldData
 from smerl.classifiers.regression.pager import REGIMES, regimes
 from smerl.classifiers.regression.regressor import Estimates, Regressor
-from smerl.harness.probes import NoChoice
+from smerl.harness.selection.probes import NoChoice
 from smerl.harness.trial import Scores
 from smerl.runs.files import read_arrays, reading, write_arrays
 
@@ -49,7 +49,13 @@ class RegressionTrial:
 
     @classmethod
     def of(
-        cls, model: Regressor, validation: Estimates | Doubts, world: World, shift: str, level: float, unit: str = ""
+        cls,
+        model: Regressor,
+        validation: Estimates | Doubts,
+        world: WorldData,
+        shift: str,
+        level: float,
+        unit: str = "",
     ) -> "RegressionTrial":
         rows, notes = world.score, list[str]()
         groups = own.codes if (own := rows.attribute or rows.domain) else np.zeros(len(rows), int)

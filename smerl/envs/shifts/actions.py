@@ -4,11 +4,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from smerl.envs.names import Keys, check_keys, indices
+from smerl.envs.physics.parts import Keys, check_keys, indices
+from smerl.envs.physics.wiring import position_servos, resting_controls
 from smerl.envs.shift import Step, World
 from smerl.envs.shifts.scheduled import Level, ScheduledShift
 from smerl.envs.shifts.signals import LONGEST_DELAY, add_noise, bounds, delay
-from smerl.envs.wiring import position_servos, resting_controls
 from smerl.errors import InputError
 
 

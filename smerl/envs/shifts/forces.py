@@ -7,8 +7,8 @@ from dataclasses import dataclass
 import mujoco
 import numpy as np
 
-from smerl.envs.anatomy import can_move
-from smerl.envs.names import check_keys, moving_body
+from smerl.envs.physics.anatomy import can_move
+from smerl.envs.physics.parts import check_keys, moving_body
 from smerl.envs.shift import Shift, Step
 from smerl.envs.shifts.scheduled import Level, ScheduledShift
 from smerl.errors import InputError, check_number

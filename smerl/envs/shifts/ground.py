@@ -9,9 +9,9 @@ from typing import Any
 import mujoco
 import numpy as np
 
-from smerl.envs.anatomy import robot_bodies
-from smerl.envs.floor import Floor, Spot, has_contacts
-from smerl.envs.models import OBSTACLE, TERRAIN, compile_spec
+from smerl.envs.physics.anatomy import robot_bodies
+from smerl.envs.physics.floor import Floor, Spot, has_contacts
+from smerl.envs.physics.models import OBSTACLE, TERRAIN, compile_spec
 from smerl.envs.shift import Step
 from smerl.envs.shifts.scheduled import Level, ScheduledShift
 from smerl.errors import InputError, check_number

@@ -5,14 +5,14 @@ from dataclasses import dataclass
 import mujoco
 import numpy as np
 
-from smerl.envs.names import Keys, check_keys, check_motors, motor_names
+from smerl.envs.physics.parts import Keys, check_keys, check_motors, motor_names
+from smerl.envs.physics.strength import cut_off, weaken, weakening
+from smerl.envs.physics.wiring import control_owners, input_names, torque_commands
 from smerl.envs.shift import Field, Step, World
 from smerl.envs.shifts.actions import ActionShift
 from smerl.envs.shifts.physics import ModelShift
 from smerl.envs.shifts.scheduled import Level, ScheduledShift
 from smerl.envs.shifts.signals import bounds
-from smerl.envs.strength import cut_off, weaken, weakening
-from smerl.envs.wiring import control_owners, input_names, torque_commands
 from smerl.errors import InputError, check_number
 
 _DURATION = Level("duration", "The duration of a shift, in steps,", whole=True)

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from smerl.envs.names import check_keys
+from smerl.envs.physics.parts import check_keys
 from smerl.envs.shift import Reading, World
 from smerl.envs.shifts.scheduled import Level, ScheduledShift
 from smerl.envs.shifts.signals import LONGEST_DELAY, add_noise, bounds, delay

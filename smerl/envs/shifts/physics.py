@@ -7,9 +7,9 @@ from functools import partial
 import mujoco
 import numpy as np
 
-from smerl.envs.anatomy import can_move, disabled, per_model
-from smerl.envs.models import model_field
-from smerl.envs.names import Keys, check_keys, indices, moving_body
+from smerl.envs.physics.anatomy import can_move, disabled, per_model
+from smerl.envs.physics.models import model_field
+from smerl.envs.physics.parts import Keys, check_keys, indices, moving_body
 from smerl.envs.shift import Field, Step
 from smerl.envs.shifts.scheduled import Level, ScheduledShift
 from smerl.errors import InputError, check_number

@@ -12,7 +12,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from made_up_logs import episode, load, some_episodes, write_d4rl, write_minari
 
-from smerl.agents.offline.logs import open_source
+from smerl.agents.offline.datasets.dataset import open_source
 from smerl.errors import InputError
 
 

@@ -10,9 +10,9 @@ from sklearn.metrics import adjusted_rand_score
 from torch.distributions import Normal, TanhTransform, TransformedDistribution
 
 from smerl.agents import OFFLINE_METHODS
-from smerl.agents.offline.logs import open_source
+from smerl.agents.offline.datasets.dataset import open_source
 from smerl.agents.offline.trainer import OfflineTrainer
-from smerl.studies.training import method_named
+from smerl.api.training import method_named
 
 CPU = torch.device("cpu")
 

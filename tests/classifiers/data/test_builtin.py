@@ -15,11 +15,12 @@ import numpy as np
 import pytest
 
 from smerl import InputError
-from smerl.classifiers.data import builtin, downloads
-from smerl.classifiers.data.builtin import BUILTIN
-from smerl.classifiers.data.downloads import Images
+from smerl.classifiers.data.builtin import downloads
+from smerl.classifiers.data.builtin import problems as builtin
+from smerl.classifiers.data.builtin.downloads import Images
+from smerl.classifiers.data.builtin.problems import BUILTIN
+from smerl.classifiers.data.request import DataRequest
 from smerl.classifiers.detection.outliers import OUTLIERS
-from smerl.studies.supervised.request import DataRequest
 
 REAL = pytest.mark.skipif(not os.environ.get("SMERL_DATA"), reason="needs the data sets in SMERL_DATA")
 

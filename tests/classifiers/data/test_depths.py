@@ -11,9 +11,9 @@ from PIL import Image
 from smerl import InputError
 from smerl.classifiers.config import TrainConfig
 from smerl.classifiers.data.examples import Arrays
-from smerl.classifiers.data.images import ImageFiles
+from smerl.classifiers.data.images.files import ImageFiles
 from smerl.classifiers.data.spec import DataSpec
-from smerl.classifiers.preparation import Preparation
+from smerl.classifiers.training.preprocessing import Preparation
 
 RAMP = np.linspace(0, 1, 30).reshape(5, 6)
 BANDS = np.stack([np.roll(RAMP, shift) for shift in range(5)])

@@ -12,9 +12,9 @@ from sklearn.ensemble import HistGradientBoostingClassifier
 from sklearn.feature_extraction.text import TfidfVectorizer
 from torch import nn
 
-from smerl.classifiers.data import encoded
+from smerl.classifiers.data.columns import encoded
 from smerl.classifiers.data.features import TableFeatures, text_columns
-from smerl.classifiers.data.reading import ReadOptions, read_table
+from smerl.classifiers.data.parsing.reading import ReadOptions, read_table
 from smerl.classifiers.data.table import Table
 from smerl.errors import InputError
 

@@ -7,11 +7,11 @@ from samples import photos, picture, read_rows, train, weights, write_table
 
 import smerl
 from smerl import InputError
-from smerl.classifiers import preparation
-from smerl.classifiers.data.images import ImageFiles, image_column
-from smerl.classifiers.data.reading import read_table
-from smerl.studies.supervised.pool import Pool
-from smerl.studies.supervised.selection import select_run
+from smerl.classifiers.data.images.files import ImageFiles, image_column
+from smerl.classifiers.data.parsing.reading import read_table
+from smerl.classifiers.evaluation.pool import CandidatePool
+from smerl.classifiers.evaluation.selection import select_run
+from smerl.classifiers.training import preprocessing as preparation
 
 
 def test_a_folder_for_each_class_goes_to_predictions_by_file():
@@ -88,11 +88,11 @@ def test_images_to_label_are_listed_by_path_and_can_be_trained_on():
     for number in range(8):
         picture(f"new/{number}.png", number % 2, number)
     train("divdis", data=photos(), target="new")
-    rows = read_rows(select_run(Pool(["run"]), data="new", budget=4, out="chosen").path)
+    rows = read_rows(select_run(CandidatePool(["run"]), data="new", budget=4, out="chosen").path)
     answers = {name: [row[name] for row in rows] for name in rows[0]}
     answers["label"] = ["day" if int(Path(path).stem) % 2 else "night" for path in answers["image"]]
     write_table("chosen/to-label.csv", answers)
-    assert max(select_run(Pool(["run"]), data="new", budget=4, out="chosen").evidence.means) == 1
+    assert max(select_run(CandidatePool(["run"]), data="new", budget=4, out="chosen").evidence.means) == 1
     assert train("erm-labels", "more", data="photos", labelled="chosen/to-label.csv").summary.rows["labelled"] == 4
 
 
@@ -115,7 +115,7 @@ def test_folders_are_not_mistaken_for_classes_or_for_new_data():
         train(data="set")
     Path("set/preview.png").unlink()
     train("divdis", data="set", target="new")
-    assert select_run(Pool(["run"]), data="new", out="chosen").blank == 16
+    assert select_run(CandidatePool(["run"]), data="new", out="chosen").blank == 16
     with pytest.raises(InputError, match="was trained from train"):
         smerl.evaluate("run", data="set/train", out="out")
 

@@ -14,8 +14,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_array_equal
 
-from smerl.classifiers.data import delimited
-from smerl.classifiers.data.reading import ReadOptions, read_table
+from smerl.classifiers.data.parsing import delimited
+from smerl.classifiers.data.parsing.reading import ReadOptions, read_table
 from smerl.classifiers.data.table import Table
 from smerl.errors import InputError
 
@@ -327,7 +327,9 @@ def test_bad_options_are_named(option):
 
 
 def test_reading_imports_nothing_heavy():
-    code = "import sys, smerl.classifiers.data.reading; print({'torch', 'sklearn', 'duckdb'} & set(sys.modules))"
+    code = (
+        "import sys, smerl.classifiers.data.parsing.reading; print({'torch', 'sklearn', 'duckdb'} & set(sys.modules))"
+    )
     assert subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stdout == "set()\n"
 
 

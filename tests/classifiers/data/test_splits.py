@@ -7,7 +7,7 @@ from smerl import InputError
 from smerl.classifiers.data.examples import Arrays, Examples
 from smerl.classifiers.data.labels import Names, classes_of
 from smerl.classifiers.data.spec import DataSpec
-from smerl.classifiers.data.splits import divide, split
+from smerl.classifiers.data.splitting.splits import divide, split
 
 seeds, counts = st.integers(0, 999), st.integers(30, 300)
 

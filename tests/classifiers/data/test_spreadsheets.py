@@ -12,12 +12,12 @@ from hypothesis import strategies as st
 
 from smerl import InputError
 from smerl.classifiers.config import TrainConfig
-from smerl.classifiers.data.reading import ReadOptions, read_table
+from smerl.classifiers.data.parsing.reading import ReadOptions, read_table
 from smerl.classifiers.data.sources import Reader
 from smerl.classifiers.data.spec import DataSpec
 from smerl.classifiers.data.table import Table
-from smerl.classifiers.preparation import Preparation
-from smerl.studies.supervised.sheets import ROW, read_answers
+from smerl.classifiers.evaluation.label_files import ROW, read_answers
+from smerl.classifiers.training.preprocessing import Preparation
 
 
 def table(text, encoding="utf-8"):

@@ -13,14 +13,14 @@ from scipy.stats import entropy
 
 import smerl
 from smerl import InputError
-from smerl.classifiers import loop
-from smerl.classifiers.data.examples import Arrays, Examples, World
+from smerl.classifiers.data.examples import Arrays, Examples, WorldData
 from smerl.classifiers.data.labels import Names
+from smerl.classifiers.data.request import DataRequest
+from smerl.classifiers.evaluation.by_size import by_size, divergence
 from smerl.classifiers.method import Batch
-from smerl.classifiers.tails.by_size import by_size, divergence
-from smerl.classifiers.tails.nuisances import background, dilation, rotation
-from smerl.classifiers.tails.thinning import label_shifted
-from smerl.studies.supervised.request import DataRequest
+from smerl.classifiers.shifts.long_tail import label_shifted
+from smerl.classifiers.shifts.nuisances import background, dilation, rotation
+from smerl.classifiers.training import trainer as loop
 
 IMAGES = torch.rand(5, 2, 7, 7, generator=torch.Generator().manual_seed(0))
 SKEWED = replace(DATA, train=replace(DATA.train, y=(torch.arange(200) % 25 == 0).long()))
@@ -40,7 +40,7 @@ def test_label_shift_tilts_by_its_ratio_and_repeats_no_row(sizes, ratio, seed):
     y = np.repeat(range(len(sizes)), sizes)
     examples = Examples(Arrays.of(y[:, None]), Names.of(y))
     plain, tilted, back = (
-        label_shifted(World(examples, examples), examples.labels.values, own, seed).score
+        label_shifted(WorldData(examples, examples), examples.labels.values, own, seed).score
         for own in (1, ratio, 1 / ratio)
     )
     assert plain.inputs.rows.tolist() == list(range(len(y))) and (np.diff(tilted.inputs.rows) > 0).all()

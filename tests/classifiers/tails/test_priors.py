@@ -8,9 +8,9 @@ from scipy.optimize import minimize_scalar
 from scipy.special import softmax
 from scipy.stats import norm
 
-from smerl.classifiers.tails.estimation import MixEstimator
-from smerl.classifiers.tails.priors import ESTIMATORS, Likelihood, confusion, em
-from smerl.classifiers.tails.remix import evidence_of_a_slide, profile_of
+from smerl.classifiers.shifts.label_shift.estimation import MixEstimator
+from smerl.classifiers.shifts.label_shift.priors import ESTIMATORS, Likelihood, confusion, em
+from smerl.classifiers.shifts.label_shift.remix import evidence_of_a_slide, profile_of
 
 MEANS, USUAL, NEW = np.array([-1.5, 0, 1.5]), np.array([0.5, 0.3, 0.2]), np.array([0.05, 0.15, 0.8])
 

@@ -8,9 +8,9 @@ import torch
 from samples import metric, patients, photos, picture, train, weights, without, write_table
 
 import smerl
-from smerl.classifiers.diversity import are_different_rules
+from smerl.classifiers.evaluation.pool import CandidatePool
+from smerl.classifiers.methods.diversity.head_checks import are_different_rules
 from smerl.cli import main
-from smerl.studies.supervised.pool import Pool
 
 SOURCE, TARGET = patients(300), patients(200, 0.5, seed=1)
 PLANTED = {"data": SOURCE, "label": "state"}
@@ -51,7 +51,7 @@ def test_the_plain_candidate_is_erms_own_model_and_the_default_everywhere(capsys
     assert (heads[2].predict_proba(TARGET) == erm.predict_proba(TARGET)).all()
     assert smerl.select(heads, data=TARGET, budget=2).index == 2
     assert smerl.select([*heads, erm], data=TARGET, labels=TARGET["state"], budget=2).index == 3
-    assert (Pool(["run"]).default, Pool(["run", "erm"]).default) == (2, 3)
+    assert (CandidatePool(["run"]).default, CandidatePool(["run", "erm"]).default) == (2, 3)
     write_table("new.csv", TARGET)
     assert main(["select", "run", "--data", "new.csv", "--budget", "2", "--out", "chosen"]) == 0
     assert "Saved candidate 2 (plain)" in capsys.readouterr().out

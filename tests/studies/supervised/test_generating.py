@@ -13,19 +13,19 @@ from samples import FAST, metric, patients, photos, read_rows, stop_at, strokes,
 
 import smerl
 from smerl import InputError
-from smerl.classifiers import loop
 from smerl.classifiers.data.inputs import InMemory
+from smerl.classifiers.data.request import DataRequest
 from smerl.classifiers.generators import loop as generator_loop
 from smerl.classifiers.generators import one_shot
 from smerl.classifiers.method import Batch, Rows, TrainingData
-from smerl.classifiers.models import make_network
-from smerl.classifiers.tails.git import Git
+from smerl.classifiers.methods.long_tail.git import Git
+from smerl.classifiers.training import trainer as loop
+from smerl.classifiers.training.models.networks import make_network
 from smerl.cli import main
-from smerl.studies.executor import Failure
+from smerl.studies.executors.executor import Failure
 from smerl.studies.planning import plan_study
 from smerl.studies.schedule import Schedule
 from smerl.studies.studyfile import read_study
-from smerl.studies.supervised.request import DataRequest
 
 DATA = strokes()
 SMALL = {"steps": 20, "width": 4, "batch_size": 4, "progress": False, "device": "cpu"}

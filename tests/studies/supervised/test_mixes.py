@@ -8,11 +8,11 @@ from samples import FAST, metric, read_rows, without, write_table
 
 import smerl
 from smerl import InputError
+from smerl.classifiers.evaluation.evaluated_run import open_evaluated_run
+from smerl.classifiers.shifts.label_shift.class_priors import corrected_accuracies
 from smerl.cli import main
 from smerl.runs.folder import RunFolder
-from smerl.studies.loading import open_record
-from smerl.studies.supervised.mixes import corrected_accuracies
-from smerl.studies.supervised.subject import open_subject
+from smerl.runs.opening import open_record
 
 
 def sightings(shares, count=1500, seed=0):
@@ -153,7 +153,7 @@ def test_rows_whose_feature_has_moved_are_left_as_they_were(run, options):
 @pytest.mark.parametrize("move", [0, 2])
 def test_the_evaluation_scores_what_predict_does(run, move):
     data = WINTER | {"size": [size + move for size in WINTER["size"]]}
-    subject = open_subject(RunFolder(run), open_record(run, ()))
+    subject = open_evaluated_run(RunFolder(run), open_record(run, ()))
     examples = subject.heads.reader().labelled(data)
     scores = corrected_accuracies(subject, examples.inputs, examples.labels.among(subject.heads.names).codes)
     assert scores["prior/em"] == pytest.approx([accuracy(run, data, prior="em")])

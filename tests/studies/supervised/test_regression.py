@@ -12,11 +12,11 @@ from sklearn.metrics import r2_score
 
 import smerl
 from smerl import InputError
+from smerl.api.training import method_named
 from smerl.classifiers import METHODS
+from smerl.classifiers.data.request import DataRequest
 from smerl.classifiers.regression.pager import non_conformity, regimes
 from smerl.cli import main
-from smerl.studies.supervised.request import DataRequest
-from smerl.studies.training import method_named
 
 
 def houses(count=400, seed=0):

@@ -10,10 +10,10 @@ from tiny_studies import study
 
 import smerl
 from smerl import InputError
+from smerl.classifiers.data.request import DataRequest
 from smerl.cli import main
 from smerl.runs.folder import RunFolder
 from smerl.studies.running import JobsFailed, preview_study
-from smerl.studies.supervised.request import DataRequest
 
 WARDS = {"a": 1.0, "b": 0.98, "c": 0.95, "new": 0.0}
 TOP = 'label = "state"\ndomain = "ward"\nconfig = { steps = 40, hidden = [8], learning_rate = 0.02 }\n'

@@ -12,16 +12,16 @@ from samples import bars, picture, train, write_table
 
 import smerl
 from smerl import InputError
-from smerl.classifiers.data.layout import NO_REPEATS
+from smerl.api.evaluation import make_job
+from smerl.classifiers.data import request
+from smerl.classifiers.data.splitting.layout import NO_REPEATS
+from smerl.classifiers.evaluation.evaluated_run import open_evaluated_run
+from smerl.classifiers.evaluation.job import compared_alike
+from smerl.classifiers.evaluation.leakage.seen_rows import SEEN_ROWS
+from smerl.classifiers.evaluation.pool import CandidatePool
+from smerl.classifiers.evaluation.selection import select_run
+from smerl.harness.config import EvaluationConfig
 from smerl.runs.folder import RunFolder
-from smerl.studies.evaluation import make_job
-from smerl.studies.protocol import Protocol
-from smerl.studies.supervised import request
-from smerl.studies.supervised.evaluation import compared_alike
-from smerl.studies.supervised.pool import Pool
-from smerl.studies.supervised.seen import SEEN_ROWS
-from smerl.studies.supervised.selection import select_run
-from smerl.studies.supervised.subject import open_subject
 
 QUICK = {"steps": 4}
 
@@ -41,7 +41,7 @@ def stacked(*tables):
 
 
 def job(data, run="run"):
-    return make_job(run, Protocol(data=[data]))
+    return make_job(run, EvaluationConfig(data=[data]))
 
 
 def used(made):
@@ -102,7 +102,7 @@ def test_a_head_is_not_chosen_on_trained_rows_nor_scored_on_those_that_chose_it(
     heads = train("divdis", data=table, target=new, **QUICK)
     with pytest.raises(InputError, match="not new"):
         smerl.select(heads, data=rows(table, range(80)))
-    select_run(Pool(["run"]), out="chosen", data=new)
+    select_run(CandidatePool(["run"]), out="chosen", data=new)
     for old, message in ((new, "this head was chosen on"), (table, "trained or validated on")):
         with pytest.raises(InputError, match=message):
             job(rows(old, range(50)), "chosen")
@@ -187,7 +187,7 @@ def test_changed_images_or_items_do_not_continue_the_old_run():
         with pytest.raises(InputError, match="on other data"):
             train(out=name, data=source, **QUICK)
         with pytest.raises(InputError, match="has changed since"):
-            open_subject(RunFolder(name), RunFolder(name).read_record(), source).load()
+            open_evaluated_run(RunFolder(name), RunFolder(name).read_record(), source).load()
 
 
 def as_released(run):
@@ -219,5 +219,5 @@ def test_a_run_from_before_repeats_were_found_keeps_its_split(monkeypatch):
     train(out="new", data=data, **QUICK)
     assert RunFolder("run").read_record().problem == old.problem != RunFolder("new").read_record().problem
     assert any("flatters" in note for note in heads.summary.notes)
-    subject = open_subject(RunFolder("run"), old)
+    subject = open_evaluated_run(RunFolder("run"), old)
     assert (subject.trial(subject.world(), "none", 0).predicted == subject.stored[0].predicted).all()

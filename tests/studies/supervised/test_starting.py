@@ -9,7 +9,7 @@ from samples import patients, train, weights, write_table
 
 import smerl
 from smerl import InputError
-from smerl.classifiers import loop
+from smerl.classifiers.training import trainer as loop
 from smerl.runs.folder import RunFolder
 
 TABLE = {"data": patients(correlation=0.8) | {"ward": ["a", "b", "c"] * 80}, "label": "state", "domain": "ward"}

@@ -14,12 +14,12 @@ from torch import nn
 import smerl
 from smerl import InputError
 from smerl.classifiers.data.examples import Arrays, Examples
-from smerl.classifiers.data.splits import divide
+from smerl.classifiers.data.request import DataRequest
+from smerl.classifiers.data.splitting.splits import divide
 from smerl.classifiers.detection import prime
-from smerl.classifiers.stress.corruptions import OF_IMAGES
+from smerl.classifiers.shifts.corruptions import OF_IMAGES
 from smerl.cli import main
 from smerl.studies.running import preview_study
-from smerl.studies.supervised.request import DataRequest
 
 
 def evaluate(run, **options):
@@ -29,7 +29,7 @@ def evaluate(run, **options):
 @pytest.fixture(autouse=True)
 def no_report(monkeypatch, request):
     if "report" not in request.node.name:
-        monkeypatch.setattr("smerl.studies.evaluation.write_report", lambda _: None)
+        monkeypatch.setattr("smerl.api.evaluation.write_report", lambda _: None)
 
 
 @pytest.fixture(scope="module")

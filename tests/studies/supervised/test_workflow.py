@@ -13,7 +13,7 @@ from sklearn.metrics import balanced_accuracy_score, f1_score
 import smerl
 from smerl import InputError
 from smerl.classifiers.data.labels import Names
-from smerl.classifiers.trial import SupervisedTrial
+from smerl.classifiers.evaluation.trial import SupervisedTrial
 from smerl.cli import main
 from smerl.harness.results import read_results
 
@@ -141,7 +141,7 @@ def test_preprocessing_sees_only_training_rows():
 
 
 def test_erm_labels_trains_on_the_rows_that_the_random_selector_asks_for(monkeypatch):
-    from smerl.harness import labels
+    from smerl.harness.selection import labels
 
     asked, start = [], labels.LabelSelector.__init__
     monkeypatch.setattr(labels.Random, "__init__", lambda s, *a, **k: (start(s, *a, **k), asked.append(s.questions))[0])

@@ -1,0 +1,1 @@
+"""Playing trained policies: rollouts, trials under shift, and selection."""

@@ -1,0 +1,169 @@
+"""Trained policies as candidates: in the task's own units, with Stable-Baselines3's `predict`."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any, overload
+
+import gymnasium as gym
+import numpy as np
+import torch
+
+from smerl.agents.evaluation.summary import OnlineSummary
+from smerl.agents.networks.actor import Actor, ActorSet, read_actor
+from smerl.agents.networks.layout import Layout, LayoutEntry, describe, flatten, layout_of
+from smerl.agents.networks.stored_reach import with_reach
+from smerl.agents.offline.summary import OfflineSummary
+from smerl.envs.guards.guarded import layers
+from smerl.envs.guards.running_normalisers import Statistics
+from smerl.errors import InputError
+from smerl.learning.devices import arrays_of
+from smerl.runs.files import read_arrays, reading, write_arrays
+from smerl.runs.folder import RunFolder
+
+
+def scale_actions(unit: np.ndarray, space: gym.spaces.Box) -> np.ndarray:
+    """(batch, motors) in [-1, 1], to (batch, *space.shape) within the space's bounds."""
+    middle, reach = (space.high + space.low) / 2, (space.high - space.low) / 2
+    return (middle + reach * unit.reshape(-1, *space.shape)).astype(space.dtype).clip(space.low, space.high)
+
+
+@dataclass(eq=False)
+class Policies(Sequence["Policy"]):
+    """The latents of one actor, or the members of a set, as a sequence of candidates."""
+
+    actor: Actor | ActorSet = field(repr=False)
+    observation_shape: tuple[int, ...]
+    action_space: gym.spaces.Box
+    steps: int
+    """Environment steps that went into training, divided by `cost`; for an offline run, updates."""
+    latents: tuple[int, ...] = ()
+    """Which latents these are. By default, all of the actor's."""
+    feasible_at: int | None = None
+    """The step that the weights are from, if they were kept for meeting a constraint."""
+    summary: OnlineSummary | OfflineSummary | None = field(default=None, repr=False)
+    """How the run did in the world it trained for, once its training has finished."""
+
+    task: str | None = None
+    """The task that they were trained on, once loaded from a run."""
+    layout: Layout = ()
+    """For Dict observations: their entries. `observation_shape` and `act` are then of the flattened ones."""
+    cost: int = 1
+    """How many times `steps` the training took in all."""
+    snapshots: int = 1
+    """How many of the candidates come from each learner."""
+    task_statistics: Statistics = field(default_factory=list, repr=False)
+    """If the task has a running normaliser of observations, the statistics at which training held it."""
+
+    def __post_init__(self) -> None:
+        self.latents = self.latents or tuple(range(self.actor.latents))
+
+    @property
+    def checkpoint_rule(self) -> str:
+        return "snapshots" if self.snapshots > 1 else "last" if self.feasible_at is None else "last-feasible"
+
+    @property
+    def noun(self) -> str:
+        return "member" if isinstance(self.actor, ActorSet) else "latent"
+
+    def __len__(self) -> int:
+        return len(self.latents)
+
+    @overload
+    def __getitem__(self, index: int) -> "Policy": ...
+    @overload
+    def __getitem__(self, index: slice) -> "Policies": ...
+    def __getitem__(self, index: int | slice) -> "Policy | Policies":
+        if not isinstance(index, slice):
+            return Policy(self, range(len(self))[index])
+        if not self.latents[index]:
+            raise IndexError("That slice holds no policy.")
+        return replace(self, latents=self.latents[index], summary=self.summary and self.summary[index])
+
+    def act(self, observations: np.ndarray, candidates: np.ndarray, deterministic: bool = True) -> np.ndarray:
+        """An action for each observation, from the candidate with that index."""
+        device, count = self.actor.codes.device, len(observations)
+        flat = torch.tensor(np.ascontiguousarray(observations, np.float32).reshape(count, -1), device=device)
+        latent = torch.tensor(np.take(self.latents, candidates), device=device)
+        noise = None if deterministic else torch.randn(count, self.actor.motors, device=device)
+        return scale_actions(self.actor.act(flat, latent, noise).cpu().numpy(), self.action_space)
+
+    def minimum_on(self, task: str) -> float | None:
+        """The return below which a policy does not work. Another task or world has another scale."""
+        same = self.task is not None and self.task.rpartition(":")[2] == task.rpartition(":")[2]
+        return (
+            self.summary.minimum
+            if same and isinstance(self.summary, OnlineSummary) and not self.summary.world
+            else None
+        )
+
+    def check_fits(self, env: gym.Env) -> None:
+        name = env.spec.id if env.spec else "the environment"
+        layout = layout_of(env)
+        if layout != self.layout and (isinstance(env.observation_space, gym.spaces.Dict) or (layout and self.layout)):
+            raise InputError(
+                f"The run does not fit {name}: it was trained on observations of "
+                f"{describe(self.layout) or self.observation_shape}, and gets {describe(layout) or 'another Dict'}."
+            )
+        if env.observation_space.shape != self.observation_shape and not (layout and self.layout):
+            raise InputError(
+                f"The run does not fit {name}: it was trained on observations of shape "
+                f"{self.observation_shape}, and gets {env.observation_space.shape}."
+            )
+        if self.task_statistics and not any(isinstance(x, gym.wrappers.NormalizeObservation) for x in layers(env)):
+            raise InputError(f"The run was trained behind NormalizeObservation, so wrap {name} in that too.")
+        if env.action_space != self.action_space:
+            raise InputError(f"The run does not fit {name}: it acts in {self.action_space}, not in {env.action_space}.")
+
+    def save(self, path: Path) -> None:
+        arrays = arrays_of(self.actor.tensors())
+        arrays |= {"action_low": self.action_space.low, "action_high": self.action_space.high}
+        notes = {name: getattr(self, name) for name in ("observation_shape", "steps", "latents", "feasible_at")}
+        if isinstance(self.actor, ActorSet):
+            notes |= {"cost": self.cost, "snapshots": self.snapshots}
+        if self.task_statistics:
+            notes["task_statistics"] = self.task_statistics
+        write_arrays(path, arrays, notes | ({"layout": self.layout} if self.layout else {}))
+
+    @classmethod
+    def read(cls, path: Path) -> "Policies":
+        """Onto the CPU, wherever it was trained."""
+        arrays, notes = read_arrays(path)
+        with reading(path):
+            low, high = arrays.pop("action_low"), arrays.pop("action_high")
+            actor = read_actor(with_reach(arrays, RunFolder(path.parent).checkpoint))
+            if actor.motors != low.size:
+                raise ValueError("its network does not fit its actions")
+            space = gym.spaces.Box(low, high, dtype=low.dtype.type)
+            shape, latents = tuple(notes["observation_shape"]), tuple(notes["latents"])
+            layout = tuple(LayoutEntry._make(map(tuple, entry)) for entry in notes.get("layout", ()))
+            policies = cls(actor, shape, space, notes["steps"], latents, notes["feasible_at"], layout=layout)
+            policies.task_statistics = notes.get("task_statistics", [])
+            if isinstance(actor, ActorSet):
+                policies.cost, policies.snapshots = notes.get("cost", actor.latents), notes.get("snapshots", 1)
+            return policies
+
+
+class Policy:
+    """One candidate."""
+
+    def __init__(self, policies: Policies, index: int) -> None:
+        self.policies, self.index = policies, index
+
+    def __repr__(self) -> str:
+        return f"Policy(latent={self.policies.latents[self.index]})"
+
+    def predict(
+        self, observation: Any, state: Any = None, episode_start: Any = None, deterministic: bool = True
+    ) -> tuple[np.ndarray, None]:
+        """Actions for one observation or a batch. By default, the deterministic ones that selection tested."""
+        if isinstance(observation, Mapping):
+            observation = flatten(self.policies.layout, observation)
+        observation, shape = np.asarray(observation), self.policies.observation_shape
+        single = observation.shape == shape
+        if not single and observation.shape[1:] != shape:
+            raise InputError(f"Expected an observation of shape {shape} or a batch of them, not {observation.shape}.")
+        batch = observation.reshape(-1, math.prod(shape))
+        actions = self.policies.act(batch, np.full(len(batch), self.index), deterministic)
+        return (actions[0] if single else actions), None

@@ -1,0 +1,124 @@
+"""Spending a selector's budget on episodes in one environment."""
+
+from collections.abc import Callable, Sequence
+from contextlib import nullcontext
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+
+from smerl.agents.evaluation.blow_ups import blow_up_return
+from smerl.agents.evaluation.policies import Policies
+from smerl.agents.evaluation.rollouts import Episode, play_one
+from smerl.agents.evaluation.task_statistics import statistics_for
+from smerl.agents.external.policies import ExternalPolicies, as_trained, check_action
+from smerl.envs.guards.cut_short import CutShort
+from smerl.envs.guards.guarded import Guarded
+from smerl.envs.guards.repeatable import Memory
+from smerl.envs.guards.running_normalisers import Statistics, fixed_normalisers, running_normalisers
+from smerl.envs.making import GENEROUS_LIMIT, imposed_limit, make_env
+from smerl.errors import InputError
+from smerl.harness.selection.episodes import EpisodeSelector
+from smerl.harness.selection.evidence import Evidence
+from smerl.seeds import Use, check_seed, episode_seeds
+
+Play = Callable[[int, int], Episode]
+"""One episode, given the candidate and how many episodes it has had."""
+
+
+def trained_statistics(candidate: Any, env: gym.Env) -> Statistics:
+    """Those at which the running normalisers in `env` are held for `candidate`."""
+    memory = Memory(env)
+    statistics = statistics_for(candidate, env, partial(_stateful, candidate, env))
+    memory.restore()
+    return statistics
+
+
+def player(candidates: Any, env: gym.Env, budget: int, seed: int, cut_short: bool, task: str | None = None) -> Play:
+    """Each candidate meets `env` as if it had it to itself: the same seeds, and no trace of the others' episodes.
+
+    Args:
+        candidates: Objects with `predict`.
+        env: The world to select in.
+        budget: The most episodes that one candidate may play.
+        seed: It fixes the episodes.
+        cut_short: Whether to end episodes that are clearly lost.
+        task: The id of the simulated task that `env` is a version of, if that is known.
+    """
+    if not isinstance(env, gym.Env):
+        raise InputError(f"Selection needs one Gymnasium environment, not a {type(env).__name__}.")
+    if isinstance(candidates, Policies | ExternalPolicies):
+        candidates.check_fits(env)
+    check_seed(seed)
+    seeds = episode_seeds(Use.PROBE, seed, budget)
+    played = CutShort(Guarded(env)) if cut_short else env
+    limit = imposed_limit(task) if task else GENEROUS_LIMIT
+    memories = [Memory(env)] * len(candidates)
+    with make_env(task) if task and running_normalisers(env) else nullcontext(env) as unshifted:
+        source = unshifted if len(running_normalisers(unshifted)) == len(running_normalisers(env)) else env
+        statistics = [trained_statistics(candidates[index], source) for index in range(len(candidates))]
+
+    def play(index: int, tried: int) -> Episode:
+        memories[index].restore()
+        with fixed_normalisers(env, statistics[index]):
+            episode = play_one(played, _stateful(candidates[index], env), seeds[tried], limit=limit)
+        memories[index] = Memory(env)
+        return episode
+
+    return play
+
+
+def _stateful(candidate: Any, env: gym.Env) -> Callable[[np.ndarray], np.ndarray]:
+    """One episode's actions, carrying a recurrent candidate's state along."""
+    candidate, state = as_trained(candidate), None
+
+    def act(observation: np.ndarray) -> np.ndarray:
+        nonlocal state
+        carried: dict[str, Any] = {} if state is None else {"state": state}
+        action, state = candidate.predict(observation, deterministic=True, **carried)
+        check_action(action, env.action_space.shape, "A candidate's predict")
+        return action
+
+    return act
+
+
+def spend_budget(
+    selector: EpisodeSelector, play: Play, known_returns: Sequence[float] = (), save_to: Path | None = None
+) -> Evidence:
+    """Answer all of `selector`'s questions. A blow-up scores below every other episode, those played after it too.
+
+    Args:
+        selector: It may have been told some returns already.
+        play: Plays an episode.
+        known_returns: Other returns on this task that a blow-up must score below.
+        save_to: Where the selector is saved, after each answer that cannot change any more.
+    """
+    answers = [(index, Episode(total=total)) for index, totals in enumerate(selector.outcomes) for total in totals]
+    known = [*known_returns, *([] if selector.minimum is None else [selector.minimum])]
+    worst = min([*known, *(episode.total for _, episode in answers)], default=np.inf)
+    charged: float | None = None
+    while (index := selector.ask()) is not None:
+        episode = play(index, len(selector.outcomes[index]))
+        answers.append((index, episode))
+        if episode.was_paid:
+            worst = min(worst, episode.total)
+        if charged not in (None, blow_up_return([worst])):
+            selector = type(selector)(len(selector.outcomes), selector.budget, selector.minimum)
+            untold = answers
+        else:
+            untold = answers[-1:]
+        for candidate, answer in untold:
+            if answer.unstable:
+                charged = blow_up_return([worst])
+            selector.tell(candidate, blow_up_return([worst]) if answer.unstable else answer.total)
+        if save_to and charged is None:
+            selector.save(save_to)
+    if selector.minimum is None and all(episode.unstable for _, episode in answers):
+        raise InputError(
+            "The simulation blew up, or gave NaN or infinite values, in every episode. There is nothing to choose by."
+        )
+    if save_to:
+        selector.save(save_to)
+    return selector.evidence()

@@ -1,0 +1,101 @@
+"""Policies in one shifted world, as the harness sees them; and pictures of what they do there."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from smerl.agents.evaluation.policies import Policies
+from smerl.agents.evaluation.rollouts import Act, Episode, play, returns_of
+from smerl.agents.external.policies import ExternalPolicies
+from smerl.envs.guards.running_normalisers import Statistics
+from smerl.envs.making import is_batched, task_spec
+from smerl.envs.shift import Combined, Shift, parts
+from smerl.envs.shifts import ObstacleShift
+from smerl.envs.tasks import task_named
+from smerl.harness.panels import GridPanel, Panel, PathsPanel
+from smerl.harness.selection.probes import EpisodeProbes
+from smerl.harness.trial import Scores
+from smerl.learning.normaliser import inverse_deviation
+from smerl.seeds import Use, episode_seeds
+
+PICTURED_EPISODES = 3
+
+
+@dataclass(frozen=True)
+class ControlTrial:
+    policies: Policies | ExternalPolicies
+    task: str
+    shifts: Sequence[Shift]
+    seed: int
+    episodes: int
+    act: Act | None = None
+    """In place of the policies' own."""
+    statistics: Sequence[Statistics] = ()
+    """For each candidate, those at which the task's running normalisers are held."""
+
+    @property
+    def candidates(self) -> int:
+        return len(self.policies)
+
+    def _play(self, use: Use, count: int, record: bool = False) -> list[list[Episode]]:
+        seeds = episode_seeds(use, self.seed, count)
+        act = self.act or self.policies.act
+        return play(self.task, self.shifts, act, self.candidates, seeds, record, self.statistics)
+
+    def probe(self, budget: int) -> EpisodeProbes:
+        most_for_one = budget - self.candidates + 1
+        count = most_for_one if self.candidates == 1 else max(self.episodes, most_for_one)
+        return EpisodeProbes(returns_of(self._play(Use.PROBE, count)), self.policies.minimum_on(self.task))
+
+    def score(self) -> Scores:
+        episodes = self._play(Use.SCORE, self.episodes)
+        scores = {"return": returns_of(episodes), "unstable": np.array([[e.unstable for e in row] for row in episodes])}
+        if any(isinstance(shift, ObstacleShift) for shift in parts(Combined(self.shifts))):
+            scores["touched"] = np.array([[e.touched for e in row] for row in episodes])
+        return Scores(scores)
+
+    def rewards(self) -> list[list[np.ndarray]]:
+        """Those of each step of each candidate's scored episodes."""
+        return [[np.array(e.rewards) for e in row] for row in self._play(Use.SCORE, self.episodes, record=True)]
+
+    def panels(self, world: str) -> list[Panel]:
+        """Where each policy goes and, in the unshifted world, how it drives its motors."""
+        episodes = self._play(Use.SCORE, PICTURED_EPISODES, record=True)
+        panels: list[Panel] = []
+        if is_batched(self.task) and len(episodes[0][0].path[0]) == 2:  # a robot may have just one joint
+            axes = task_named(task_spec(self.task).kwargs["task"]).path_axes
+            from_above = axes[1] == "y (m)"
+            panels.append(
+                PathsPanel(
+                    title=f"Paths, {world}",
+                    axes=list(axes),
+                    paths=[[np.round(episode.path, 3).tolist() for episode in row] for row in episodes],
+                    walls=[_footprint(s) for s in self.shifts if from_above and isinstance(s, ObstacleShift)],
+                    marks=[s.x for s in self.shifts if not from_above and isinstance(s, ObstacleShift)],
+                    to_scale=from_above,
+                )
+            )
+        if not self.shifts and self.candidates > 1:
+            panels += [_contrast(episodes, "actions", "motor"), _contrast(episodes, "observations", "input")]
+        return panels
+
+
+def _footprint(box: ObstacleShift) -> list[list[float]]:
+    cos, sin = math.cos(math.radians(box.yaw)), math.sin(math.radians(box.yaw))
+    corners = np.array([[1, 1], [1, -1], [-1, -1], [-1, 1]]) * [box.thickness / 2, box.width / 2]
+    return (corners @ [[cos, sin], [-sin, cos]] + [box.x, box.y]).tolist()
+
+
+def _contrast(episodes: list[list[Episode]], what: str, column: str, most: int = 12) -> GridPanel:
+    """Each policy's mean, against the mean of all, for the columns on which the policies differ most."""
+    values = [np.concatenate([getattr(episode, what) for episode in row]) for row in episodes]
+    means = np.array([own.mean(axis=0) for own in values])
+    scores = (means - means.mean(axis=0)) * inverse_deviation(np.concatenate(values))
+    shown = np.sort(np.argsort(-scores.std(axis=0))[:most])
+    return GridPanel(
+        title=f"Mean {what} against the other latents', in standard deviations",
+        columns=[f"{column} {index}" for index in shown],
+        values=scores[:, shown].round(2).tolist(),
+    )

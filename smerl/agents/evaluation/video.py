@@ -1,0 +1,56 @@
+"""Frames of a run's policies side by side, each in its own copy of one world."""
+
+import math
+from collections.abc import Generator, Sequence
+from contextlib import ExitStack
+from typing import Any
+
+import mujoco
+from PIL import Image, ImageDraw
+
+from smerl.agents.evaluation.policies import Policies
+from smerl.agents.evaluation.rollouts import MAX_EPISODE_STEPS
+from smerl.envs.making import is_mujoco, make_env
+from smerl.envs.shift import Shift
+from smerl.errors import InputError
+
+FPS = 20
+
+
+def frames(
+    policies: Policies, task: str, shifts: Sequence[Shift], seed: int, width: int
+) -> Generator[Image.Image, None, None]:
+    """In real time at `FPS`, until the last episode has ended. One that ends sooner keeps its last picture."""
+    with ExitStack() as stack:
+        envs: list[Any] = [stack.enter_context(make_env(task, shifts)) for _ in policies]
+        if not is_mujoco(envs[0]):
+            raise InputError(f"Rendering needs a MuJoCo task, and {task} is not one.")
+        policies.check_fits(envs[0])
+        observations = [env.reset(seed=seed)[0] for env in envs]
+        model, height = envs[0].unwrapped.model, width * 3 // 4
+        model.vis.global_.offwidth, model.vis.global_.offheight, model.vis.quality.offsamples = width, height, 0
+        renderer = stack.enter_context(mujoco.Renderer(model, height, width))
+        for effect in (mujoco.mjtRndFlag.mjRND_SHADOW, mujoco.mjtRndFlag.mjRND_REFLECTION):  # slow without a GPU
+            renderer.scene.flags[effect] = False
+        columns = len(envs) if len(envs) <= 3 else math.ceil(math.sqrt(len(envs)))
+        sheet = Image.new("RGB", (columns * width, math.ceil(len(envs) / columns) * height), "white")
+        returns, running, changed, shown = [0.0] * len(envs), set(range(len(envs))), set(range(len(envs))), 0
+        for step in range(MAX_EPISODE_STEPS):
+            while shown <= step * envs[0].unwrapped.dt * FPS or not running:
+                for index in changed:
+                    renderer.update_scene(envs[index].unwrapped.data, camera=0 if model.ncam else -1)
+                    tile = Image.fromarray(renderer.render())
+                    caption = f"latent {policies.latents[index]}, return {returns[index]:.0f}"
+                    ImageDraw.Draw(tile).text((5, 4), caption, "white", stroke_width=1, stroke_fill="black")
+                    sheet.paste(tile, (index % columns * width, index // columns * height))
+                changed, shown = set(), shown + 1
+                yield sheet.copy()
+                if not running:
+                    return
+            for index in sorted(running):
+                observations[index], reward, *ended, _ = envs[index].step(
+                    policies[index].predict(observations[index])[0]
+                )
+                returns[index] += float(reward)
+                changed.add(index)
+                running -= {index} if any(ended) else set()

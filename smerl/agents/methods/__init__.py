@@ -1,0 +1,1 @@
+"""The online control methods, one to a file."""

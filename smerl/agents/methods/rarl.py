@@ -1,0 +1,78 @@
+"""RARL: max over π of min over ν of the return, where the adversary ν puts bounded forces on the robot."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+import torch
+from gymnasium.vector import VectorEnv
+from torch import Tensor
+
+from smerl.agents.config import AgentConfig, within
+from smerl.agents.method import Method
+from smerl.agents.methods.sac import Sac
+from smerl.agents.training.replay import Replay
+from smerl.envs import ExternalForces, Shift, set_forces
+from smerl.errors import InputError
+
+
+@dataclass(frozen=True, kw_only=True)
+class RarlConfig(AgentConfig):
+    force: float = within(5.0, 0, 10**6)
+    """The adversary's largest force on each body along each axis, in newtons."""
+    bodies: tuple[str, ...] = ()
+    """The bodies that it acts on, by name. With none, the torso, or a fixed-base arm's hand."""
+    axes: str = "xyz"
+    """The world's axes that it acts along."""
+    robot_turn: int = within(4000, 1, 10**10)
+    """Steps for which the robot learns against a fixed adversary."""
+    adversary_turn: int = within(1000, 1, 10**10)
+    """Steps for which the adversary then learns against a fixed robot. They count towards --steps."""
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if not self.axes or sorted(self.axes) != sorted(set(self.axes) & set("xyz")):
+            raise InputError(f"axes must be one or more of the letters x, y and z, as in xz, not {self.axes!r}.")
+
+    def own_shifts(self) -> list[Shift]:
+        return [ExternalForces(bodies=self.bodies or (None,))]
+
+
+class Rarl(Method[RarlConfig]):
+    """Robust adversarial RL (Pinto et al., 2017): SAC against a learned adversary that pushes the robot."""
+
+    Config = RarlConfig
+
+    def __init__(self, config: RarlConfig, features: int, motors: int, generator: torch.Generator) -> None:
+        super().__init__(config, features, motors, generator)
+        self.disturbances = max(1, len(config.bodies)) * len(config.axes)
+        untrained = replace(config, start_from=None, start_latent=None)
+        self.adversary = Sac(untrained, features, self.disturbances, generator)
+        self.adversary.actor.normaliser = self.actor.normaliser
+        self.adversary.learner.reward_normaliser = self.learner.reward_normaliser
+
+    def explore(self, observation: Tensor, latent: Tensor, noise: Tensor) -> Tensor:
+        own, theirs = noise.split([self.actor.motors, self.disturbances], -1)
+        actions = self.actor.act(observation, latent, own), self.adversary.actor.act(observation, latent, theirs)
+        return torch.cat(actions, -1)
+
+    def disturb(self, envs: VectorEnv, actions: np.ndarray) -> None:
+        axes = np.eye(3)[["xyz".index(axis) for axis in self.config.axes]]
+        set_forces(envs, self.config.force * actions.reshape(len(actions), -1, len(axes)) @ axes)
+
+    def update(self, replay: Replay, count: int, updates_done: int) -> None:
+        """To each player, the other is part of the world."""
+        config = self.config
+        windows = replay.sample(count * config.batch_size, config.n_step, config.gamma, self.generator)
+        own, theirs = windows.action.split([self.actor.motors, self.disturbances], -1)
+        if updates_done / config.updates_per_step % (config.robot_turn + config.adversary_turn) < config.robot_turn:
+            self.learner.learn(windows._replace(action=own), windows.reward, updates_done)
+        else:
+            self.adversary.learner.learn(windows._replace(action=theirs), -windows.reward, updates_done)
+            self.learner.logged |= {f"adversary_{name}": x for name, x in self.adversary.learner.logged.items()}
+
+    def rescale_values(self, factor: float) -> None:
+        super().rescale_values(factor)
+        self.adversary.rescale_values(factor)
+
+    def tensors(self) -> dict[str, Tensor]:
+        return super().tensors() | {f"adversary.{name}": x for name, x in self.adversary.tensors().items()}

@@ -1,0 +1,24 @@
+"""SAC+DIAYN: r + α · (log q(z | s′) - log p(z))."""
+
+from dataclasses import dataclass
+
+from torch import Tensor
+
+from smerl.agents.config import BonusConfig, within
+from smerl.agents.method import Method
+from smerl.agents.training.replay import NStepBatch
+
+
+@dataclass(frozen=True, kw_only=True)
+class SacDiaynConfig(BonusConfig):
+    alpha: float = within(0.5, 0, 10**6)
+    """Weight of the diversity bonus."""
+
+
+class SacDiayn(Method[SacDiaynConfig]):
+    """The task reward plus the diversity bonus, whatever the return: SMERL without its gate."""
+
+    Config = SacDiaynConfig
+
+    def reward(self, windows: NStepBatch) -> Tensor:
+        return windows.reward + self.config.alpha * self.discriminator.bonus(windows)

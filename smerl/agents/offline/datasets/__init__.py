@@ -1,0 +1,1 @@
+"""Reading, checking and collecting data sets of logged episodes."""

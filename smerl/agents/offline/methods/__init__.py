@@ -1,0 +1,1 @@
+"""The offline methods, one to a file."""

@@ -1,0 +1,74 @@
+"""Training policies on logs: checking the request, then starting, continuing or extending the run."""
+
+from collections.abc import Mapping
+from dataclasses import asdict
+from typing import Any
+
+import torch
+from gymnasium.spaces import flatdim
+
+from smerl.agents.offline.datasets.dataset import open_source
+from smerl.agents.offline.datasets.source import Source
+from smerl.agents.offline.method import OfflineMethod
+from smerl.agents.offline.trainer import OfflineTrainer
+from smerl.agents.training.loop import fit, resume
+from smerl.envs.making import make_env
+from smerl.errors import InputError
+from smerl.runs.checksums import fingerprint
+from smerl.runs.files import plain, write_json
+from smerl.runs.folder import RunFolder, RunRecord
+from smerl.runs.monitor import Reporter
+from smerl.runs.variants import differences, variant_text
+from smerl.settings import updated
+
+
+class OfflineTraining:
+    """Building it checks all but the episodes themselves, and `run` does the work."""
+
+    def __init__(
+        self,
+        name: str,
+        method: type[OfflineMethod],
+        data: Any,
+        task: str | None,
+        seed: int,
+        settings: Mapping[str, Any],
+    ) -> None:
+        defaults = method.Config()
+        self.method, self.config = method, updated(defaults, {**settings, "over": settings.get("over") or None})
+        self.source = source = open_source(data[0] if isinstance(data, list) and len(data) == 1 else data, task)
+        if task:
+            _check_fits(source, task)
+        logs = "_".join(source.name.replace(":", " ").split())  # a colon would name a module
+        changed = differences(asdict(self.config), asdict(defaults))
+        changed |= changed.pop("over", {})
+        self.record = RunRecord(
+            method=name,
+            problem=source.task or logs,
+            seed=seed,
+            config=plain(asdict(self.config)),
+            variant=variant_text({"logs": logs} | changed),
+            data={
+                "logs": logs,
+                "task": source.task,
+                "paths": [str(source.path)],
+                "checksums": [fingerprint(source.path)],
+            },
+        )
+
+    def run(self, folder: RunFolder, device: torch.device, report: Reporter) -> None:
+        trainer = OfflineTrainer(self.method, self.config, self.source, self.record.seed, device)
+        resume(trainer, folder)
+        folder.summary.unlink(missing_ok=True)
+        folder.write_record(self.record)
+        fit(trainer, folder, report, f"training {self.record.method}")
+        write_json(folder.summary, asdict(trainer.summary()))
+
+
+def _check_fits(source: Source, task: str) -> None:
+    with make_env(task) as env:
+        logged, own = flatdim(source.observation_space), flatdim(env.observation_space)
+        if logged != own:
+            raise InputError(f"{source.path} has observations of {logged} numbers, and {task} of {own}.")
+        if source.action_space != env.action_space:
+            raise InputError(f"{source.path} has actions in {source.action_space}, and {task} in {env.action_space}.")

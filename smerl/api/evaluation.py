@@ -1,0 +1,283 @@
+"""Evaluating runs of either domain: every run in every shifted world, then the table and the report."""
+
+import typing
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from functools import partial
+from pathlib import Path
+from typing import Any, cast
+
+from torch import nn
+
+from smerl.agents.external.policies import is_external
+from smerl.api.conditions import ConditionsReader, inputs_of, with_conditions
+from smerl.api.fingerprints import model_fingerprint, task_fingerprint
+from smerl.api.training import method_named
+from smerl.errors import InputError
+from smerl.harness.config import EvaluationConfig
+from smerl.harness.folder import Assessment, ResultsFolder
+from smerl.harness.report import write_report
+from smerl.harness.results import Row
+from smerl.harness.selection.probes import SelectorSpec
+from smerl.runs.checksums import digest, fingerprint
+from smerl.runs.files import plain, read_json, reading, short_path, write_json, writing_to
+from smerl.runs.folder import RunFolder, RunRecord, library_versions
+from smerl.runs.monitor import Reporter, progress_bars
+from smerl.runs.opening import open_record
+from smerl.settings import as_list
+
+
+class Job(typing.Protocol):
+    """One run under one protocol. Building it checks everything, and `run` does the work."""
+
+    key: Row
+    rules: list[SelectorSpec]
+
+    def run(self, report: Reporter) -> Assessment: ...
+
+
+def _is_own_classifier(run: Any, protocol: EvaluationConfig) -> bool:
+    named = isinstance(run, str | Path) and is_external(run) and ":" in Path(run).name
+    return not protocol.task and (isinstance(run, nn.Module) or (named and bool(protocol.data)))
+
+
+def make_job(run: Any, protocol: EvaluationConfig) -> Job:
+    if _is_own_classifier(run, protocol):
+        from smerl.classifiers.evaluation.external import own_job
+
+        return own_job(run, protocol)
+    if is_external(run):
+        from smerl.agents.evaluation.job import external_job
+
+        return external_job(run, protocol)
+    record = open_record(run, protocol.allow)
+    if record.supervised:
+        from smerl.classifiers.evaluation.job import run_job as classifier_job
+
+        classifier = classifier_job(run, record, protocol)
+        if (model := record.fingerprints.get("model")) and model != model_fingerprint(record):
+            classifier.key = _marked(classifier.key, "model")
+            classifier.notes.append(
+                f"The code of {record.config['model']} has changed since this run was trained. Predictions that the "
+                "run stored are from the old code, and all others from the new."
+            )
+        return classifier
+    from smerl.agents.evaluation.job import run_job
+
+    job = run_job(run, record, protocol)
+    trained_on = record.fingerprints.get("task")
+    if trained_on and job.key.problem == record.problem and trained_on != task_fingerprint(record.problem):
+        job.key = _marked(job.key, "task")
+        job.notes.append(
+            f"{record.problem} has changed since this run was trained: its robot's files, its reward's code or its "
+            "registration. The scores are from the task as it is now."
+        )
+    return job
+
+
+def _marked(key: Row, part: str) -> Row:
+    """In the variant, so that no table shows the run without it, or averages it with runs of today's code."""
+    return key._replace(variant=f"{key.variant} {part}-changed-since-training".strip())
+
+
+def check_protocol(record: RunRecord, protocol: EvaluationConfig) -> None:
+    """What can be checked before the run exists."""
+    if record.supervised:
+        from smerl.classifiers.evaluation import job as supervised
+
+        supervised.check_protocol(record, protocol)
+    else:
+        from smerl.agents.evaluation import job as control
+
+        candidates = method_named(record.method).Config(**record.config).policies
+        task = control.task_for(record, protocol.task)
+        control.check_alike(record.task or task, task)
+        control.check_protocol(task, candidates, protocol)
+
+
+def _request(runs: Sequence[Any], protocol: EvaluationConfig, jobs: Sequence[Job]) -> dict[str, Any]:
+    """With defaults spelt out, where the runs agree on them."""
+    settings = {
+        name: value
+        for name, value in vars(protocol).items()
+        if name not in ("allow", "unpickle", "data", "data_options", "outliers", "trained_on")
+        and not (value is None and name in ("detect", "attributes", "text_model", "translator"))
+        and not (name == "show_examples" and not value)
+    }
+    if len(rules := {rule for job in jobs for rule in job.rules}) == 1:
+        settings["selector"], settings["budget"] = rules.pop()
+    if any(map(is_external, runs)):  # they may have changed under the same name
+        settings["unsaved"] = True
+    for name, sources in [("data", protocol.data), ("outliers", protocol.outliers)]:
+        if sources:
+            names = [str(data) if isinstance(data, str | Path) else type(data).__name__ for data in sources]
+            settings |= {name: names, "data_options": protocol.data_options}
+    names = [str(run) if isinstance(run, str | Path) else jobs[number].key.method for number, run in enumerate(runs)]
+    return plain({"runs": names, **settings})
+
+
+@contextmanager
+def results_folder(
+    out: str | Path, request: Mapping[str, Any], overwrite: bool = False, inputs: str | None = None
+) -> Iterator[Callable[[Sequence[Assessment]], list[Row]]]:
+    """Hold `out` for writing, and give the function that writes the results.
+
+    Results of another `request`, or from runs and data with another checksum than `inputs`, are replaced only with
+    `overwrite`.
+    """
+    folder, shortened = ResultsFolder(out), _shortened(request)
+    with writing_to(folder.path, folder.request.name):
+        with reading(folder.request):
+            held = read_json(folder.request) if folder.request.exists() else {"request": {}}
+            is_same = held["request"] in (request, shortened) and not request.get("unsaved")
+        folder.check_report_is_ours()
+        if not folder.table.exists():
+            write_json(folder.request, {"request": shortened})  # claims the folder, should the work be cut short
+        elif not (is_same or overwrite):
+            raise InputError(
+                f"{folder.path} holds the results of another evaluation. Choose another folder, or pass --overwrite."
+            )
+        elif held.get("inputs", inputs) != inputs and not overwrite:
+            raise InputError(
+                f"The runs, their task or the data have changed since the results in {folder.path} were made. "
+                "Choose another folder, or pass --overwrite."
+            )
+        yield partial(folder.write, request={"request": shortened, "inputs": inputs, "versions": library_versions()})
+
+
+def _shortened(request: Mapping[str, Any]) -> dict[str, Any]:
+    """With only the ends of absolute paths, since results are handed on."""
+    lists = {name: list(map(short_path, request[name])) for name in ("runs", "data", "outliers") if name in request}
+    paths = {name: short_path(request[name]) for name in ("attributes", "text_model", "translator") if name in request}
+    return {**request, **lists, **paths}
+
+
+def evaluate(
+    runs: Any,
+    *,
+    out: str | Path,
+    shifts: Mapping[str, Any] | None = None,
+    shift_options: Mapping[str, Mapping[str, Any]] | None = None,
+    data: Any = None,
+    budget: int | Sequence[int] | None = None,
+    selector: str | Sequence[str] | None = None,
+    pool: bool = False,
+    detect: bool | str | Sequence[str] | None = None,
+    outliers: Any = None,
+    attributes: str | Path | None = None,
+    text_model: str | None = None,
+    translator: str | Path | None = None,
+    trained_on: Any = None,
+    show_examples: bool = False,
+    episodes: int = EvaluationConfig.episodes,
+    seed: int = EvaluationConfig.seed,
+    task: str | None = None,
+    data_options: Mapping[str, Any] | None = None,
+    allow: Collection[str] = (),
+    unpickle: bool = False,
+    overwrite: bool = False,
+    progress: bool = True,
+) -> list[Row]:
+    """Select and score every run at every shift level; write `results.csv` and `report.html`; return the rows.
+
+    Args:
+        runs: Run folders; and with a `task`, other policies: a Stable-Baselines3 zip, a folder of them, `module:Name`,
+            or a list of objects with `predict`. Each item is one set of candidates. With `data`, also a torch module
+            from inputs to logits.
+        out: The folder for the results.
+        shifts: Levels by shift, as in `{"obstacle": [0.1, 0.2]}`. By default, the problem's own.
+        shift_options: A shift's other parameters, as in `{"motor": {"motors": ["bthigh"]}}`.
+        data: For classifiers, labelled data from elsewhere, or a list of such. Each is a shifted world.
+        budget: What the selector may spend in each world, or a list to compare: by default 10 episodes or 16 labels.
+        selector: A name, or a list to compare: by default `contenders` or `disagreement`.
+        pool: For classifiers, select among all the heads and snapshots of the runs that share a problem and a seed.
+        detect: For classifiers, also measure calibration and how well mistakes are found: by the default detectors,
+            by those named, or by `all`.
+        outliers: Inputs of no class for the detectors to find, or a list of such: data, or a built-in name.
+        attributes: For the detector `prime`, a table with the columns class and attribute.
+        text_model: The image-text model that reads those, by default SigLIP.
+        translator: A translator's run. The report then shows which of its styles flip each classifier's predictions.
+        trained_on: The run's training data again, if that was in memory or has moved. Corruptions, attacks and
+            detectors read its held-out rows.
+        show_examples: For classifiers, put a few of the data's images, and the names of misjudged files and rows, into
+            the report.
+        episodes: Fresh episodes on which each policy is scored at each level.
+        seed: Fixes the probes and what is scored, which are the same for every method.
+        task: Another task than the one the policies were trained on.
+        data_options: How to read `data` where it differs from the training data, as in `{"separator": ";"}`.
+        allow: Modules that the runs may name.
+        unpickle: Open Stable-Baselines3 files, which runs any code in them.
+        overwrite: Replace the results of another evaluation in `out`.
+        progress: Show progress bars.
+    """
+    if hasattr(runs, "summary"):
+        raise InputError("evaluate takes the folders of runs, not loaded candidates.")
+    runs = [runs] if isinstance(runs, nn.Module) else as_list(runs)
+    if runs and task and all(hasattr(run, "predict") for run in runs):
+        runs = [runs]
+    if not runs:
+        raise InputError("There is no run to evaluate.")
+    protocol = EvaluationConfig(
+        shifts=shifts, shift_options=shift_options, budget=budget, selector=selector, episodes=episodes, seed=seed,
+        task=task, data=_sources(data), data_options=data_options, detect=detect, outliers=_sources(outliers),
+        attributes=str(attributes) if attributes else None, text_model=text_model, trained_on=trained_on,
+        translator=str(translator) if translator else None, allow=allow, unpickle=unpickle,
+        show_examples=show_examples,
+    )  # fmt: skip
+    if pool:
+        from smerl.classifiers.evaluation.pooled_evaluation import pools_of
+
+        if any(map(is_external, runs)):
+            raise InputError("Only runs of classifiers can be pooled.")
+        jobs: Sequence[Job] = pools_of(runs, protocol)
+    else:
+        jobs = _jobs(runs, protocol)
+    request = _request(runs, protocol, jobs) | ({"pool": True} if pool else {})
+    records = [None if is_external(run) else open_record(run, protocol.allow) for run in runs]
+    _check_same_methods(runs, records)
+    read_conditions = ConditionsReader()
+    conditions = [read_conditions(protocol, record) for record in records]
+    weights = [record and fingerprint(RunFolder(run).weights) for run, record in zip(runs, records, strict=True)]
+    inputs = digest([weights, list(map(inputs_of, conditions))])
+    if pool:
+        by_problem = {record.problem: own for record, own in zip(records, conditions, strict=True) if record}
+        conditions = [by_problem[job.key.problem] for job in jobs]
+    with results_folder(out, request, overwrite, inputs) as write, progress_bars(progress) as report:
+        rows = write([with_conditions(job.run(report), own) for job, own in zip(jobs, conditions, strict=True)])
+        write_report(out)
+    return rows
+
+
+def _check_same_methods(runs: Sequence[Any], records: Sequence[RunRecord | None]) -> None:
+    """Runs of one method and variant count as its seeds, so they must have been trained by the same code."""
+    first_of_line: dict[tuple[str, ...], tuple[Any, str]] = {}
+    for run, record in zip(runs, records, strict=True):
+        if record and (code := record.fingerprints.get("method")):
+            first, first_code = first_of_line.setdefault((record.method, record.variant, record.problem), (run, code))
+            if code != first_code:
+                raise InputError(
+                    f"{first} and {run} were trained by different versions of {record.method}, and would count as "
+                    "seeds of one method. Train one of them again, or evaluate them into separate folders."
+                )
+
+
+def _sources(given: Any) -> list[Any]:
+    return given if isinstance(given, list) else [] if given is None else [given]
+
+
+def _jobs(runs: Sequence[Any], protocol: EvaluationConfig) -> list[Job]:
+    jobs = [make_job(run, protocol) for run in runs]
+    for number, job in enumerate(jobs):  # objects go by their class's name, which sets of them may share
+        if not isinstance(runs[number], str | Path) and sum(other.key[:1] == job.key[:1] for other in jobs) > 1:
+            job.key = job.key._replace(variant=f"set={number}")
+    seen: dict[Row, int] = {}
+    for number, job in enumerate(jobs):
+        if (twin := seen.setdefault(job.key, number)) != number:
+            raise InputError(
+                f"{runs[twin]} and {runs[number]} have the same method, settings and seed, and would count twice."
+            )
+    if classifiers := [job for job in jobs if hasattr(job, "subject")]:
+        from smerl.classifiers.evaluation.job import compared_alike
+
+        compared_alike(cast(list[Any], classifiers))
+    return jobs

@@ -1,0 +1,73 @@
+"""Fingerprints of what a run depends on and its settings only name: its task, and the user's method and model."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+
+from smerl.runs.checksums import digest
+from smerl.runs.code import code_fingerprint
+from smerl.runs.folder import RunFolder, RunRecord
+from smerl.settings import resolve
+
+CHANGES = {
+    "task": "on an earlier version of its task: the robot's files, the reward's code or the registration have changed",
+    "method": "of an earlier version of its method's code",
+    "model": "of an earlier version of its model's code",
+    "data": "on other data",
+    "reference": "whose reference run has changed since",
+    "start_from": "that started from other weights",
+}
+"""How to describe a run whose fingerprint of that name is out of date."""
+
+_PLANNED: dict[str, str] = {}
+"""On a cluster's worker: the fingerprints that the study was planned with, by the task's or the code's name."""
+
+
+def take_as_planned(record: RunRecord, tasks: Mapping[str, str]) -> None:
+    """From now on, this process gives the fingerprints in `record`, and those in `tasks` by id, without looking.
+
+    A cluster's worker gets its code from the planner, but values in that code may depend on the machine.
+    """
+    names = {"task": record.problem, "method": record.method, "model": record.config.get("model")}
+    _PLANNED.update({str(names[part]): value for part, value in record.fingerprints.items() if part in names})
+    _PLANNED.update(tasks)
+
+
+def _of_code(kind: str, name: str | None) -> str | None:
+    if not (name and ":" in name):
+        return None
+    return _PLANNED.get(name) or code_fingerprint(resolve(kind, name, {}))
+
+
+def task_fingerprint(task: str) -> str:
+    """See `smerl.envs.fingerprints`, which is imported late because classifiers need no simulator."""
+    from smerl.envs import fingerprints
+
+    return _PLANNED.get(task) or fingerprints.task_fingerprint(task)
+
+
+def model_fingerprint(record: RunRecord) -> str | None:
+    """Of today's code of a classifier's model, if that is the user's. This imports its module."""
+    return _of_code("model", record.config.get("model")) if record.supervised else None
+
+
+def with_fingerprints(record: RunRecord) -> RunRecord:
+    """`record`, with the fingerprints of its code and of its data's contents added."""
+    added = {
+        "method": _of_code("method", record.method),
+        "model": model_fingerprint(record),
+        "data": digest(record.data["contents"]) if record.data.get("contents") else None,
+    }
+    return replace(record, fingerprints=record.fingerprints | {name: value for name, value in added.items() if value})
+
+
+def changed_parts(held: RunRecord, wanted: RunRecord) -> list[str]:
+    """The names of the fingerprints that differ. One that `held` lacks, as an older run does, is taken to agree."""
+    return [name for name, value in wanted.fingerprints.items() if held.fingerprints.get(name, value) != value]
+
+
+def add_missing_fingerprints(folder: RunFolder, wanted: RunRecord) -> None:
+    """Give a run that has none the fingerprints of today, so that a change from now on is noticed."""
+    held = folder.read_record()
+    missing = wanted.fingerprints.keys() - held.fingerprints.keys()
+    if missing and not (missing == {"task"} and held.problem.startswith("smerl/")):
+        folder.write_record(replace(held, fingerprints=wanted.fingerprints | held.fingerprints))

@@ -1,0 +1,201 @@
+"""Inverting images in a style-based generator: to restore them, to edit them, or to make more like them."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from smerl.classifiers.config import TrainConfig
+from smerl.classifiers.data.images.files import ImageFiles
+from smerl.classifiers.data.images.pixel_scale import PixelScale
+from smerl.classifiers.data.problems import checksum
+from smerl.classifiers.data.sources import Reader, is_path
+from smerl.classifiers.data.spec import DataSpec, Source
+from smerl.classifiers.evaluation.label_files import write_csv
+from smerl.classifiers.generators.advin import styles_like
+from smerl.classifiers.generators.inversion import WAYS, Measure, NearStyles, Search, psnr
+from smerl.classifiers.generators.loop import write_sheet
+from smerl.classifiers.generators.run import open_generator
+from smerl.classifiers.generators.style_gan import AT_ONCE, StyleGan
+from smerl.classifiers.generators.versions import EDITS, compressed, masked
+from smerl.classifiers.training.preprocessing import Preparation
+from smerl.errors import InputError, check_number, unknown
+from smerl.learning.devices import choose_device, seeded
+from smerl.runs.checksums import fingerprint
+from smerl.runs.files import plain, read_json, write_json, writing_to
+from smerl.runs.folder import RunFolder
+from smerl.runs.monitor import progress_bars
+from smerl.seeds import check_seed
+from smerl.settings import updated
+
+MOST_IMAGES, MOST_SAMPLES, FEWEST_FOR_SAMPLER, SHOWN, VERSIONS = 10_000, 100_000, 10, 16, 3
+REQUEST, FOLDERS = "inversion.json", ("images", "samples")
+
+
+@dataclass(frozen=True)
+class Inversions:
+    images: np.ndarray
+    """(images, channels, height, width), from 0 to 1. An edit adds a second dimension, along the attribute."""
+    psnr: np.ndarray
+    """Of each against what was given, whole and unmasked. For an edit, against the true versions that it never saw."""
+    samples: np.ndarray | None = None
+
+
+def invert(
+    run: str | Path,
+    data: Source,
+    *,
+    out: str | Path | None = None,
+    way: str | None = None,
+    steps: int = Search.steps,
+    mask: float | str | Path | None = None,
+    compress: float | None = None,
+    edit: str | None = None,
+    samples: int | None = None,
+    seed: int = 0,
+    device: str = "auto",
+    data_options: Mapping[str, Any] | None = None,
+    overwrite: bool = False,
+    progress: bool = True,
+) -> Inversions:
+    """Remake the images of `data` with the frozen generator in `run`, and write them to the folder `out` if given.
+
+    Args:
+        run: A run of `style-gan`.
+        data: Images: files, or an array of bytes of the generator's shape. They need no labels.
+        out: The folder for the images, a sheet of some, and their PSNR.
+        way: `sphinx`, the default; `styles`, the default with `mask`, `compress` or `samples`; or `styles-and-noise`.
+        steps: Of Adam, for each image.
+        mask: The share of pixels to hide at random, or an image that is black where pixels are unknown.
+        compress: See only random projections of each image, this share as many as it has values.
+        edit: Learn a direction of the styles along which it does that: rotate, translate, zoom or brightness.
+        samples: Fit AdvIN's sampler to the inverted styles, and make so many new images.
+        seed: Fixes all that is random.
+        device: As in training.
+        data_options: How to read `data`, if it is a table of images.
+        overwrite: Replace another inversion in `out`.
+        progress: Show a progress bar.
+    """
+    # Learnt noise would soak up the measurements, and a sampler has no place for it.
+    way = way or ("sphinx" if mask is compress is samples is None else "styles")
+    generator = open_generator(run, "style-gan")
+    _check(way, steps, mask, compress, edit, samples, seed)
+    raw = Reader(updated(DataSpec(), data_options or {}, "data option"), ()).read(data).inputs
+    if not (1 if samples is None else FEWEST_FOR_SAMPLER) <= len(raw) <= MOST_IMAGES:
+        raise InputError(
+            f"There are {len(raw):,} images. The limit is {MOST_IMAGES:,}, and a sampler needs {FEWEST_FOR_SAMPLER}."
+        )
+    scale = PixelScale.fit(raw.paths.tolist())[0] if isinstance(raw, ImageFiles) else None
+    images = Preparation(TrainConfig(), shape=generator.shape, divisor=255.0, scale=scale).pixels(raw, check=True)
+    asked = [fingerprint(RunFolder(run).weights), checksum(data), checksum(mask) if is_path(mask) else mask]
+    request = plain([*asked, way, steps, compress, edit, samples, seed])
+    if out is not None:
+        _check_apart(Path(out), [*(raw.paths if isinstance(raw, ImageFiles) else ()), data, mask])
+        _claim(Path(out), request, overwrite)
+    generator.to(where := choose_device(str(device)))
+    with seeded(seed, where), progress_bars(progress) as report:
+        search = Search(generator.synthesis, NearStyles if samples else WAYS[way], steps)
+        measure = _measure(generator, mask, compress)
+        parts: list[tuple[Tensor, ...]] = []
+        for start in range(0, len(raw), AT_ONCE):
+            x = images[start : start + AT_ONCE].to(where)
+            parts.append(
+                tuple(own.cpu() for own in (_edited(search, x, edit) if edit else _remade(search, x, measure)))
+            )
+            report(f"inverting by {way}", start + len(x), len(raw))
+        made, scores, *styles = map(torch.cat, zip(*parts, strict=True))
+        drawn = generator.render(styles_like(styles[0], samples, seed).to(where)).cpu() if samples else None
+    if out is not None:
+        given = images[:SHOWN]
+        shown = [given, *[measure(given)] * (mask is not None)]
+        names = raw.paths.tolist() if isinstance(raw, ImageFiles) else [""] * len(raw)
+        _write(Path(out), request, torch.stack(shown, 1), made, scores, drawn, names)
+    return Inversions(made.numpy(), scores.numpy(), None if drawn is None else drawn.numpy())
+
+
+def _check(
+    way: str, steps: int, mask: Any, compress: float | None, edit: str | None, samples: int | None, seed: int
+) -> None:
+    check_seed(seed)
+    check_number("steps", steps, 1, 10**6, whole=True)
+    if way not in WAYS:
+        raise unknown("way to invert", way, WAYS)
+    if edit not in (None, *EDITS):
+        raise unknown("edit", edit, EDITS)
+    if sum(own is not None for own in (mask, compress, edit)) > 1 or (edit and samples is not None):
+        raise InputError("Choose one of --mask, --compress and --edit. An edit also takes no --samples.")
+    for name, share in [("mask", None if is_path(mask) else mask), ("compress", compress)]:
+        if share is not None:
+            check_number(name, share, 0, 1)
+    if samples is not None:
+        check_number("samples", samples, 1, MOST_SAMPLES, whole=True)
+        if way != "styles":
+            raise InputError("A sampler draws styles alone, so --samples goes with --way styles.")
+
+
+def _measure(generator: StyleGan, mask: Any, compress: float | None) -> Measure:
+    size = [1, *generator.shape[1:]]
+    if compress is not None:
+        return compressed(generator.shape, compress, generator.device)
+    if is_path(mask):  # a pixel that the hole touches after resizing is unknown
+        grey = ImageFiles.of([mask]).read([0], size)
+        known = torch.from_numpy(grey > 0.98 * grey.max())
+    else:
+        known = torch.rand(size) >= (mask or 0)
+    if not known.any():
+        raise InputError("The mask hides every pixel.")
+    return masked(known)
+
+
+def _remade(search: Search, x: Tensor, measure: Measure) -> tuple[Tensor, ...]:
+    made = search.synthesis(*(code := search.invert(measure(x), measure))).detach().clamp(0, 1)
+    return made, psnr(made, x), code.styles
+
+
+def _edited(search: Search, x: Tensor, edit: str) -> tuple[Tensor, ...]:
+    """It sees every other version, and is scored on those between."""
+    versions = torch.stack([EDITS[edit](x, amount) for amount in np.linspace(0, 1, 2 * VERSIONS - 1).tolist()])
+    made = search.edit(versions[::2])
+    return made.transpose(0, 1), psnr(made[1::2], versions[1::2]).mean(0)
+
+
+def _check_apart(out: Path, inputs: Sequence[Any]) -> None:
+    """An inversion replaces the images in its folder, so none of them may be among its inputs."""
+    outputs = [(out / name).resolve() for name in (*FOLDERS, "sheet.png", "psnr.csv")]
+    for source in filter(is_path, inputs):
+        if any(map(Path(source).resolve().is_relative_to, outputs)):
+            raise InputError(f"{source} is an input, and writing to {out} would replace it. Choose another folder.")
+
+
+def _claim(out: Path, request: list[Any], overwrite: bool) -> None:
+    with writing_to(out, REQUEST):
+        if (out / REQUEST).exists() and read_json(out / REQUEST) != request and not overwrite:
+            raise InputError(f"{out} holds another inversion. Choose another folder, or pass --overwrite.")
+
+
+def _write(
+    out: Path,
+    request: list[Any],
+    given: Tensor,
+    made: Tensor,
+    scores: Tensor,
+    drawn: Tensor | None,
+    sources: Sequence[str],
+) -> None:
+    with writing_to(out, REQUEST):
+        write_json(out / REQUEST, request)
+        made = made if made.ndim == 5 else made[:, None]
+        for name, strips in zip(FOLDERS, (made, made[:0] if drawn is None else drawn[:, None]), strict=True):
+            for number, strip in enumerate(strips):
+                (out / name).mkdir(exist_ok=True)
+                write_sheet(out / name / f"{number:05}.png", strip[None], gap=0)
+            for earlier in list((out / name).glob(f"{'[0-9]' * 5}.png")):
+                if int(earlier.stem) >= len(strips):
+                    earlier.unlink()
+        write_sheet(out / "sheet.png", torch.cat([given, made[:SHOWN]], 1).transpose(0, 1))
+        lines = ([f"images/{n:05}.png", source, f"{scores[n]:.2f}"] for n, source in enumerate(sources))
+        write_csv(out / "psnr.csv", ["image", "source", "psnr"], lines)

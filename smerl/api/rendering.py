@@ -1,0 +1,91 @@
+"""Rendering a run to a file, with or without a display."""
+
+import os
+import sys
+from collections.abc import Collection, Iterable, Mapping
+from contextlib import closing
+from ctypes.util import find_library
+from functools import partial
+from importlib.util import find_spec
+from itertools import chain
+from pathlib import Path
+from typing import Any
+
+from smerl.agents.evaluation.loading import task_for
+from smerl.api.loading import load
+from smerl.errors import InputError, check_number
+from smerl.runs.files import check_new_file, replacing
+from smerl.runs.monitor import Reporter
+from smerl.runs.opening import open_record
+from smerl.seeds import Use, check_seed, episode_seeds
+from smerl.studies.executors.local import LocalExecutor
+
+PACKAGES = "On Debian or Ubuntu: apt-get install libosmesa6"
+
+
+def render(
+    run: str | Path,
+    *,
+    out: str | Path,
+    shifts: Mapping[str, Any] | None = None,
+    shift_options: Mapping[str, Mapping[str, Any]] | None = None,
+    seed: int = 0,
+    width: int = 256,
+    task: str | None = None,
+    allow: Collection[str] = (),
+    overwrite: bool = False,
+) -> None:
+    """Write one episode of each policy, side by side under all of `shifts`, to a `.gif` or `.mp4` file."""
+    record, out = open_record(run, allow), Path(out)
+    if record.supervised:
+        raise InputError(f"{run} holds classifiers. Rendering is for policies.")
+    check_seed(seed)
+    check_number("width", width, 64, 2048, whole=True)
+    check_new_file(out, [".gif", ".mp4"], overwrite)
+    if out.suffix.lower() == ".mp4" and not find_spec("imageio_ffmpeg"):
+        raise InputError('MP4 needs an extra: in the clone, run pip install ".[video]". GIF does not.')
+    world = task_for(record, task), shifts or {}, shift_options
+    # MuJoCo fixes its OpenGL backend on import, and a failed context can abort the process; so a new one renders.
+    # Merely unpacking its work imports MuJoCo, so the backend has to be in its environment from the start.
+    with LocalExecutor(1, lambda *_: None, variables=_backend()) as pool:
+        pool.map([partial(_render, run, list(allow), world, seed, width // 8 * 8, out)])
+
+
+def _backend() -> dict[str, str]:
+    if os.environ.get("MUJOCO_GL") or os.environ.get("DISPLAY") or not sys.platform.startswith("linux"):
+        return {}
+    for library in ("OSMesa", "EGL"):
+        if find_library(library):
+            return {"MUJOCO_GL": library.lower()}
+    raise InputError(f"Rendering without a display needs OSMesa or EGL. {PACKAGES}")
+
+
+def _render(
+    run: str | Path, allow: list[str], world: tuple[Any, ...], seed: int, width: int, out: Path, _: Reporter
+) -> None:
+    try:
+        from smerl.agents.evaluation.selection import one_world
+        from smerl.agents.evaluation.video import FPS, frames
+
+        pictures = frames(
+            load(run, allow=allow), world[0], one_world(*world), episode_seeds(Use.SCORE, seed, 1)[0], width
+        )
+        first = next(pictures)
+    except InputError:
+        raise
+    except Exception as error:  # each backend fails in a way of its own
+        raise InputError(f"MuJoCo cannot render here ({error}). {PACKAGES}, and set MUJOCO_GL=osmesa.") from error
+    with closing(pictures), replacing(out) as scratch:
+        if out.suffix.lower() == ".gif":
+            first.save(scratch, "GIF", save_all=True, append_images=pictures, duration=1000 // FPS, loop=0)
+        else:
+            _write_mp4(scratch, first.size, chain([first], pictures), FPS)
+
+
+def _write_mp4(path: Path, size: tuple[int, int], pictures: Iterable[Any], fps: int) -> None:
+    from imageio_ffmpeg import write_frames
+
+    with closing(write_frames(str(path), size, fps=fps, macro_block_size=2, output_params=["-f", "mp4"])) as writer:
+        writer.send(None)
+        for picture in pictures:
+            writer.send(picture.tobytes())

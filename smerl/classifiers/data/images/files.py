@@ -1,0 +1,122 @@
+"""Image files: finding them in folders and tables, and reading them at one size."""
+
+import re
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+from PIL import Image
+
+from smerl.classifiers.data.images.decoding import decode
+from smerl.classifiers.data.images.pixel_scale import PixelScale, unfitted_pixels
+from smerl.classifiers.data.parsing.cells import BLANK
+from smerl.classifiers.data.table import Table
+from smerl.errors import InputError
+
+SUFFIXES = (".png", ".jpg", ".jpeg", ".bmp", ".gif", ".tif", ".tiff", ".webp", ".ppm", ".pgm")
+
+
+@dataclass(frozen=True)
+class ImageFiles:
+    paths: np.ndarray
+
+    @classmethod
+    def of(cls, paths: Sequence[str | Path]) -> "ImageFiles":
+        return cls(np.array(list(map(str, paths)), dtype=object))
+
+    def __len__(self) -> int:
+        return len(self.paths)
+
+    def take(self, rows: np.ndarray) -> "ImageFiles":
+        return ImageFiles(self.paths[rows])
+
+    def usual_size(self) -> tuple[int, int]:
+        """The median height and width of a sample."""
+        sizes = [decode(path).samples.shape[:2] for path in self.paths[:: max(1, len(self) // 50)]]
+        height, width = np.median(sizes, axis=0)
+        return int(height), int(width)
+
+    def read(
+        self,
+        rows: Sequence[int],
+        shape: Sequence[int],
+        threads: int = 1,
+        scale: PixelScale | None = None,
+        processor: Callable[[np.ndarray], np.ndarray] | None = None,
+    ) -> np.ndarray:
+        """(rows, *shape) from 0 to 255, where a shape is (bands, height, width). Deep images come as floats.
+
+        `scale` is what the training images showed. `processor` resizes and crops an RGB image for an encoder.
+        """
+        enough = None if processor else 2 * max(shape[1:])
+
+        def read_one(path: str) -> np.ndarray:
+            pixels = scale.pixels(path, shape[0], enough) if scale else unfitted_pixels(path, enough)
+            if processor:
+                pixels = processor(_in_bands(pixels.round().clip(0, 255).astype(np.uint8), 3))
+            return _resized(_in_bands(pixels, shape[0]), *shape[1:]).transpose(2, 0, 1)
+
+        with ThreadPoolExecutor(threads) as pool:
+            return np.ascontiguousarray(np.stack(list(pool.map(read_one, self.paths[rows]))))
+
+
+def _in_bands(pixels: np.ndarray, bands: int) -> np.ndarray:
+    if pixels.shape[2] in (1, bands):
+        return pixels if pixels.shape[2] == bands else pixels.repeat(bands, axis=2)
+    return np.asarray(Image.fromarray(pixels.round().clip(0, 255).astype(np.uint8)).convert("L"))[..., None]
+
+
+def _resized(pixels: np.ndarray, height: int, width: int) -> np.ndarray:
+    if pixels.shape[:2] == (height, width):
+        return pixels
+    planes = [pixels] if pixels.dtype == np.uint8 and pixels.shape[2] == 3 else pixels.transpose(2, 0, 1)
+    resized = (Image.fromarray(plane).resize((width, height), Image.Resampling.BILINEAR) for plane in planes)
+    return np.dstack(list(map(np.asarray, resized)))
+
+
+def files_in(folder: Path) -> list[Path]:
+    """At any depth and in a fixed order, but for hidden ones. Links to folders are followed one level down."""
+    tops = sorted(folder.iterdir())
+    found = (path for top in tops for path in (sorted(top.rglob("*")) if top.is_dir() else [top]))
+    hidden = (".", "__MACOSX")
+    return [p for p in found if p.is_file() and not any(x.startswith(hidden) for x in p.relative_to(folder).parts)]
+
+
+def is_image(path: str | Path) -> bool:
+    return str(path).lower().endswith(SUFFIXES)
+
+
+def _located(root: Path, text: str) -> Path:
+    return root / text.replace("\\", "/")
+
+
+def image_column(table: Table, root: Path) -> str | None:
+    """The one column that names image files beside the table, if there is one."""
+    first = table.take(np.arange(min(len(table), 20)))
+    named = {}
+    for name in table.names:
+        if (cells := [cell for cell in first.cells(name) if cell not in BLANK]) and all(map(is_image, cells)):
+            named[name] = cells
+    found = [name for name, cells in named.items() if any(_located(root, cell).is_file() for cell in cells)]
+    if len(found) > 1:
+        raise InputError(f"The columns {found[0]!r} and {found[1]!r} both name images. Choose one with --image.")
+    for name, cells in named.items() if not found else ():
+        raise InputError(
+            f"The column {name!r} names images, but there is no {_located(root, cells[0])}. "
+            f"Say where they are, as in --image 'images/{{{name}}}', or --drop the column."
+        )
+    return found[0] if found else None
+
+
+def images_of(table: Table, pattern: str, root: Path) -> ImageFiles:
+    """`pattern` is a column, or a path with columns in braces. Paths count from `root`."""
+    pieces = re.split(r"\{([^{}]+)\}", pattern) if "{" in pattern else ["", pattern, ""]
+    paths = np.full(len(table), pieces[0], dtype=object)
+    for column, text in zip(pieces[1::2], pieces[2::2], strict=True):
+        codes, values = table.spellings(table.find(column))
+        if (codes < 0).any():
+            raise InputError(f"{table.where(int(codes.argmin()))}: {column!r} is empty, so there is no image.")
+        paths = paths + np.array(values, dtype=object)[codes] + text
+    return ImageFiles.of([_located(root, path) for path in paths])

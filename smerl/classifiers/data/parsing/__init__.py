@@ -1,0 +1,1 @@
+"""From delimited text, workbooks and Parquet to the cells of a table."""

@@ -1,0 +1,241 @@
+"""The data that a run asks for: which sources, under which flags, and the names and checksums that identify them."""
+
+import hashlib
+import json
+from collections.abc import Mapping
+from dataclasses import asdict, replace
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from torch.utils.data import Dataset
+
+from smerl.classifiers.config import TrainConfig
+from smerl.classifiers.data.builtin.problems import BUILTIN
+from smerl.classifiers.data.examples import Examples, Problem
+from smerl.classifiers.data.problems import checksum, leaving_out, names_of_sources, own_problem, read_rows
+from smerl.classifiers.data.sources import Reader, concat, is_path, name_of
+from smerl.classifiers.data.spec import FEATURE_FLAGS, DataSpec, Source
+from smerl.classifiers.data.splitting.contents import content_checksum, contents_digest
+from smerl.classifiers.data.splitting.layout import NO_REPEATS, LabelledRows, Repeats, notes_on_divided, repeats_of
+from smerl.classifiers.data.table import Table
+from smerl.classifiers.detection.outliers import identity, is_builtin
+from smerl.classifiers.shifts.long_tail import long_tailed, with_nuisance
+from smerl.classifiers.shifts.nuisances import NUISANCES
+from smerl.errors import InputError, unknown
+from smerl.runs.checksums import digest
+from smerl.runs.files import plain, reading
+from smerl.runs.folder import RunFolder, RunRecord
+from smerl.runs.variants import differences, variant_text
+from smerl.settings import names_of, updated
+
+SIDE_SOURCES = ("target", "labelled", "exposure")
+FOR_ANY_DATA = ("name", "leave_out", "long_tail", "nuisance", "redraw_nuisance", "target_corruption")
+
+_TABLE_REPEATS: dict[str, Repeats] = {}
+"""By checksums and flags, so that the many requests of a study read a table once to be planned."""
+
+
+def builtin_named(data: Source) -> str | None:
+    """A built-in name wins over a file of that name, which is ./NAME."""
+    name = data[0] if isinstance(data, list | tuple) and len(data) == 1 else data
+    return name if isinstance(name, str) and name in BUILTIN else None
+
+
+def default_spec(builtin: str | None) -> DataSpec:
+    return DataSpec(**BUILTIN[builtin].flags) if builtin else DataSpec()
+
+
+def split_settings(settings: Mapping[str, Any], config: type) -> tuple[dict[str, Any], dict[str, Any]]:
+    """Those of the config, and the data's flags."""
+    for setting in settings.keys() - (known := names_of(config) + names_of(DataSpec)):
+        raise unknown("setting", setting, known)
+    own = {key: value for key, value in settings.items() if key in names_of(config)}
+    return own, {key: value for key, value in settings.items() if key not in own}
+
+
+def _joined(flags: Mapping[str, Any]) -> dict[str, Any]:
+    return {name: ",".join(map(str, x)) if isinstance(x, list) else x for name, x in flags.items()}
+
+
+class DataRequest:
+    def __init__(self, data: Source, flags: Mapping[str, Any], repeats: Repeats | None = None) -> None:
+        """`repeats` are those of an earlier run, whose split is wanted. By default they are found in the data."""
+        self._repeats = repeats
+        self.builtin = builtin_named(data)
+        several = isinstance(data, list) or (isinstance(data, tuple) and all(map(is_path, data)))
+        self.sources = [] if self.builtin else list(data) if several else [data]
+        self.side = {name: flags[name] for name in SIDE_SOURCES if flags.get(name) is not None}
+        if flags.get("leave_out") is not None:  # the domain that is left out takes the target's place
+            self.side = {name: source for name, source in self.side.items() if name == "exposure"}
+        defaults = default_spec(self.builtin)
+        self.spec = updated(defaults, {name: value for name, value in flags.items() if name not in SIDE_SOURCES})
+        self.changed = differences(asdict(self.spec), asdict(defaults))
+        self._check()
+        self.checksums = {"data": list(map(checksum, self.sources))}
+        self.checksums |= {
+            name: [identity(x, self.builtin) if name == "exposure" else checksum(x)] for name, x in self.side.items()
+        }
+
+    @property
+    def offered(self) -> set[str]:
+        """The further sources that there are."""
+        return {*self.side, *["target"] * bool(self.spec.target_corruption)}
+
+    def _check(self) -> None:
+        if self.spec.target_corruption and "target" in self.side:
+            raise InputError("Give --target or --target-corruption, not both.")
+        if self.spec.nuisance not in (None, *NUISANCES):
+            raise unknown("nuisance", self.spec.nuisance, NUISANCES)
+        if self.builtin:
+            for flag in self.changed.keys() - {*BUILTIN[self.builtin].flags, *FOR_ANY_DATA}:
+                raise InputError(f"--{flag.replace('_', '-')} does not apply to the built-in {self.builtin}.")
+            return
+        if not self.sources:
+            raise InputError("There is no data to train on.")
+        for flag in self.changed.keys() & {"correlation", "target_correlation"}:
+            raise InputError(f"--{flag.replace('_', '-')} is for built-in problems with a shortcut.")
+        for source in self.sources:
+            if isinstance(source, str) and not Path(source).exists() and not set(source) & set("./\\"):
+                raise InputError(f"There is no file or folder {source}. {unknown('built-in problem', source, BUILTIN)}")
+
+    @cached_property
+    def rows(self) -> LabelledRows:
+        return read_rows(self.sources, Reader(self.spec))
+
+    @cached_property
+    def _has_rows(self) -> bool:
+        """Whether there are labelled rows of the user's. If they cannot be read, `load` says why."""
+        try:
+            return not self.builtin and len(self.rows.examples) > 0
+        except InputError:
+            return False
+
+    @cached_property
+    def unlabelled(self) -> Examples | None:
+        """All the rows, if no source has labels."""
+        if self.builtin or self._has_rows:
+            return None
+        parts = list(map(Reader(self.spec, None if self.spec.label else ()).read, self.sources))
+        return None if any(part.label for part in parts) else concat(parts)
+
+    @property
+    def _key(self) -> str:
+        return digest([self.checksums["data"], asdict(self.spec)])
+
+    @property
+    def _is_plain_table(self) -> bool:
+        """Whether the checksums cover all of the data, as they do not cover images."""
+        if any(isinstance(source, Dataset) for source in self.sources):  # its checksum is of a sample
+            return False
+        return self._key in _TABLE_REPEATS or (self._has_rows and isinstance(self.rows.examples.inputs, Table))
+
+    @property
+    def repeats(self) -> Repeats:
+        """What the split keeps on one side, beyond what the flags say."""
+        if self._repeats is None:
+            self._repeats = _TABLE_REPEATS.get(self._key) or (repeats_of(self.rows) if self._has_rows else NO_REPEATS)
+            if self._is_plain_table:
+                _TABLE_REPEATS[self._key] = self._repeats
+        return self._repeats
+
+    def split_like(self, record: RunRecord) -> None:
+        """Take the split of that run, if it is on the same data. It may be from before repeats were looked for."""
+        if not (record.supervised or record.generative) or record.data["checksums"]["data"] != self.checksums["data"]:
+            return
+        if record.data.get("contents", {}).get("data") in (None, self.contents.get("data")):
+            self._repeats = recorded_repeats(record)
+
+    @cached_property
+    def contents(self) -> dict[str, str]:
+        """Digests of the pixels, numbers and labels of the sources that are not tables."""
+        if self._is_plain_table:
+            return {}
+        sides = {name: source for name, source in self.side.items() if not is_builtin(source)}
+        digests = {name: content_checksum(source, self.spec) for name, source in sides.items()}
+        if self._has_rows:
+            digests["data"] = contents_digest(self.rows.examples, self.rows.keys)
+        elif self.sources:
+            digests["data"] = digest([content_checksum(source, self.spec) for source in self.sources])
+        return digests
+
+    @cached_property
+    def clean(self) -> tuple[Problem, DataSpec]:
+        """What `load` gives, before any nuisance."""
+        if self.builtin:
+            problem, spec = BUILTIN[self.builtin].make(self.spec), self.spec
+        else:
+            problem, spec = own_problem(self.rows, self.repeats), self.rows.spec
+            problem.notes.extend(notes_on_divided(self.rows, self.repeats))
+        if spec.leave_out is not None:
+            problem = leaving_out(problem, spec.leave_out, spec.split_seed, self.repeats)
+        return long_tailed(problem, spec.long_tail, spec.split_seed) if spec.long_tail else problem, spec
+
+    def load(self, config: TrainConfig | None = None) -> tuple[Problem, DataSpec]:
+        """And the spec with what was detected filled in. Files under a nuisance take the size of `config`'s encoder."""
+        problem, spec = self.clean
+        problem = replace(problem, notes=list(problem.notes))
+        return with_nuisance(problem, spec, config) if spec.nuisance else problem, spec
+
+    @property
+    def problem_name(self) -> str:
+        """Runs are compared under one name, so it tells apart whatever changes the scored rows."""
+        scoring = {name: value for name, value in self.changed.items() if name not in FEATURE_FLAGS}
+        if self.spec.name:
+            return self.spec.name if self.spec.leave_out is None else f"{self.spec.name} without {self.spec.leave_out}"
+        if self.builtin:
+            return f"{self.builtin} {variant_text(_joined(scoring))}".strip()
+        if self.repeats != NO_REPEATS:
+            scoring["repeats"] = asdict(self.repeats)
+        mark = hashlib.sha256(json.dumps([self.checksums["data"], scoring], sort_keys=True).encode()).hexdigest()[:4]
+        first, *others = names_of_sources(self.sources)
+        held = variant_text(_joined({name: x for name, x in scoring.items() if name in ("hold_out", "leave_out")}))
+        return " ".join(filter(None, [first, f"and {len(others)} more" * bool(others), held[:80], f"#{mark}"]))
+
+    def variant(self, used: set[str]) -> dict[str, Any]:
+        """What sets a run apart from others on the problem, given which side sources its method uses."""
+        shown = {name: x for name, x in self.changed.items() if name in FEATURE_FLAGS}
+        if "target" not in used:
+            shown = {name: x for name, x in shown.items() if name not in ("target_correlation", "target_corruption")}
+        return _joined(shown) | {name: name_of(source) for name, source in self.side.items() if name in used}
+
+    def to_json(self) -> dict[str, Any]:
+        given = {"data": self.sources} | {
+            name: [source] for name, source in self.side.items() if not is_builtin(source)
+        }
+        paths = {name: [str(Path(x).resolve()) for x in own if is_path(x)] for name, own in given.items()}
+        flags = {name: value for name, value in asdict(self.spec).items() if name not in SIDE_SOURCES}
+        described = {"builtin": self.builtin, **flags, "checksums": self.checksums, "paths": paths}
+        if self.repeats != NO_REPEATS:
+            described["repeats"] = asdict(self.repeats)
+        if self.contents:
+            described["contents"] = self.contents
+        return plain(described)
+
+
+def recorded_repeats(record: RunRecord) -> Repeats:
+    with reading(Path("run.json")):
+        return Repeats(**record.data.get("repeats", {}))
+
+
+def recorded_request(folder: RunFolder, record: RunRecord, trained_on: Source = None) -> DataRequest:
+    """The run's data, to be divided as in training. The checksums make sure that no training row becomes a test row."""
+    data, sums = record.data, record.data["checksums"]["data"]
+    if data["builtin"] or trained_on is None:
+        trained_on = data["builtin"] or data["paths"]["data"]
+        if not data["builtin"] and sum(Path(path).exists() for path in trained_on) < len(sums):
+            raise InputError(
+                f"This needs the rows that {folder.path} was trained and validated on, and they were in memory or have "
+                "moved. Give them with --trained-on (in Python, trained_on=…)."
+            )
+    flags = {name: data[name] for name in names_of(DataSpec) if name in data}
+    request, contents = DataRequest(trained_on, flags, recorded_repeats(record)), data.get("contents", {}).get("data")
+    if request.checksums["data"] != sums or (contents and contents != request.contents.get("data")):
+        raise InputError(f"The data is not what {folder.path} was trained on, or has changed since. See --trained-on.")
+    return request
+
+
+def held_run(folder: RunFolder) -> RunRecord | None:
+    """The record of the run that training into `folder` would continue."""
+    started = folder.record.exists() and (folder.checkpoint.exists() or folder.weights.exists())
+    return folder.read_record() if started else None

@@ -1,0 +1,1 @@
+"""Dividing rows into training, validation and test, with whatever repeats on one side."""

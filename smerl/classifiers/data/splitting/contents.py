@@ -1,0 +1,148 @@
+"""Rows known by their content: a key for each that survives saving the data in another form."""
+
+import hashlib
+import math
+import os
+from collections.abc import Sequence
+from contextlib import suppress
+from functools import lru_cache
+
+import numpy as np
+
+from smerl.classifiers.data.examples import Arrays, DatasetItems, Examples, Prepared, Raw
+from smerl.classifiers.data.images.decoding import decode
+from smerl.classifiers.data.images.files import ImageFiles
+from smerl.classifiers.data.labels import key_of
+from smerl.classifiers.data.parsing.cells import fold, moment
+from smerl.classifiers.data.sources import Reader, is_path
+from smerl.classifiers.data.spec import DataSpec, Source
+from smerl.classifiers.data.table import Table
+from smerl.errors import InputError
+from smerl.runs.checksums import fingerprint
+
+DECODED_SIDE = 512
+"""A larger JPEG is decoded at a fraction of its size, which is several times faster."""
+
+
+def row_keys(raw: Raw, columns: Sequence[str] | None = None) -> np.ndarray | None:
+    """A 64-bit key for each row, or None if the rows differ each time that they are read.
+
+    A table's keys depend on the values in `columns`, by default all, and not on their order or spelling. An image's key
+    depends on its pixels, whether it is a file or an array.
+    """
+    if isinstance(raw, Prepared):
+        return row_keys(raw.origin, columns)
+    if isinstance(raw, Table):
+        keys = np.zeros(len(raw), np.uint64)
+        for name in raw.names if columns is None else columns:
+            keys += column_keys(raw, name)
+        return keys
+    if isinstance(raw, ImageFiles):
+        return np.array([_file_key(path) for path in raw.paths], np.uint64)
+    if isinstance(raw, DatasetItems):
+        sample = raw.take(np.arange(0, len(raw), max(1, len(raw) // 50)))
+        if (_array_keys(sample) != _array_keys(sample)).any():
+            return None
+    return _array_keys(raw)
+
+
+def column_keys(table: Table, name: str) -> np.ndarray:
+    """A key for each cell. Numbers count to the precision that a model reads, and dates by the moment they name."""
+    try:
+        values = table.numbers(name, strict=False)
+    except InputError:  # its decimal mark is in doubt, which matters only to a model that reads it as numbers
+        values = np.full(len(table), np.inf)
+    keys = number_keys(values)
+    if (is_text := np.isinf(values)).any():
+        codes, texts = table.spellings(name)
+        keys[is_text] = np.array([*(text_key(fold(text)) for text in texts), 0], np.uint64)[codes[is_text]]
+        if any(math.isfinite(moment(text, first)) for text in texts[:3] for first in ("day", "month")):
+            with suppress(InputError):
+                keys = number_keys(table.dates(name)[0])
+    return scrambled(keys, text_key(fold(name)))
+
+
+def number_keys(values: np.ndarray) -> np.ndarray:
+    values = values.astype(np.float64)
+    with np.errstate(over="ignore"):
+        rounded = np.where(values == values.round(), values, values.astype(np.float32))
+    return np.where(np.isnan(values), np.nan, rounded + 0.0).view(np.uint64)  # one NaN, and one zero
+
+
+def text_key(text: str) -> int:
+    return _bytes_key(text.encode(errors="replace"))
+
+
+def scrambled(keys: np.ndarray, salt: int) -> np.ndarray:
+    """Keys whose bits look random, and differ with the salt. This is SplitMix64's finaliser."""
+    keys = keys + np.uint64(salt)
+    keys = (keys ^ (keys >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
+    keys = (keys ^ (keys >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
+    return keys ^ (keys >> np.uint64(31))
+
+
+def label_keys(examples: Examples) -> np.ndarray:
+    """A key for each row's class, or for its number in a regression."""
+    if examples.value is not None:
+        return number_keys(examples.value)
+    if examples.label is None:
+        return np.zeros(len(examples), np.uint64)
+    return np.array([*(text_key(key_of(name)) for name in examples.label.values), 0], np.uint64)[examples.label.codes]
+
+
+def contents_digest(examples: Examples, keys: np.ndarray | None) -> str:
+    """A digest of the inputs, whose `row_keys` are `keys`, and of the labels, in their order."""
+    shape = examples.inputs.read([0]).shape if type(examples.inputs) is Arrays else ()
+    parts = b"" if keys is None else keys.tobytes(), label_keys(examples).tobytes(), str(shape).encode()
+    groups = (names.codes.astype(np.int64).tobytes() for names in (examples.attribute, examples.domain) if names)
+    return hashlib.sha256(b"".join([*parts, *groups])).hexdigest()[:16]
+
+
+def content_checksum(source: Source, spec: DataSpec | None = None) -> str:
+    """A digest of a source's inputs and labels as `spec` reads them, which covers the images that a table names."""
+    try:
+        examples = Reader(spec or DataSpec(), ()).read(source)
+    except InputError:  # whatever needs its rows will say why they cannot be read
+        return fingerprint(source) if is_path(source) else ""
+    return contents_digest(examples, row_keys(examples.inputs))
+
+
+def _bytes_key(content: bytes) -> int:
+    return int.from_bytes(hashlib.sha256(content).digest()[:8])
+
+
+def _pixels_key(array: np.ndarray) -> int:
+    """The same with channels first or last, and for grey pixels in one channel or three."""
+    if array.ndim == 3 and array.shape[2] <= 4 < array.shape[0]:
+        array = array.transpose(2, 0, 1)
+    if array.ndim == 3 and len(array) == 3 and (array[1:] == array[0]).all():
+        array = array[0]
+    if array.dtype != np.uint8:
+        with np.errstate(over="ignore", invalid="ignore"):
+            array = array.astype(np.float32) + np.float32(0)
+            as_bytes = array.astype(np.uint8)
+        array = as_bytes if (as_bytes == array).all() else array
+    return _bytes_key(array.tobytes())
+
+
+def _array_keys(raw: Arrays) -> np.ndarray:
+    batches = (raw.read(range(start, min(start + 256, len(raw)))) for start in range(0, len(raw), 256))
+    if len(raw) and (first := raw.read([0])).ndim == 2:  # vectors, which are short and many
+        salts = scrambled(np.arange(first.shape[1], dtype=np.uint64), 1)
+        with np.errstate(over="ignore"):
+            return np.concatenate([scrambled(number_keys(x.astype(np.float32)) + salts, 0).sum(1) for x in batches])
+    return np.array([_pixels_key(item) for batch in batches for item in batch], np.uint64)
+
+
+def _file_key(path: str) -> int:
+    try:
+        status = os.stat(path)  # noqa: PTH116
+        return _decoded_key(path, status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns)
+    except (OSError, InputError):  # it is refused when a model reads it
+        return text_key(path)
+
+
+@lru_cache(1 << 20)
+def _decoded_key(path: str, *status: int) -> int:
+    image = decode(path, DECODED_SIDE)
+    return _pixels_key(image.colours if image.transparent and (image.opacity == 1).all() else image.samples)

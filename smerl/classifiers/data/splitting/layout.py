@@ -1,0 +1,254 @@
+"""Which of the user's rows train, validate, test and make the shifted worlds, with what repeats kept on one side."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from smerl.classifiers.data.examples import Examples
+from smerl.classifiers.data.labels import Names, key_of
+from smerl.classifiers.data.sources import Reader, name_of
+from smerl.classifiers.data.spec import DataSpec
+from smerl.classifiers.data.splitting.contents import row_keys
+from smerl.classifiers.data.splitting.repeats import (
+    FoundSubject,
+    content_columns,
+    equal_rows,
+    find_subject,
+    joined,
+    subject_units,
+)
+from smerl.classifiers.data.splitting.splits import divide_rows, periods_of, split_of, split_parts
+from smerl.classifiers.data.table import Table
+from smerl.errors import InputError, unknown
+
+
+@dataclass(frozen=True)
+class Repeats:
+    """What a split keeps on one side unasked. A run records it, and so finds its held-out rows again."""
+
+    subject: str | None = None
+    """A column that was found to identify subjects."""
+    copies: bool = False
+
+
+NO_REPEATS = Repeats()
+
+
+@dataclass(frozen=True)
+class LabelledRows:
+    """Labelled rows as they were read."""
+
+    examples: Examples
+    spec: DataSpec
+    notes: list[str]
+    table: Table | None
+    """Their columns that have no role, dropped ones included: --drop must not change the split."""
+
+    @classmethod
+    def of(cls, examples: Examples, tables: Sequence[Table | None], reader: Reader) -> "LabelledRows":
+        """`tables` holds what the `reader` read from each source, with all its columns."""
+        spec, whole, table = reader.spec, [table for table in tables if table is not None], None
+        if sum(map(len, whole)) == len(examples):
+            roles = [name for name in (spec.label, spec.domain, spec.subject, spec.time) if name]
+            roles += [] if examples.part is None else [spec.split or "split", "split"]
+            whole = [own.without(filter(own.has, roles)) for own in whole]
+            table = Table.concat(
+                own.without([name for name in own.names if not all(other.has(name) for other in whole)])
+                for own in whole
+            )
+        return cls(examples, spec, list(reader.notes), table)
+
+    @cached_property
+    def _content(self) -> tuple[Examples, list[str] | None]:
+        if not isinstance(self.examples.inputs, Table):
+            return self.examples, None
+        table = self.examples.inputs if self.table is None else self.table
+        return replace(self.examples, inputs=table), content_columns(table)
+
+    @cached_property
+    def keys(self) -> np.ndarray | None:
+        examples, columns = self._content
+        return row_keys(examples.inputs, columns)
+
+    @cached_property
+    def copies(self) -> np.ndarray | None:
+        """For each row, a number that it shares with its copies; or None if there are none."""
+        examples, columns = self._content
+        return None if self.keys is None else equal_rows(examples, self.keys, columns).units()
+
+    @cached_property
+    def found_subject(self) -> FoundSubject | None:
+        if self.table is None or self.examples.subject is not None:
+            return None
+        group = [self.spec.group] if self.spec.group and self.table.has(self.spec.group) else []
+        return find_subject(self.table.without(group), self.examples)
+
+    def subjects(self, column: str) -> np.ndarray:
+        assert self.table is not None
+        return subject_units(self.table, column)
+
+    def subject_names(self, column: str) -> Names:
+        """A row without a subject has an empty name of its own."""
+        assert self.table is not None
+        distinct, first, units = np.unique(self.subjects(column), return_index=True, return_inverse=True)
+        codes, texts = self.table.spellings(column)
+        return Names(units, [texts[codes[row]] if unit >= 0 else "" for unit, row in zip(distinct, first, strict=True)])
+
+    def together(self) -> np.ndarray | None:
+        """For each row, a number that it shares with its copies and with its subject's other rows."""
+        if self.spec.split == "random":
+            return None
+        return joined(self.subjects(self.found_subject.column) if self.found_subject else None, self.copies)
+
+
+@dataclass(frozen=True)
+class Layout:
+    """Row numbers."""
+
+    parts: list[np.ndarray]
+    """For training, validation and testing."""
+    worlds: dict[str, list[np.ndarray]]
+    """By held-out domain or period: those to score, to probe with, and to leave unlabelled."""
+    notes: list[str]
+
+    def places(self, count: int) -> np.ndarray:
+        """For each row, a number for the set that it is in, or -1 if it is left out."""
+        places = np.full(count, -1)
+        for place, rows in enumerate([*self.parts, *(rows for world in self.worlds.values() for rows in world)]):
+            places[rows] = place
+        return places
+
+
+def repeats_of(rows: LabelledRows) -> Repeats:
+    """What the split must keep together. It is nothing if the plain split already does, or is asked for by name."""
+    spec, found = rows.spec, rows.found_subject
+    if spec.split == "random" or (found is None and rows.copies is None):
+        return NO_REPEATS
+    # A split that follows the time, or the data's own, yields only to subjects that give the label away.
+    followed = found and spec.split is None and (found.decides_label or split_of(rows.examples, spec) == "random")
+    plain = lay_out(rows, NO_REPEATS).places(len(rows.examples))
+    subject = found.column if found and followed and _straddles(rows.subjects(found.column), plain) else None
+    repeats = Repeats(subject, rows.copies is not None and (bool(subject) or _straddles(rows.copies, plain)))
+    return NO_REPEATS if (lay_out(rows, repeats).places(len(plain)) == plain).all() else repeats
+
+
+def _straddles(units: np.ndarray, places: np.ndarray) -> bool:
+    return len(np.unique(np.stack([units, places]), axis=1).T) > len(np.unique(units))
+
+
+def lay_out(rows: LabelledRows, repeats: Repeats) -> Layout:
+    examples, spec, notes = rows.examples, rows.spec, list[str]()
+    copies = rows.copies if repeats.copies else None
+    subjects = rows.subjects(repeats.subject) if repeats.subject else None
+    together = joined(subjects, copies)
+    held = _held_out(examples, spec.hold_out)
+    if spec.periods:
+        if examples.time is None or spec.hold_out:
+            raise InputError("--periods needs a --time column, and no --hold-out.")
+        period = periods_of(examples, 2 * spec.periods) - spec.periods + 1
+        held = {str(number): (period == number).nonzero()[0] for number in range(1, spec.periods + 1)}
+    kept = np.ones(len(examples), bool)
+    for held_rows in held.values():
+        kept[held_rows] = False
+    if not kept.any():
+        raise InputError("Every domain is held out, so nothing is left to train on.")
+    # Each place may number its subjects from 1. They are the same ones only if their labels agree.
+    are_same_subjects = subjects is not None and rows.found_subject is not None and rows.found_subject.decides_label
+    of_one_subject = f"share their {repeats.subject!r} with"
+    for codes in (examples.subject.codes if examples.subject else None, None if are_same_subjects else subjects):
+        if codes is not None and (shared := np.isin(codes, codes[~kept]) & kept).any():
+            notes.append(f"{shared.sum():,} rows that are not held out share a subject with those that are.")
+
+    inner, worlds = kept.nonzero()[0], {}
+    for name, held_rows in held.items():
+        place = f"period {name}" if spec.periods else name
+        if copies is not None:
+            held_rows = _without_repeats(held_rows, inner, copies, place, "are copies of", notes)
+        if subjects is not None and are_same_subjects:
+            held_rows = _without_repeats(held_rows, inner, subjects, place, of_one_subject, notes)
+        units, unlabelled = None if together is None else together[held_rows], not spec.periods or name == "1"
+        parts = divide_rows(examples.take(held_rows), spec.split_seed, unlabelled, units)
+        worlds[name] = [held_rows[part] for part in parts]
+
+    inside = examples if kept.all() else examples.take(inner)
+    if subjects is not None and inside.time is not None:  # as if it were named: the subjects who came first train
+        inside = replace(inside, subject=rows.subject_names(str(repeats.subject)).take(inner))
+    if (way := split_of(inside, spec)) != "random":
+        notes.append("The split is the data's own." if way == "given" else f"The split follows the {way}.")
+    part_of = split_parts(inside, spec, None if together is None else together[inner])
+    parts = [inner[part_of == part] for part in range(3)]
+    for units, relation in ((copies, "are copies of"), (subjects, of_one_subject)):
+        if units is None:
+            continue
+        for part, name in ((1, "the validation set"), (2, "the test set")):
+            parts[part] = _without_repeats(parts[part], np.concatenate(parts[:part]), units, name, relation, notes)
+    return Layout(parts, worlds, notes + _notes_on(rows, repeats))
+
+
+def _without_repeats(
+    rows: np.ndarray, earlier: np.ndarray, units: np.ndarray, name: str, relation: str, notes: list[str]
+) -> np.ndarray:
+    repeated = np.isin(units[rows], units[earlier])
+    if repeated.all():
+        raise InputError(
+            f"All {len(rows):,} rows of {name} {relation} rows that train or validate, so their score would flatter. "
+            "Remove the repeats, split by them with --subject and --split subject, or accept them with --split random."
+        )
+    if repeated.any():
+        notes.append(f"{repeated.sum():,} rows of {name} {relation} rows that train or validate, and are left out.")
+    return rows[~repeated]
+
+
+def _notes_on(rows: LabelledRows, repeats: Repeats) -> list[str]:
+    notes = []
+    if repeats.copies and rows.copies is not None:
+        notes.append(
+            f"{len(rows.copies) - len(np.unique(rows.copies)):,} rows repeat another, and no row has a copy on another "
+            "side of the split. To split row by row, give --split random."
+        )
+    if repeats.subject:
+        notes.append(
+            f"The values of {repeats.subject!r} recur, so it is taken for the subject: each one's rows stay on one "
+            "side of the split. Name another column with --subject, or split row by row with --split random."
+        )
+    return notes
+
+
+def notes_on_divided(rows: LabelledRows, repeats: Repeats) -> list[str]:
+    """Notes on the copies and subjects that the split does not keep on one side."""
+    found, notes = None if repeats.subject else rows.found_subject, []
+    copies = None if repeats.copies else rows.copies
+    if found is None and copies is None:
+        return []
+    places = lay_out(rows, repeats).places(len(rows.examples))
+    if copies is not None and _straddles(copies, places):
+        notes.append("Copies of a row lie on both sides of this split, which flatters the scores.")
+    if found and _straddles(rows.subjects(found.column), places):
+        notes.append(
+            f"The values of {found.column!r} lie on both sides of this split, so the scores are for known subjects. "
+            "To score on new ones, name it with --subject."
+        )
+    return notes
+
+
+def _held_out(examples: Examples, wanted: Sequence[str]) -> dict[str, np.ndarray]:
+    if not wanted:
+        return {}
+    if examples.domain is None:
+        raise InputError("--hold-out needs domains: name their column with --domain, or give several files.")
+    domains, found = {key_of(name): name for name in examples.domain.present()}, {}
+    for given in wanted:
+        numbered = re.fullmatch(r"\(rare (\d+)\)", given)  # as results name a domain of few rows
+        if numbered and (rows := (examples.domain.codes == int(numbered[1]) - 1).nonzero()[0]).size:
+            found[given] = rows
+            continue
+        # A file's domain also goes by its path, or by a word of its name that no other has.
+        alike = [name for key, name in domains.items() if key_of(given) in re.split(r"[._-]", key)]
+        name = domains.get(key_of(given)) or domains.get(key_of(name_of(given))) or (len(alike) == 1 and alike[0])
+        if not name:
+            raise unknown("domain", given, domains.values())
+        found[name] = (examples.domain.codes == examples.domain.values.index(name)).nonzero()[0]
+    return found

@@ -1,0 +1,1 @@
+"""Scoring classifiers, selecting among them and predicting with them."""

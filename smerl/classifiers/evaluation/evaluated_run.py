@@ -1,0 +1,86 @@
+"""What an evaluation has of a run: its heads and stored predictions at once, and its rows when they are needed."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import asdict, dataclass, field
+from functools import cached_property, partial
+from typing import Any
+from weakref import WeakValueDictionary
+
+from smerl.classifiers.candidates import Classifiers
+from smerl.classifiers.config import TrainConfig
+from smerl.classifiers.data.examples import Problem, WorldData
+from smerl.classifiers.data.images.files import ImageFiles
+from smerl.classifiers.data.request import DataRequest, recorded_request
+from smerl.classifiers.data.spec import Source
+from smerl.classifiers.evaluation.trial import SupervisedTrial, read_trials
+from smerl.classifiers.loading import open_finished
+from smerl.classifiers.regression.regressor import Regressor
+from smerl.classifiers.regression.trial import RegressionTrial, read_regression_trials
+from smerl.classifiers.training.saving import plain_world
+from smerl.errors import InputError
+from smerl.harness.panels import Panel, panel_from_json
+from smerl.harness.results import UNSHIFTED
+from smerl.runs.checksums import digest
+from smerl.runs.files import read_json, reading
+from smerl.runs.folder import RunFolder, RunRecord
+
+_SHARED: WeakValueDictionary[str, Problem] = WeakValueDictionary()
+"""So that the runs of one evaluation hold one copy of their data."""
+
+
+@dataclass(frozen=True)
+class EvaluatedRun:
+    heads: Classifiers
+    record: RunRecord
+    stored: Sequence[Any]
+    """Trials: the unshifted one, then the problem's default shifts."""
+    checkpoint_rule: str
+    load: Callable[[], Problem]
+    panels: Callable[[], list[Panel]]
+    notes: list[str] = field(default_factory=list)
+    differentiable: bool = True
+    folder: RunFolder | None = None
+    """None for a model that smerl did not train."""
+
+    @cached_property
+    def problem(self) -> Problem:
+        return self.load()
+
+    def world(self, shift: str = UNSHIFTED, level: float = 0) -> WorldData:
+        return plain_world(self.problem) if shift == UNSHIFTED else self.problem.shifts[shift].world(level)
+
+    def trial(self, world: WorldData, shift: str, level: float, unit: str = "") -> Any:
+        if isinstance(self.heads, Regressor):
+            return RegressionTrial.of(self.heads, self.stored[0].validation, world, shift, level, unit)
+        return SupervisedTrial.of(self.heads, world, shift, level, unit)
+
+
+def open_evaluated_run(folder: RunFolder, record: RunRecord, trained_on: Source = None) -> EvaluatedRun:
+    heads = open_finished(folder, record)
+    stored = (read_regression_trials if isinstance(heads, Regressor) else read_trials)(folder.held_out)
+    load, rule = partial(_problem_of, folder, record, trained_on, config := heads.preparation.config), config.checkpoint
+    return EvaluatedRun(heads, record, stored, rule, load, partial(_panels, folder), folder=folder)
+
+
+def check_same_images(folder: RunFolder, record: RunRecord, request: DataRequest) -> None:
+    """A run that has no digest of its image files shows a change in them by no longer predicting what it stored."""
+    if request.builtin or request.spec.regression or not (folder.summary.exists() and folder.held_out.exists()):
+        return
+    if "data" not in request.contents or not isinstance(request.rows.examples.inputs, ImageFiles):
+        return
+    heads = open_finished(folder, record)
+    test, stored = request.load(heads.preparation.config)[0].test, read_trials(folder.held_out)[0].predicted[0]
+    if len(test) != len(stored) or (heads.probabilities(test.inputs)[0].argmax(-1) != stored).mean() > 0.2:
+        raise InputError(f"{folder.path} holds a run on other data: its images have changed. Choose another folder.")
+
+
+def _panels(folder: RunFolder) -> list[Panel]:
+    with reading(folder.inspection):
+        return list(map(panel_from_json, read_json(folder.inspection))) if folder.inspection.exists() else []
+
+
+def _problem_of(folder: RunFolder, record: RunRecord, trained_on: Source, config: TrainConfig) -> Problem:
+    request = recorded_request(folder, record, trained_on)
+    identity = [request.builtin, request.checksums["data"], request.contents, asdict(request.repeats)]
+    key = digest([identity, asdict(request.spec), request.spec.nuisance and config.encoder])
+    return _SHARED.get(key) or _SHARED.setdefault(key, request.load(config)[0])

@@ -1,0 +1,67 @@
+"""CSV files that people open in spreadsheets: rows to label, and predictions."""
+
+import csv
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from itertools import chain
+from pathlib import Path
+
+import numpy as np
+
+from smerl.classifiers.data.examples import Raw
+from smerl.classifiers.data.images.files import ImageFiles, is_image
+from smerl.classifiers.data.labels import Names
+from smerl.classifiers.data.parsing.reading import read_table
+from smerl.classifiers.data.table import Table
+from smerl.errors import InputError, unknown
+from smerl.runs.files import replacing
+
+ROW = "smerl_row"
+_FORMULA = re.compile(r"'*[=+\-@\t\r](?![\d.,]*([eE][+-]?\d+)?$)")  # a number or a lone sign is no formula
+
+
+def write_csv(path: Path, header: Sequence[str], rows: Iterable[Sequence[object]], encoding: str = "utf-8") -> None:
+    """Text that a spreadsheet would run gets an apostrophe before it."""
+    with replacing(path) as scratch, scratch.open("w", encoding=encoding, newline="") as file:
+        writer = csv.writer(file)
+        for cells in chain([header], rows):
+            writer.writerow([f"'{x}" if isinstance(x, str) and _FORMULA.match(x) else x for x in cells])
+
+
+def write_questions(path: Path, rows: Sequence[int], label: str, raw: Raw, table: Table | None) -> None:
+    """Each row with all that the data says of it. The heads' guesses are left out, lest they sway the answers."""
+    picked, shown = np.array(rows), {}
+    if isinstance(raw, ImageFiles):
+        shown["image"] = [str(Path(file).resolve()) for file in raw.paths[picked]]
+    for name in table.names if table is not None else ():
+        assert table is not None
+        cells = table.take(picked).cells(name)
+        if name.casefold() not in (label.casefold(), ROW, *shown) and not (shown and any(map(is_image, cells))):
+            shown[name] = cells
+    lines = zip(picked + 1, [""] * len(rows), *shown.values(), strict=True)
+    write_csv(path, [ROW, label, *shown], lines, "utf-8-sig")  # without the mark, Excel garbles accents
+
+
+def read_answers(
+    path: Path, asked: Sequence[int], label: str, classes: Sequence[str], rename: Mapping[str, str]
+) -> dict[int, int]:
+    """Classes by row. The user may have sorted the rows, or deleted some; a blank answer is -1."""
+    workbook = path.with_suffix(".xlsx")  # Excel offers to save a CSV file as one
+    if workbook.is_file() and workbook.stat().st_mtime_ns >= path.stat().st_mtime_ns:
+        path = workbook
+    table = read_table(path)
+    rows = table.numbers(table.find(ROW)) - 1
+    codes, values = table.spellings(table.find(f"'{label}" if table.has(f"'{label}") else label))
+    unquoted = [value[1:] if value.startswith("'") and _FORMULA.match(value) else value for value in values]
+    labels = Names(codes, unquoted).among(classes)
+    if (labels.codes >= len(classes)).any():  # spelt as the data was before its renames
+        labels = Names(codes, unquoted).renamed(rename).among(classes)
+    answers: dict[int, int] = {}
+    for line, (row, code) in enumerate(zip(rows, labels.codes.tolist(), strict=True)):
+        if row not in asked or row in answers:
+            raise InputError(f"{table.where(line)}: {ROW} is not one of those asked for, or is there twice.")
+        if code >= len(classes):
+            error = unknown("class", labels.values[code], classes)
+            raise InputError(f"{table.where(line)}: {error} Delete the line if it fits none.")
+        answers[int(row)] = code
+    return answers

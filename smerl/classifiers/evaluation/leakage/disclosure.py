@@ -1,0 +1,78 @@
+"""What a run and its reports may show of the data. They are handed on, so by default they show no example."""
+
+import re
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from smerl.classifiers.candidates import Classifiers
+from smerl.classifiers.evaluation.evaluated_run import EvaluatedRun, open_evaluated_run
+from smerl.classifiers.evaluation.inspection import inspect, worst_examples
+from smerl.classifiers.evaluation.leakage.privacy import pseudonymised
+from smerl.classifiers.evaluation.trial import SupervisedTrial
+from smerl.classifiers.export import export_classifier
+from smerl.errors import InputError
+from smerl.harness.panels import Panel, lists_words, shows_examples, without_examples
+from smerl.runs.folder import RunFolder, RunRecord
+
+_SETTINGS = ("show_examples", "keep_rare_values")
+
+
+def keeps_examples(record: RunRecord) -> bool:
+    """Whether the user asked for examples, or all of them are from a public built-in problem."""
+    is_public = record.data.get("builtin") and "target" not in record.data.get("checksums", {})
+    return bool(is_public or record.config.get("show_examples"))
+
+
+def holds_rare_values(record: RunRecord) -> bool:
+    """Whether the run was begun by 0.3.0, which stored rare values without being asked."""
+    return bool(record.config) and _SETTINGS[0] not in record.config
+
+
+def continued_record(record: RunRecord, folder: RunFolder) -> RunRecord:
+    """A run begun by 0.3.0 has to go on with the features that it had, so its record goes on saying so."""
+    if not (folder.checkpoint.exists() and folder.record.exists() and holds_rare_values(folder.read_record())):
+        return record
+    return replace(record, config={name: x for name, x in record.config.items() if name not in _SETTINGS})
+
+
+def shareable_trial(trial: Any, heads: Classifiers, record: RunRecord) -> Any:
+    """A stored trial. One from 0.3.0 names all groups, and only its scored rows can tell which are small."""
+    if not (isinstance(trial, SupervisedTrial) and holds_rare_values(record)) or record.data.get("builtin"):
+        return trial
+    slices = {kind: pseudonymised(names, keep=heads.names) for kind, names in trial.slices.items()}
+    notes = [re.sub(r"(?<=classes not in training) \(.*\)", "", note) for note in trial.notes]
+    return replace(trial, slices=slices, notes=notes)
+
+
+def export_shareable(heads: Classifiers, folder: RunFolder, path: Path) -> list[str]:
+    """Export `heads` of the run in `folder`, less the rare categories that 0.3.0 stored. Returns the input names."""
+    record, training = folder.read_record(), None
+    hide_rare = holds_rare_values(record) and heads.preparation.table is not None and not record.data.get("builtin")
+    if hide_rare:
+        with suppress(InputError):  # the data has moved or changed
+            training = open_evaluated_run(folder, record).problem.train
+    return export_classifier(heads, path, hide_rare, training)
+
+
+def report_panels(subject: EvaluatedRun, evaluated: list[Panel], asked: bool, further_data: bool) -> list[Panel]:
+    """The run's panels and those of its evaluation, with examples only where they are wanted.
+
+    Args:
+        subject: The run.
+        evaluated: The panels that the evaluation made.
+        asked: Whether the evaluation was asked to show examples. Those that the run lacks are then made from its data.
+        further_data: Whether the evaluation read other data than the run's, of which the run's setting says nothing.
+    """
+    stored, record, heads = subject.panels(), subject.record, subject.heads
+    if asked:
+        if not (heads.units or any(map(shows_examples, stored))):
+            looks = inspect(heads, subject.problem.validation.inputs, "validation") if subject.differentiable else []
+            stored += [*filter(shows_examples, looks), *worst_examples(heads[0], subject.problem.test, "held-out rows")]
+        return stored + evaluated
+    if keeps_examples(record):
+        return stored + (without_examples(evaluated) if further_data else evaluated)
+    if holds_rare_values(record):
+        stored = [panel for panel in stored if not lists_words(panel)]
+    return without_examples(stored + evaluated)

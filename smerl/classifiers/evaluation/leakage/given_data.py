@@ -1,0 +1,88 @@
+"""Labelled data that is given to an evaluation: divided into probes and scored rows, less those that are not new."""
+
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from smerl.classifiers.data.examples import Examples, Problem, WorldData
+from smerl.classifiers.data.labels import Names
+from smerl.classifiers.data.problems import checksum
+from smerl.classifiers.data.request import recorded_repeats
+from smerl.classifiers.data.spec import Source
+from smerl.classifiers.data.splitting.layout import LabelledRows
+from smerl.classifiers.data.splitting.splits import divide_rows
+from smerl.classifiers.data.table import Table
+from smerl.classifiers.evaluation.evaluated_run import EvaluatedRun
+from smerl.classifiers.evaluation.leakage.privacy import without_rare_names
+from smerl.classifiers.evaluation.leakage.seen_rows import LABELLED, Seen, old_rows, old_subjects, seen_file
+from smerl.errors import InputError
+
+_FOR_OTHERS = "Rows that another run in this comparison has learnt from are left out too."
+
+
+@dataclass
+class Given:
+    name: str
+    examples: Examples
+    probe: np.ndarray
+    score: np.ndarray
+    left_out: np.ndarray
+    """For each row. They are left out after the division, so that the others keep their side for every run."""
+    notes: list[str]
+
+    def world(self) -> WorldData:
+        probe, score = (rows[~self.left_out[rows]] for rows in (self.probe, self.score))
+        if not (len(probe) and len(score)):
+            raise InputError(f"{self.name} has too few rows that the runs have not learnt from.")
+        return WorldData(self.examples.take(probe), self.examples.take(score))
+
+    def also_leave_out(self, other: "Given") -> bool:
+        """Returns whether that leaves out any more rows."""
+        if len(other.left_out) != len(self.left_out) or not (other.left_out & ~self.left_out).any():
+            return False
+        self.left_out = self.left_out | other.left_out
+        if _FOR_OTHERS not in self.notes:
+            self.notes.append(_FOR_OTHERS)
+        return True
+
+
+def read_given(
+    subject: EvaluatedRun, source: Source, name: str, options: Mapping[str, Any], seen: Sequence[Seen]
+) -> Given:
+    """Read `source` as the run's data was read, but for `options`. `seen` has the rows that the run learnt from."""
+    heads, sums = subject.heads, subject.record.data["checksums"]
+    reader = heads.reader(dict(options))
+    examples, notes = reader.labelled(source), reader.notes
+    labels = examples.labels.among(heads.names)
+    if (labels.codes >= len(heads.names)).all():
+        raise InputError(
+            f"No label in {name} is one of the run's classes: it has {labels.present()[:5]}, "
+            f"and the run {heads.names[:5]}. Map them with --rename OLD NEW."
+        )
+    together = LabelledRows.of(examples, [reader.table], reader).together()
+    if checksum(source) in sums.get("labelled", ()) and subject.record.config.get("labels"):  # it drew among the probes
+        seen = [own for own in seen if own.use != LABELLED]
+        if subject.folder and not seen_file(subject.folder).exists():  # it drew them without regard to repeats
+            together = None
+    left_out = old_rows(seen, examples, name, notes) | _of_old_subjects(subject, examples, reader.table, name, notes)
+    if heads.summary and "target" in heads.summary.rows and checksum(source) in sums.get("target", ()):
+        notes.append("They were the unlabelled target in training, so new rows from there may score lower.")
+    score, probe, _ = divide_rows(examples, 0, together=together)
+    return Given(name, without_rare_names(examples), probe, score, left_out, notes)
+
+
+def _of_old_subjects(
+    subject: EvaluatedRun, examples: Examples, table: Table | None, name: str, notes: list[str]
+) -> np.ndarray:
+    """A run stores no subject's id, so this needs its training data at hand."""
+    column = subject.record.data.get("subject") or recorded_repeats(subject.record).subject
+    problem: Problem | None = None
+    if column and table is not None and table.has(column):
+        with suppress(InputError):
+            problem = subject.problem
+        if problem:
+            return old_subjects(problem, examples, Names(*table.spellings(column)), name, notes)
+    return np.zeros(len(examples), bool)

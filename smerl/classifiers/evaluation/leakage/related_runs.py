@@ -1,0 +1,112 @@
+"""The run that a classifier starts from: what is inherited, and whether it has seen rows that will be scored."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from smerl.classifiers.candidates import SupervisedSummary
+from smerl.classifiers.config import ARCHITECTURE, TrainConfig
+from smerl.classifiers.data.builtin.problems import SHARE_IMAGES
+from smerl.classifiers.data.problems import checksum
+from smerl.classifiers.data.request import SIDE_SOURCES
+from smerl.classifiers.data.sources import is_path
+from smerl.classifiers.data.spec import FEATURE_FLAGS, DataSpec, Source
+from smerl.errors import InputError
+from smerl.harness.selection.labels import LABEL_BUDGET
+from smerl.runs.files import plain
+from smerl.runs.folder import RunRecord
+from smerl.runs.variants import differences
+from smerl.settings import names_of, updated
+
+_KEEP_ROWS_IN_PLACE = (*FEATURE_FLAGS, *SIDE_SOURCES, "name", "correlation")
+
+
+def inherited(config: TrainConfig, defaults: TrainConfig, origin: RunRecord) -> tuple[TrainConfig, TrainConfig]:
+    """The config and its defaults, both with the origin's architecture."""
+    if not origin.supervised:
+        raise InputError(f"{config.start_from} is a run of {origin.method}, and start_from needs a classifier.")
+    theirs = updated(TrainConfig(), {name: x for name, x in origin.config.items() if name in ARCHITECTURE})
+    shape = {name: getattr(theirs, name) for name in ARCHITECTURE}
+    for name, value in shape.items():
+        if getattr(config, name) not in (value, getattr(defaults, name)):
+            raise InputError(f"The run to start from has {name} = {plain(value)}, not {plain(getattr(config, name))}.")
+    if config.anchors and not theirs.anchors:
+        raise InputError("The run to start from has no anchors, and a trunk cannot be given them later.")
+    if ":" in (theirs.model or "") and config.model != theirs.model:
+        raise InputError(
+            f"The run to start from names the model {theirs.model}, and importing a module runs its code. "
+            f"If you trust it, pass --model {theirs.model}."
+        )
+    return replace(config, **shape), replace(defaults, **shape)
+
+
+def check_unseen(data: dict[str, Any], origin: RunRecord, role: str = "run to start from") -> None:
+    """Two runs on the same rows must divide them alike, or one trains on what the other is scored on."""
+    ours, theirs = data["checksums"]["data"], origin.data["checksums"]["data"]
+    if {data["builtin"], origin.data["builtin"]} == SHARE_IMAGES:
+        raise InputError(f"{origin.problem} learns from the images that {data['builtin']} is scored on.")
+    if data["builtin"] != origin.data["builtin"] if data["builtin"] else set(ours).isdisjoint(labels_seen(origin)):
+        return
+    if ours == theirs and len({own.get("contents", {}).get("data") for own in (data, origin.data)} - {None}) > 1:
+        return  # other images under the same names, which are compared by their content
+    flags = [name for name in names_of(DataSpec) if name not in _KEEP_ROWS_IN_PLACE]
+    differing = [
+        name.replace("_", "-")
+        for name in differences({name: data[name] for name in flags if name in data}, origin.data)
+    ]
+    if ours == theirs and not differing and data.get("repeats") != origin.data.get("repeats"):
+        raise InputError(f"The {role} split this data's repeated rows in another way. Train it again.")
+    if ours != theirs or differing:
+        cause = "among other files" if ours != theirs else f"with another --{differing[0]}"
+        raise InputError(
+            f"The {role} learnt from this data {cause}, so it may have trained on rows that this run would "
+            "be scored on. Give both the same data and flags."
+        )
+
+
+def same_rows(ours: RunRecord, theirs: RunRecord) -> bool:
+    """Whether two runs are on the same data. `check_unseen` then makes sure that they divide it alike."""
+    sources = {(record.data["builtin"], *record.data["checksums"]["data"]) for record in (ours, theirs)}
+    contents = {record.data.get("contents", {}).get("data") for record in (ours, theirs)} - {None}
+    return len(sources) == 1 and len(contents) < 2
+
+
+def shares_images(source: Source, others: Sequence[str]) -> bool:
+    """Whether it is a folder inside or around one of them."""
+    if not (is_path(source) and (folder := Path(source).resolve()).is_dir()):
+        return False
+    return any(folder.is_relative_to(own) or own.is_relative_to(folder) for own in map(Path, others) if own.is_dir())
+
+
+def check_generator_unseen(data: dict[str, Any], generator: RunRecord, source: Source) -> None:
+    """It needs no labels, so it may also have had the same images without them. `source` is our data, if at hand."""
+    check_unseen(data, generator, "generator")
+    if (theirs := generator.data["checksums"]["data"]) != data["checksums"]["data"] and (
+        any(shares_images(path, generator.data["paths"]["data"]) for path in data.get("paths", {}).get("data", ()))
+        or (isinstance(source, tuple) and checksum(source[0]) in theirs)
+    ):
+        raise InputError(
+            "The generator learnt from some of these images, and may have seen those that are scored. "
+            "Give it the same data and flags as the classifier."
+        )
+
+
+def labels_seen(origin: RunRecord) -> list[str]:
+    """The checksums of all the labelled data that has shaped its weights."""
+    sums, chosen_on = origin.data["checksums"], origin.data.get("selection", {}).get("data")
+    return sorted({*sums["data"], *sums.get("labelled", ()), *sums.get("origin", ()), *filter(None, [chosen_on])})
+
+
+def labels_spent(record: RunRecord, summary: SupervisedSummary) -> int:
+    """The target labels that trained the run, chose it, or went into its start."""
+    trained_on = summary.rows.get("labelled", 0)
+    if "labelled" not in record.data["checksums"]:  # so many from each shifted world
+        trained_on = min(trained_on, record.config.get("labels") or LABEL_BUDGET)
+    return trained_on + record.data.get("selection", {}).get("labels", 0) + summary.earlier_labels
+
+
+def origin_name(origin: RunRecord, problem: str) -> str:
+    """For a variant, so it has neither the path nor the seed."""
+    words = [*origin.variant.split(), *(word for word in origin.problem.split() if word not in problem.split())]
+    return f"{origin.method}({','.join(words)})" if words else origin.method

@@ -1,0 +1,149 @@
+"""Classifiers in one world, as the harness sees them: their predictions, which a run can also store."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+import numpy as np
+
+from smerl.classifiers.candidates import Classifiers
+from smerl.classifiers.data.examples import WorldData
+from smerl.classifiers.data.labels import Names
+from smerl.classifiers.evaluation.leakage.privacy import pseudonymised
+from smerl.errors import InputError
+from smerl.harness.selection.probes import LabelProbes
+from smerl.harness.trial import Scores
+from smerl.runs.files import read_arrays, reading, write_arrays
+
+MOST_SLICES = 100
+"""Of one kind, in the table: beyond that, the ones on which the candidates do worst."""
+
+
+@dataclass(frozen=True)
+class SupervisedTrial:
+    shift: str
+    level: float
+    unit: str
+    notes: list[str]
+    probabilities: np.ndarray  # (candidates, probe rows, classes)
+    probe_labels: np.ndarray  # -1 for a class that training never saw
+    predicted: np.ndarray  # (candidates, scored rows)
+    slices: Mapping[str, Names]
+    """The scored rows' `class` and, where the data has them, `group` and `domain`."""
+    seed: Sequence[int] = (0,)
+    measured: Mapping[str, np.ndarray] = field(default_factory=dict)
+    """Further metrics, for each candidate."""
+    default: int | None = None
+    """The candidate that a selection leaves only on evidence."""
+    validation_accuracy: float | None = None
+    """The best candidate's, against which a selection judges whether any works."""
+
+    @classmethod
+    def of(cls, heads: Classifiers, world: WorldData, shift: str, level: float, unit: str = "") -> "SupervisedTrial":
+        known, notes = len(heads.names), list[str]()
+        probe, score = (part.labels.among(heads.names) for part in (world.probe, world.score))
+        score = pseudonymised(score, world.score.subject, keep=heads.names)
+        if (unseen := score.codes >= known).any():
+            names = ", ".join(map(repr, score.take(unseen).present()[:5]))
+            notes.append(f"{unseen.sum():,} scored rows are of classes not in training ({names}), and count as wrong.")
+        slices = {"class": score, "group": replace(world.score, label=score).groups(), "domain": world.score.domain}
+        heads = heads.adapted_to(world.score.inputs, notes, reused=True)  # so that the probes judge what is scored
+        predicted = heads.probabilities(world.score.inputs, notes, reused=True).argmax(-1).astype(np.int32)
+        return cls(
+            shift, float(level), unit, notes,
+            heads.probabilities(world.probe.inputs, reused=True), np.where(probe.codes < known, probe.codes, -1),
+            predicted, {kind: names for kind, names in slices.items() if names is not None},
+            default=heads.default, validation_accuracy=heads.validation_accuracy,
+        )  # fmt: skip
+
+    def __getitem__(self, candidates: slice) -> "SupervisedTrial":
+        measured = {name: own[candidates] for name, own in self.measured.items()}
+        arrays = {name: getattr(self, name)[candidates] for name in ("probabilities", "predicted")}
+        kept = range(len(self.predicted))[candidates]
+        default = kept.index(self.default) if self.default is not None and self.default in kept else None
+        return replace(self, measured=measured, default=default, **arrays)
+
+    def with_measured(self, more: Mapping[str, np.ndarray]) -> "SupervisedTrial":
+        return replace(self, measured={**self.measured, **more})
+
+    def probe(self, budget: int) -> LabelProbes:
+        return LabelProbes(self.probabilities, self.probe_labels, self.seed, self.default, self.validation_accuracy)
+
+    def score(self) -> Scores:
+        from sklearn.metrics import f1_score
+
+        labels = self.slices["class"].codes
+        right = self.predicted == labels
+        overall = {"macro_f1": np.array([f1_score(labels, own, average="macro") for own in self.predicted])}
+        for kind, names in self.slices.items():
+            present, codes, sizes = np.unique(names.codes, return_inverse=True, return_counts=True)
+            accuracy = np.array([np.bincount(codes, own) for own in right]) / sizes  # (candidates, slices)
+            if kind == "class":
+                overall["balanced_accuracy"] = accuracy.mean(axis=1)
+            elif kind == "group":
+                overall["worst_group_accuracy"] = accuracy.min(axis=1)
+            if (kind == "class" and "group" in self.slices) or (kind == "domain" and len(sizes) == 1):
+                continue
+            for place in np.sort(accuracy.min(axis=0).argsort(kind="stable")[:MOST_SLICES]):
+                name = f"{kind}/{names.values[present[place]]}"
+                overall |= {f"accuracy/{name}": accuracy[:, place], f"size/{name}": np.full(len(right), sizes[place])}
+        overall |= self.measured
+        return Scores({"accuracy": right}, overall, "worst_group_accuracy" if "group" in self.slices else None)
+
+
+def pooled(runs: Sequence[Sequence[SupervisedTrial]], default: int | None = None) -> list[SupervisedTrial]:
+    """From each run's trials, one for each world with all their candidates, of which `default` is the default."""
+
+    def rows(trial: SupervisedTrial) -> tuple[object, ...]:
+        scored = trial.slices["class"]
+        return trial.shift, trial.level, trial.probe_labels.tobytes(), scored.values, scored.codes.astype(int).tobytes()
+
+    if any(list(map(rows, own)) != list(map(rows, runs[0])) for own in runs):
+        raise InputError("The runs hold out different rows, so they cannot be pooled. Train them on one problem.")
+    return [
+        replace(
+            world[0],
+            default=default,
+            validation_accuracy=max(filter(None, (trial.validation_accuracy for trial in world)), default=None),
+            notes=list(dict.fromkeys(note for trial in world for note in trial.notes)),
+            probabilities=np.concatenate([trial.probabilities for trial in world]),
+            predicted=np.concatenate([trial.predicted for trial in world]),
+            measured={
+                name: np.concatenate([trial.measured[name] for trial in world])
+                for name in world[0].measured
+                if all(name in trial.measured for trial in world)
+            },
+        )
+        for world in zip(*runs, strict=True)
+    ]
+
+
+_ARRAYS = ("probabilities", "probe_labels", "predicted")
+
+
+def write_trials(path: Path, trials: Sequence[SupervisedTrial]) -> None:
+    arrays = {f"{n}.{name}": getattr(trial, name) for n, trial in enumerate(trials) for name in _ARRAYS}
+    arrays |= {
+        f"{n}.{kind}": own.codes.astype(np.int32) for n, t in enumerate(trials) for kind, own in t.slices.items()
+    }
+    arrays |= {f"{n} {name}": own for n, trial in enumerate(trials) for name, own in trial.measured.items()}
+    if trials[0].default is not None:
+        arrays["default"] = np.array([trials[0].default])
+    notes = [[t.shift, t.level, t.unit, t.notes, {kind: own.values for kind, own in t.slices.items()}] for t in trials]
+    write_arrays(path, arrays, notes)
+
+
+def read_trials(path: Path) -> list[SupervisedTrial]:
+    arrays, notes = read_arrays(path)
+    with reading(path):
+        default = int(arrays["default"][0]) if "default" in arrays else None
+        right = arrays["0.probabilities"].argmax(-1) == arrays["0.probe_labels"]  # on the unshifted validation rows
+        return [
+            SupervisedTrial(
+                shift, level, unit, remarks, *(arrays[f"{n}.{name}"] for name in _ARRAYS),  # type: ignore[arg-type]
+                slices={kind: Names(arrays[f"{n}.{kind}"], values) for kind, values in slices.items()},  # type: ignore[misc]
+                measured={key.partition(" ")[2]: arrays[key] for key in sorted(arrays) if key.startswith(f"{n} ")},
+                default=default, validation_accuracy=float(right.mean(1).max()),
+            )
+            for n, (shift, level, unit, remarks, slices) in enumerate(notes)
+        ]  # fmt: skip

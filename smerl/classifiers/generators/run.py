@@ -1,0 +1,109 @@
+"""Generators as runs: training one, and opening it."""
+
+from collections.abc import Mapping
+from dataclasses import asdict, replace
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from smerl.classifiers import GENERATORS
+from smerl.classifiers.data.examples import Raw
+from smerl.classifiers.data.request import DataRequest, held_run, split_settings
+from smerl.classifiers.data.spec import Source
+from smerl.classifiers.data.splitting.layout import Repeats
+from smerl.classifiers.data.splitting.sketch import Sketch
+from smerl.classifiers.evaluation.leakage.seen_rows import TRAINING, write_seen
+from smerl.classifiers.generators.base import Generator
+from smerl.classifiers.generators.loop import fit, load_weights, write_sheet
+from smerl.classifiers.shifts.long_tail import image_preparation
+from smerl.classifiers.training.preprocessing import Preparation
+from smerl.errors import InputError
+from smerl.learning.devices import arrays_of, seeded
+from smerl.runs.files import plain, read_arrays, reading, write_arrays, write_json
+from smerl.runs.folder import RunFolder, RunRecord
+from smerl.runs.monitor import Reporter
+from smerl.runs.variants import differences, variant_text
+from smerl.settings import resolve, updated
+
+SHEET_IMAGES = 12
+
+
+class GeneratorTraining:
+    def __init__(
+        self,
+        name: str,
+        kind: type[Generator],
+        data: Source,
+        seed: int,
+        settings: Mapping[str, Any],
+        repeats: Repeats | None = None,
+    ) -> None:
+        """`repeats` are those of the classifier that it is for, if any."""
+        own, flags = split_settings(settings, kind.Config)
+        self.request = DataRequest(data, flags, repeats)
+        for side in self.request.offered:
+            raise InputError(f"A generator learns from --data alone, and has no use for --{side}.")
+        self.kind, self.config = kind, updated(kind.Config(), own)
+        changed = differences(asdict(self.config), asdict(kind.Config())) | self.request.variant(set())
+        self.record = RunRecord(
+            method=name, problem=self.request.problem_name, seed=seed, config=plain(asdict(self.config)),
+            variant=variant_text(changed), data=self.request.to_json() | {"generative": True},
+        )  # fmt: skip
+
+    def continue_in(self, folder: RunFolder) -> None:
+        """Keep the split of the run that `folder` holds."""
+        if held := held_run(folder):
+            self.request.split_like(held)
+            described = self.request.to_json() | {"generative": True}
+            self.record = replace(self.record, problem=self.request.problem_name, data=described)
+
+    def _images(self) -> Raw:
+        """Of labelled data only the training rows, since a classifier will be scored on the others."""
+        if unlabelled := self.request.unlabelled:
+            if self.request.spec.nuisance or self.request.spec.long_tail:
+                raise InputError("--long-tail and --nuisance are for labelled data.")
+            return unlabelled.inputs
+        return self.request.load()[0].train.inputs
+
+    def run(self, folder: RunFolder, device: torch.device, report: Reporter) -> None:
+        raw, record = self._images(), self.record
+        preparation = image_preparation(raw, self.request.spec, record.method)
+        images = preparation.transform(raw, device, reused=True)
+        with seeded(record.seed, device):
+            generator = self.kind(self.config, preparation.shape).to(device)
+            if not folder.checkpoint.exists():
+                folder.write_record(record)
+            fit(generator, images, record.seed, folder, report, f"training {record.method}")
+            folder.summary.unlink(missing_ok=True)
+            folder.write_record(record)
+            write_arrays(folder.weights, arrays_of(generator.state_dict()), {"shape": generator.shape})
+            torch.manual_seed(record.seed)
+            if self.request.builtin or record.method != "translator":  # whose sheet shows training images
+                write_sheet(folder.samples, generator.sheet(images[torch.randperm(len(raw))[:SHEET_IMAGES].to(device)]))
+        write_seen(folder, [(TRAINING, Sketch.of([self.request.unlabelled or self.request.clean[0].train], None))])
+        write_json(folder.summary, {"images": len(raw)})
+
+
+def generator_record(run: str | Path, wanted: str | None = None) -> RunRecord:
+    record = (folder := RunFolder(run)).read_record()
+    if not record.generative or record.method not in ([wanted] if wanted else GENERATORS):
+        raise InputError(f"{folder.path} is a run of {record.method}, and this needs one of {wanted or 'a generator'}.")
+    folder.check_finished()
+    return record
+
+
+def open_generator(run: str | Path, wanted: str | None = None) -> Any:
+    """On the CPU, and frozen."""
+    record, folder = generator_record(run, wanted), RunFolder(run)
+    kind, (arrays, notes) = resolve("generator", record.method, GENERATORS), read_arrays(folder.weights)
+    with reading(folder.weights), torch.random.fork_rng([]):
+        load_weights(generator := kind(updated(kind.Config(), record.config), notes["shape"]), arrays)
+    return generator.requires_grad_(False)
+
+
+def check_shape(generator: Generator, preparation: Preparation) -> None:
+    shape, divisor = preparation.shape, preparation.divisor
+    if divisor != 255 or generator.shape != shape:
+        taken = f"images of shape {tuple(shape)}" if divisor == 255 else "no images as bytes"
+        raise InputError(f"The generator makes images of shape {tuple(generator.shape)}, and the model takes {taken}.")

@@ -1,0 +1,65 @@
+"""The generator that a classifier works with: a run that it names, or one that it first trains in its own folder."""
+
+from collections.abc import Mapping
+from functools import cached_property
+from typing import Any
+
+import torch
+
+from smerl.classifiers import GENERATORS
+from smerl.classifiers.data.examples import Raw
+from smerl.classifiers.data.request import SIDE_SOURCES
+from smerl.classifiers.data.spec import FEATURE_FLAGS, DataSpec, Source
+from smerl.classifiers.data.splitting.layout import Repeats
+from smerl.classifiers.evaluation.leakage.related_runs import check_generator_unseen
+from smerl.classifiers.generators.base import Generator
+from smerl.classifiers.generators.run import GeneratorTraining, check_shape, generator_record, open_generator
+from smerl.classifiers.shifts.long_tail import image_preparation
+from smerl.classifiers.training.preprocessing import Preparation
+from smerl.runs.checksums import fingerprint
+from smerl.runs.folder import RunFolder, RunRecord
+from smerl.runs.monitor import Reporter
+from smerl.runs.variants import work_remains
+from smerl.settings import names_of, resolve
+
+
+def generator_settings(settings: Mapping[str, Any]) -> dict[str, Any]:
+    """From a classifier's, those of a generator that learns from the same training images."""
+    flags = {*names_of(DataSpec)} - {*SIDE_SOURCES, *FEATURE_FLAGS} | {"image_size", "drop"}
+    steps = {"steps": own} if (own := settings.get("generator_steps")) else {}
+    return {name: x for name, x in settings.items() if name in flags} | steps
+
+
+class NamedGenerator:
+    def __init__(self, kind: str, path: str, source: Source, data: dict[str, Any], planned: RunRecord | None) -> None:
+        """Its weights' checksum is added to `data`, the classifier's description of its own."""
+        self.path, self.record = path, planned or generator_record(path, kind)
+        if not planned:
+            data["generator_weights"] = fingerprint(RunFolder(path).weights)
+        check_generator_unseen(data, self.record, source)
+
+    @cached_property
+    def _opened(self) -> Generator:
+        return open_generator(self.path)
+
+    def check(self, images: Raw, preparation: Preparation, method: str) -> None:
+        check_shape(self._opened, preparation)
+
+    def ready(self, folder: RunFolder, device: torch.device, report: Reporter) -> Generator:
+        return self._opened.to(device)
+
+
+class OwnGenerator:
+    def __init__(self, kind: str, source: Source, seed: int, settings: Mapping[str, Any], repeats: Repeats) -> None:
+        maker = resolve("generator", kind, GENERATORS)
+        self.training = GeneratorTraining(kind, maker, source, seed, generator_settings(settings), repeats)
+
+    def check(self, images: Raw, preparation: Preparation, method: str) -> None:
+        own = self.training
+        check_shape(own.kind(own.config, image_preparation(images, own.request.spec, method).shape), preparation)
+
+    def ready(self, folder: RunFolder, device: torch.device, report: Reporter) -> Generator:
+        self.training.continue_in(inner := RunFolder(folder.generator))
+        if work_remains(inner, self.training.record):
+            self.training.run(inner, device, report)
+        return open_generator(inner.path).to(device)

@@ -1,0 +1,21 @@
+"""FixMatch: a confident prediction on a weakly changed target row is the label of a strongly changed one."""
+
+import torch
+from torch import Tensor
+from torch.nn.functional import cross_entropy
+
+from smerl.classifiers.method import Batch
+from smerl.classifiers.methods.adaptation.noise import strongly, weakly
+from smerl.classifiers.methods.adaptation.pseudo_label import PseudoLabel, PseudoLabelConfig
+
+
+class FixMatch(PseudoLabel[PseudoLabelConfig]):
+    """Self-training with consistency (Sohn et al., 2020): predict the same class when a target row is spoilt."""
+
+    def loss(self, batch: Batch) -> Tensor:
+        if self.step < self.warmup():
+            return cross_entropy(self.member.after_stem(strongly(self.member.stem(batch.x))), batch.y)
+        source, target = self.member.stem(batch.x), self.member.stem(self.target_batch())
+        views = [weakly(source), weakly(target), strongly(target)]
+        labelled, weak, strong = self.member.after_stem(torch.cat(views)).split(list(map(len, views)))
+        return cross_entropy(labelled, batch.y) + self.config.target_weight * self.agreement(strong, weak)

@@ -1,0 +1,1 @@
+"""Plain training, with resampling or with a few target labels."""

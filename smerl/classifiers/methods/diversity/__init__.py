@@ -1,0 +1,1 @@
+"""Methods that train several candidates, or features, that differ."""

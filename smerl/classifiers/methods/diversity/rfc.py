@@ -1,0 +1,87 @@
+"""Rich feature construction.
+
+Discovery: ERM; then, in each further round, a fresh network minimises its worst risk over the sets of rows that each
+earlier round got right and got wrong. Synthesis: one fresh trunk, with a head for each round, learns every round's
+predictions. The run's head is the mean of those.
+"""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor, nn
+from torch.nn.functional import cross_entropy
+from torch.optim import Optimizer
+
+from smerl.classifiers.config import TrainConfig
+from smerl.classifiers.method import Batch, Method, outputs
+from smerl.settings import within
+
+
+@dataclass(frozen=True, kw_only=True)
+class RfcConfig(TrainConfig):
+    rounds: int = within(2, 2, 16)
+    """Networks to discover features with. The rounds after the first, and the synthesis, share the steps equally."""
+    first_steps: int = within(50, 1, 10**9)
+    """Updates of the first round. Keep it short: the rest learn from its mistakes."""
+    checkpoint: str = "last"
+    """The weights to keep. A trunk is wanted for its features, which its accuracy does not show."""
+
+
+class Rfc(Method[RfcConfig]):
+    """Rich feature construction (Zhang et al., 2022): a trunk that holds several rules, for others to start from."""
+
+    Config = RfcConfig
+    graph_safe = False
+    guesses: Tensor  # (rounds, rows); -1 until a round has ended
+
+    def setup(self) -> None:
+        self.register_buffer("guesses", torch.full((self.config.rounds, len(self.data.train)), -1))
+        self.mimics = nn.Linear(self.member.heads.in_features, self.config.rounds * self.data.classes)
+
+    def stages(self) -> tuple[int, ...]:
+        first, rounds = self.config.first_steps, self.config.rounds
+        return tuple(first + n * max(1, (self.total - first) // rounds) for n in range(rounds))
+
+    @property
+    def rounds_done(self) -> int:
+        return sum(self.step >= stage for stage in self.stages())
+
+    def next_stage(self) -> None:
+        self.guesses[self.rounds_done - 1] = outputs(self.model, self.data.train.x)[0].argmax(-1)
+        self.restart()
+
+    def sets(self, rows: Tensor | slice) -> Tensor:
+        """Which of the rows are in each: (sets, rows)."""
+        guesses = self.guesses[: self.rounds_done, rows]
+        if self.rounds_done == self.config.rounds:
+            chosen = (guesses != guesses[0]).any(0, keepdim=True)
+        else:
+            chosen = guesses == self.data.train.y[rows]
+        return torch.cat([chosen, ~chosen]).float()
+
+    def sampling(self) -> Tensor:
+        """Each set has an equal share of a batch."""
+        sets = self.sets(slice(None))
+        self.odds = (sets / sets.sum(1, keepdim=True).clamp(min=1)).sum(0) if len(sets) else sets.sum(0) + 1
+        return self.odds
+
+    def loss(self, batch: Batch) -> Tensor:
+        if not self.rounds_done:
+            return super().loss(batch)
+        if self.rounds_done < self.config.rounds:
+            weights = self.sets(batch.index) / self.odds[batch.index]  # sets overlap, so their rows are drawn unevenly
+            return (weights @ self.losses(batch) / weights.sum(1).clamp(min=1e-12)).max()
+        logits = self.mimics(self.member.features(batch.x)).unflatten(1, (self.config.rounds, -1))
+        return cross_entropy(logits.flatten(0, 1), self.guesses[:, batch.index].T.flatten())
+
+    def update(self, batch: Batch, optimiser: Optimizer) -> Tensor:
+        loss = super().update(batch, optimiser)
+        if self.rounds_done == self.config.rounds:
+            for head, mimics in zip(self.member.heads.parameters(), self.mimics.parameters(), strict=True):
+                head.detach().copy_(mimics.detach().unflatten(0, (self.config.rounds, -1)).mean(0))
+        return loss
+
+    def notes(self) -> list[str]:
+        share = float((self.guesses != self.guesses[0]).any(0).float().mean())
+        advice = " That is few, so its features are hardly richer than ERM's. Lower first_steps." * (share < 0.02)
+        return [f"RFC's rounds disagree on {share:.1%} of the training rows.{advice}"]

@@ -1,0 +1,36 @@
+"""CLOvE: the mean over domains of the kernel calibration error, E[(right - c)(right′ - c′) exp(-|c - c′| / s)]."""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from smerl.classifiers.methods.invariance.penalty import Domain, Penalised, PenaltyConfig
+from smerl.settings import within
+
+
+@dataclass(frozen=True, kw_only=True)
+class CloveConfig(PenaltyConfig):
+    kernel_width: float = within(0.4, 0.05, 100)
+    """s, over how wide a range of confidences errors may cancel."""
+
+
+def calibration_error(confidence: Tensor, right: Tensor, width: float) -> Tensor:
+    """Over pairs of different rows. In sorted order the kernel factorises, so a running sum replaces the matrix."""
+    confidence, order = confidence.double().sort()
+    error = right[order].double() - confidence
+    rising, falling = error * (confidence / width).exp(), error * (-confidence / width).exp()
+    return (2 * falling[1:] @ rising.cumsum(0)[:-1] / max(1, len(error) * (len(error) - 1))).float()
+
+
+class Clove(Penalised[CloveConfig]):
+    """Calibration loss over environments (Wald et al., 2021): be calibrated in every domain at once."""
+
+    Config = CloveConfig
+
+    def penalty(self, domains: list[Domain]) -> Tensor:
+        errors = []
+        for own in domains:
+            confidence, predicted = own.logits.softmax(-1).max(-1)
+            errors.append(calibration_error(confidence, predicted == own.batch.y, self.config.kernel_width))
+        return torch.stack(errors).mean()

@@ -1,0 +1,40 @@
+"""IRM games: the head is the mean of one for each domain. In turn, each takes a step on its own domain's risk alone."""
+
+import copy
+
+import torch
+from torch import Tensor, nn
+from torch.nn.functional import cross_entropy
+from torch.optim import Optimizer
+
+from smerl.classifiers.method import Batch
+from smerl.classifiers.methods.invariance.domains import ByDomain, WarmupConfig
+
+
+class IrmGames(ByDomain[WarmupConfig]):
+    """Invariant risk minimisation games (Ahuja et al., 2020): best responses, with the trunk as a further player."""
+
+    Config = WarmupConfig
+
+    def setup(self) -> None:
+        super().setup()
+        self.players = nn.ModuleList(copy.deepcopy(self.member.heads) for _ in self.counts)
+        self.member.heads.requires_grad_(False)  # it follows the players
+
+    def update(self, batch: Batch, optimiser: Optimizer) -> Tensor:
+        head, share = self.member.heads, 1 / len(self.players)
+        batches = self.domain_batches(every=True)
+        x, y = (torch.cat(parts) for parts in zip(*((own.x, own.y) for own in batches), strict=True))
+        features = self.member.features(x)
+        for player, own, seen in zip(
+            self.players, batches, features.split([len(b.index) for b in batches]), strict=True
+        ):
+            seen, labels = (features.detach(), y) if self.warming else (seen.detach(), own.y)
+            logits = head(seen) + share * (player(seen) - player(seen).detach())
+            optimiser.zero_grad()
+            cross_entropy(logits, labels).backward()
+            optimiser.step()  # of this player alone: the others have no gradient
+            for name, weight in head.named_parameters():
+                weight.copy_(torch.stack([each.get_parameter(name).detach() for each in self.players]).mean(0))
+        loss = cross_entropy(head(features), y)
+        return self.descend(loss, optimiser) if loss.requires_grad else loss

@@ -1,0 +1,69 @@
+"""Generative invariance transfer: late in training, images of small classes come in styles learnt from all classes."""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+from torch.nn.functional import cross_entropy
+
+from smerl.classifiers.generators.config import GenerativeConfig
+from smerl.classifiers.generators.styles import style_panels
+from smerl.classifiers.generators.translator import Translator
+from smerl.classifiers.method import Batch
+from smerl.classifiers.methods.long_tail.losses import Drs, FocalConfig, LdamConfig, focal, ldam
+from smerl.errors import InputError, unknown
+from smerl.harness.panels import Panel
+from smerl.settings import within
+
+LOSSES = ("cross-entropy", "focal", "ldam")
+
+
+@dataclass(frozen=True, kw_only=True)
+class GitConfig(FocalConfig, LdamConfig, GenerativeConfig):
+    loss: str = LOSSES[0]
+    """cross-entropy, focal or ldam."""
+    restyled: float = within(0.5, 0, 1)
+    """After the delay, the share of a small class's rows that get a random style."""
+    small: int | None = within(None, 1, 10**12)
+    """The most rows that a small class has. By default, the mean over the classes."""
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.loss not in LOSSES:
+            raise unknown("loss", self.loss, LOSSES)
+        if self.delay == 1:
+            raise InputError("git restyles images after the delay, so with a delay of 1 it would do nothing.")
+
+
+class Git(Drs[GitConfig]):
+    """GIT (Zhou et al., 2022): lend rare classes the variety of common ones, through a learnt image translator."""
+
+    Config = GitConfig
+    generator, graph_safe = "translator", False
+
+    def setup(self) -> None:
+        super().setup()
+        if self.config.loss == "ldam":
+            self.member.use_cosines()
+
+    @property
+    def translator(self) -> Translator:
+        assert isinstance(self.data.generator, Translator)
+        return self.data.generator
+
+    def inputs(self, batch: Batch) -> Tensor:
+        x, small = batch.x, self.sizes <= (self.config.small or self.sizes.mean())
+        if self.step < self.switch:
+            return x
+        chosen = small[batch.y] & (torch.rand(len(x), device=x.device) < self.config.restyled)
+        return x.index_put((chosen,), self.translator.translate(x[chosen])) if chosen.any() else x
+
+    def loss(self, batch: Batch) -> Tensor:
+        logits, config = self.model(self.inputs(batch))[0], self.config
+        if config.loss == "ldam":
+            return ldam(logits, batch.y, self.sizes, config.margin)
+        return focal(logits, batch.y, config.focus) if config.loss == "focal" else cross_entropy(logits, batch.y)
+
+    def panels(self, classes: list[str]) -> list[Panel]:
+        held = self.data.validation
+        return style_panels(self.model, self.translator, held.x, held.y, classes)

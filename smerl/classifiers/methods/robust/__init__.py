@@ -1,0 +1,1 @@
+"""Methods for the worst group or the worst nearby distribution."""

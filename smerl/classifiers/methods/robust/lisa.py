@@ -1,0 +1,62 @@
+"""LISA: mixup between rows of one label and different attributes, or of one attribute and different labels."""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+from torch.distributions import Beta
+from torch.nn.functional import cross_entropy
+
+from smerl.classifiers.method import Batch, Method, Need, balanced
+from smerl.classifiers.methods.baselines.resampling import GroupConfig
+from smerl.settings import within
+
+
+@dataclass(frozen=True, kw_only=True)
+class LisaConfig(GroupConfig):
+    intra_label: float = within(0.5, 0, 1)
+    """The chance that a row's partner shares its label. Otherwise it shares its attribute."""
+    mix_alpha: float = within(2.0, 0.01, 1000)
+    """A row's share of the mix is drawn from Beta(α, α)."""
+
+
+class Lisa(Method[LisaConfig]):
+    """Selective augmentation (Yao et al., 2022): blend rows so that the attribute stops predicting the label."""
+
+    Config = LisaConfig
+    needs = (Need.GROUPS_OR_DOMAINS,)
+
+    def setup(self) -> None:
+        train = self.data.train
+        self.by_group, self.sizes = train.group.argsort(stable=True), torch.bincount(train.group)
+        self.starts = self.sizes.cumsum(0) - self.sizes
+        label, attribute = (ids[self.by_group[self.starts]] for ids in (train.y, train.attribute))
+        same_label, same_attribute = label[:, None] == label, attribute[:, None] == attribute
+        ways = torch.stack([same_label & ~same_attribute, same_attribute & ~same_label]).float()
+        self.mixes = bool(ways.any())
+        ways += torch.diag_embed(ways.sum(-1) == 0)  # a group with no such partner mixes with itself
+        ways /= ways.sum(-1, keepdim=True)
+        self.partner_odds = (self.config.intra_label * ways[0] + (1 - self.config.intra_label) * ways[1]).cumsum(-1)
+        alpha = torch.full((), self.config.mix_alpha, device=train.y.device)
+        self.shares = Beta(alpha, alpha, validate_args=False)
+
+    def sampling(self) -> Tensor:
+        return balanced(self.data.train.group)
+
+    def partners(self, batch: Batch) -> Batch:
+        which, where = torch.rand(2, len(batch.index), device=batch.index.device, dtype=torch.float64)
+        odds = self.partner_odds[batch.group]
+        group = (odds <= which[:, None] * odds[:, -1:]).sum(-1)
+        return Batch(batch.rows, self.by_group[self.starts[group] + (where * self.sizes[group]).long()])
+
+    def loss(self, batch: Batch) -> Tensor:
+        other, member = self.partners(batch), self.member
+        share = self.shares.sample(batch.index.shape)
+        # Tokens cannot be blended, so a fine-tuned encoder's features are.
+        x, partner = (member.stem(rows.x) for rows in (batch, other))
+        logits = member.after_stem(partner.lerp(x, share.view(-1, *[1] * (x.ndim - 1))))
+        own, theirs = (cross_entropy(logits, rows.y, reduction="none") for rows in (batch, other))
+        return theirs.lerp(own, share).mean()
+
+    def notes(self) -> list[str]:
+        return [] if self.mixes else ["No two groups share a label or an attribute, so LISA had nothing to mix."]

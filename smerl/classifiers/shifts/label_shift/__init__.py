@@ -1,0 +1,1 @@
+"""Estimating and correcting for a change in the class priors."""

@@ -1,0 +1,116 @@
+"""Estimating the class mix of new rows, and declining to where the data cannot support an estimate."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from smerl.classifiers.detection.calibration import in_chunks, logits_of
+from smerl.classifiers.shifts.label_shift.priors import ESTIMATORS, MOST_CONFUSED, Likelihood, has_moved
+from smerl.classifiers.shifts.label_shift.remix import (
+    FEWEST_ROWS,
+    Profile,
+    directions,
+    evidence_of_a_slide,
+    profile_of,
+    remix_p_value,
+)
+
+LEVEL = 0.01
+"""The p value under which rows are no remix of the validation rows' classes."""
+SCORE_DIRECTIONS = 8
+MOST_SLIDE = 2
+"""For each class but one, the chi-square by which a move of all scores alike may fit better than the estimate."""
+NEGLIGIBLE_LOSS = 0.01
+FEWEST_ALONE = 200
+"""A context with fewer rows can hide a shift, so it also needs all the rows together to be a remix."""
+
+
+class PriorDecision(NamedTuple):
+    mix: np.ndarray | None
+    """The shares to correct for, or None if the predictions should stay as they are."""
+    reason: str = ""
+    """Why there are none, as a clause."""
+
+
+def _logit_sketch(probabilities: np.ndarray) -> np.ndarray:
+    projection = directions(probabilities.shape[1], SCORE_DIRECTIONS)
+
+    def sketch(chunk: np.ndarray) -> np.ndarray:
+        logits = logits_of(chunk).clip(-30)
+        return (logits - logits.mean(1, keepdims=True)) @ projection
+
+    return in_chunks(sketch, probabilities)
+
+
+def _score_sketch(probabilities: np.ndarray) -> np.ndarray:
+    projection = directions(probabilities.shape[1], SCORE_DIRECTIONS)
+    return np.hstack([_logit_sketch(probabilities), probabilities @ projection])
+
+
+@dataclass(frozen=True)
+class MixEstimator:
+    likelihood: Likelihood
+    inputs: Profile | None = None
+    """The profile of the validation rows' inputs. Without it, only the model's scores are compared."""
+
+    @cached_property
+    def _scores(self) -> Profile | None:
+        likelihood = self.likelihood
+        return profile_of(_score_sketch(likelihood.held), likelihood.labels, len(likelihood.usual))
+
+    def objection(self, probabilities: np.ndarray, sketch: np.ndarray | None = None) -> str:
+        """Why no mix can be estimated for rows with these `probabilities` and this `sketch` of their inputs, if so."""
+        if self._scores is None:
+            return f"the run has fewer than {FEWEST_ROWS} validation rows"
+        predicted, scores = probabilities.argmax(1), (self._scores, _score_sketch(probabilities))
+        tests = [("scores", [scores])]
+        if self.inputs is not None and sketch is not None:
+            shared = [scores] if self.inputs["groups"] == self._scores["groups"] else []
+            tests.insert(0, ("inputs", [(self.inputs, sketch), *shared]))
+        for what, parts in tests:
+            if remix_p_value(parts, predicted) < LEVEL:
+                return f"their {what} fit no mix of the validation rows' classes, so more than the mix has changed"
+        return ""
+
+    def decide(self, name: str, probabilities: np.ndarray, sketch: np.ndarray | None = None) -> PriorDecision:
+        """The mix that the estimator `name` finds for these rows, if they support it."""
+        if objection := self.objection(probabilities, sketch):
+            return PriorDecision(None, objection)
+        usual = self.likelihood.usual
+        if not has_moved(self.likelihood, probabilities):
+            gain, error = self._gain(usual)  # a model that was trained on resampled classes expects another mix
+            return PriorDecision(usual) if gain > 3 * error else PriorDecision(None, "their mix has not clearly moved")
+        mix = ESTIMATORS[name](self.likelihood, probabilities)
+        old, new = _logit_sketch(self.likelihood.held), _logit_sketch(probabilities)
+        if evidence_of_a_slide(old, (mix / usual)[self.likelihood.labels], new) > MOST_SLIDE * (len(usual) - 1):
+            return PriorDecision(None, "their scores look moved as a whole, so more than the mix has changed")
+        gain, error = self._gain(mix)
+        if gain < -max(error, NEGLIGIBLE_LOSS):
+            return PriorDecision(None, "the estimate would lower the accuracy of the validation rows in that mix")
+        return PriorDecision(mix)
+
+    def _gain(self, mix: np.ndarray) -> tuple[float, float]:
+        """The accuracy that correcting for `mix` adds on validation rows weighted to it, and the standard error."""
+        likelihood = self.likelihood
+        labels, corrected = likelihood.labels, likelihood.posterior(likelihood.held, mix)
+        weights = (mix / likelihood.usual)[labels]
+        weights /= weights.sum()
+        gains = (corrected.argmax(1) == labels).astype(float) - (likelihood.held.argmax(1) == labels)
+        gain = float(weights @ gains)
+        return gain, float(np.linalg.norm(weights * (gains - gain)))
+
+    def accuracies(
+        self, probabilities: np.ndarray, labels: np.ndarray, sketch: np.ndarray | None = None
+    ) -> dict[str, float]:
+        """With no correction, with each estimate, and with the true mix. Only the last reads the labels to correct."""
+        count = len(self.likelihood.usual)
+        names = [name for name in ESTIMATORS if name != "confusion" or count <= MOST_CONFUSED]
+        mixes = {"none": None, **{name: self.decide(name, probabilities, sketch).mix for name in names}}
+        mixes["true"] = np.bincount(labels, minlength=count)[:count]
+        scores = {}
+        for name, mix in mixes.items():
+            corrected = probabilities if mix is None else self.likelihood.posterior(probabilities, mix)
+            scores[name] = float((corrected.argmax(1) == labels).mean())
+        return scores

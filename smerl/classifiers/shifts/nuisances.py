@@ -1,0 +1,84 @@
+"""Changes that keep an image's class, after Zhou et al. (2022). One number from 0 to 1 decides each."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import reduce
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn.functional import pad
+
+from smerl.classifiers.data.examples import Arrays, DatasetItems
+from smerl.classifiers.data.inputs import Inputs
+from smerl.classifiers.shifts.corruptions import warp
+
+Nuisance = Callable[[Tensor, Tensor], Tensor]
+KERNELS = (-2, 1, 2, 3, 4)
+"""Equally likely sides of a square. A negative one erodes."""
+
+
+def background(x: Tensor, draws: Tensor) -> Tensor:
+    """Nothing is darker than a grey of up to 200 in 255."""
+    return x.maximum(draws.view(-1, 1, 1, 1) * 200 / 255)
+
+
+def dilation(x: Tensor, draws: Tensor) -> Tensor:
+    """Bright strokes grow by up to three pixels, or lose one."""
+    x, kinds = x.clone(), (draws * len(KERNELS)).long()
+    for kind in kinds.unique().tolist():
+        side, sign = abs(KERNELS[kind]), np.sign(KERNELS[kind])
+        padded = pad(sign * x[kinds == kind], [side // 2, (side - 1) // 2] * 2, value=-1)
+        for axis in (2, 3):
+            padded = reduce(torch.maximum, padded.unfold(axis, side, 1).unbind(-1))
+        x[kinds == kind] = sign * padded
+    return x
+
+
+def rotation(x: Tensor, draws: Tensor) -> Tensor:
+    """Any angle."""
+    return warp(x, 2 * torch.pi * draws, torch.zeros(len(x), 2))
+
+
+NUISANCES: dict[str, Nuisance] = {"background": background, "dilation": dilation, "rotation": rotation}
+
+
+@dataclass(frozen=True)
+class Varied:
+    """An array of bytes whose rows are made when they are asked for."""
+
+    clean: Inputs
+    nuisance: Nuisance
+    draws: Tensor | None
+    """For each row. Without them, every reading draws anew from torch's generator."""
+
+    def __len__(self) -> int:
+        return len(self.clean)
+
+    def __getitem__(self, rows: np.ndarray) -> np.ndarray:
+        def made(own: Tensor) -> Tensor:
+            draws = torch.rand(len(own)) if self.draws is None else self.draws[own]
+            return (255 * self.nuisance(self.clean[own], draws)).round().byte()
+
+        return torch.cat([made(own) for own in torch.tensor(rows).split(256)]).numpy()
+
+
+@dataclass(frozen=True)
+class Redrawn(DatasetItems):
+    read = Arrays.read
+
+
+def varied(clean: Inputs, nuisance: Nuisance, seed: Sequence[int] | None) -> Arrays:
+    """Without a seed, the images change each time that they are read."""
+    if seed is None:
+        return Redrawn(Varied(clean, nuisance, None), np.arange(len(clean)))
+    draws = torch.from_numpy(np.random.default_rng(seed).random(len(clean), np.float32))
+    return Arrays(Varied(clean, nuisance, draws), np.arange(len(clean)))  # type: ignore[arg-type]
+
+
+def twins(raw: object) -> Arrays | None:
+    """The same images under other draws of their nuisance, if they have one."""
+    if not (isinstance(raw, Arrays) and isinstance(own := raw.array, Varied)):
+        return None
+    draws = torch.rand(len(own), generator=torch.Generator().manual_seed(0))
+    return Arrays(replace(own, draws=draws), raw.rows)

@@ -1,1 +1,0 @@
-"""Rare classes, and a class mix that changes."""

@@ -1,0 +1,77 @@
+"""From a problem to what a method is allowed to see of it, as tensors on the device."""
+
+from collections.abc import Collection
+from dataclasses import replace
+
+import numpy as np
+import torch
+
+from smerl.classifiers.data.examples import Examples, Problem
+from smerl.classifiers.data.labels import Names
+from smerl.classifiers.method import Need, Rows, TrainingData
+from smerl.classifiers.training.preprocessing import Preparation
+from smerl.errors import InputError
+
+MOST_VALIDATION_ROWS = 20_000
+
+
+def check_needs(method: str, needs: Collection[Need], rule: str, problem: Problem, side: Collection[str]) -> None:
+    """`side` names the further sources that were given."""
+    groups = problem.train.attribute is not None
+    domains = problem.train.domain is not None and len(problem.train.domain.present()) > 1
+    met = {
+        Need.GROUPS: groups,
+        Need.DOMAINS: domains,
+        Need.GROUPS_OR_DOMAINS: groups or domains,
+        Need.TARGET: "target" in side or problem.target is not None,
+        Need.TARGET_LABELS: "labelled" in side or bool(problem.shifts),
+        Need.OUTLIERS: "exposure" in side,
+    }
+    for need in needs:
+        if not met[need]:
+            raise InputError(f"{method} needs {need.value}.")
+    if rule == "val-worst-group" and not met[Need.GROUPS_OR_DOMAINS]:
+        raise InputError(f"The checkpoint rule {rule} needs {Need.GROUPS_OR_DOMAINS.value}.")
+
+
+def _dense(names: Names | None, count: int) -> np.ndarray:
+    return np.zeros(count, int) if names is None else np.unique(names.codes, return_inverse=True)[1]
+
+
+def rows_of(examples: Examples, classes: list[str], preparation: Preparation, device: torch.device) -> Rows:
+    """A class that is not among `classes` is -1."""
+    labels, attribute = examples.labels.among(classes), examples.attribute or examples.domain
+    groups = replace(examples, label=labels, attribute=attribute).groups() or labels
+    ids = [np.where(labels.codes < len(classes), labels.codes, -1)]
+    ids += [_dense(names, len(examples)) for names in (attribute, groups, examples.domain)]
+    x = preparation.transform(examples.inputs, device, reused=True)
+    return Rows(x, *(torch.from_numpy(column.astype(np.int64)).to(device) for column in ids))
+
+
+def units_of(train: Examples) -> tuple[float, float] | None:
+    """The mean and deviation by which a numeric label is standardised."""
+    if train.value is None:
+        return None
+    if not 0 < (deviation := float(train.value.std())) < np.inf:
+        raise InputError("The label is the same in every training row, or too large to square.")
+    return float(train.value.mean()), deviation
+
+
+def training_data(problem: Problem, classes: list[str], preparation: Preparation, device: torch.device) -> TrainingData:
+    known = (problem.validation.labels.among(classes).codes < len(classes)).nonzero()[0]
+    if not len(known):
+        raise InputError("No validation row is of a class that training has. Try another --split.")
+    if len(known) < len(problem.validation):
+        problem.notes.append(
+            f"{len(problem.validation) - len(known):,} validation rows are of classes not in training."
+        )
+    known = np.sort(np.random.default_rng(0).permutation(known)[:MOST_VALIDATION_ROWS])
+
+    def rows(examples: Examples) -> Rows:
+        found = rows_of(examples, classes, preparation, device)
+        if (units := units_of(problem.train)) is None or examples.value is None:
+            return found
+        return replace(found, y=torch.tensor((examples.value - units[0]) / units[1]).float().to(device))
+
+    train, validation = rows(problem.train.augmented()), rows(problem.validation.take(known))
+    return TrainingData(train, validation, len(classes), int(train.group.max()) + 1)

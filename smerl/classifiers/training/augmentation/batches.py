@@ -1,0 +1,105 @@
+"""Defences as a change of the rows that a method draws, so that no method need know of them."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import partial
+
+import torch
+from torch import Tensor
+from torch.distributions import Beta
+
+from smerl.classifiers.data.inputs import Inputs
+from smerl.classifiers.method import Method, evaluating
+from smerl.classifiers.shifts.goal import Goal, together
+from smerl.classifiers.shifts.space import InputSpace
+from smerl.classifiers.training.augmentation.augmix import consistency
+from smerl.classifiers.training.augmentation.operations import kornia
+from smerl.classifiers.training.augmentation.pixmix import pixmix
+from smerl.errors import InputError
+from smerl.learning.attacks import Ball, ascend, per_row
+
+Change = Callable[[Tensor, Tensor], Tensor]
+"""From a batch and its labels."""
+SUB_BATCHES, ATTACK_STEPS = 4, 7
+
+
+@dataclass(frozen=True)
+class Defended:
+    """Rows drawn by number are changed. A slice is part of a pass over the data, as JTT makes, and stays clean."""
+
+    clean: Inputs
+    labels: Tensor
+    changes: list[Change]
+    slices_too: bool = False
+
+    def __len__(self) -> int:
+        return len(self.clean)
+
+    def __getitem__(self, rows: Tensor | slice) -> Tensor:
+        x = self.clean[rows]
+        for change in self.changes if self.slices_too or not isinstance(rows, slice) else ():
+            x = change(x, self.labels[rows])
+        return x
+
+    def to(self, device: torch.device) -> "Defended":
+        return replace(self, clean=self.clean.to(device), labels=self.labels.to(device))
+
+
+def mixup(alpha: float, x: Tensor, _: Tensor) -> Tensor:
+    """Mixup (Zhang et al., 2018) without mixed labels.
+
+    Cross-entropy is linear in the label and the two rows are alike in chance, so Beta(α, α) with both labels has the
+    same expected loss as Beta(α + 1, α) with the first alone.
+    """
+    share = Beta(x.new_tensor(alpha + 1), x.new_tensor(alpha)).sample((len(x),))
+    return x[torch.randperm(len(x), device=x.device)].lerp(x, per_row(share, x))
+
+
+def adversarial(method: Method, space: InputSpace, x: Tensor, labels: Tensor, ramp: bool = True) -> Tensor:
+    """PGD against the heads as they now are (Madry et al., 2018). The radius grows over the first half of training."""
+    config, start = method.config, space.coordinates(x)
+    assert config.adversarial is not None
+    radius = config.adversarial * (min(1, 2 * (method.step + 1) / method.total) if ramp else 1)
+    ball = Ball(radius, 2 if config.adversarial_l2 else math.inf, space.bounds)
+    goal = Goal(lambda own: together(method.model(space.moved(x, own))))
+    with evaluating(method.model):
+        best = ascend(
+            partial(goal, labels=labels), start, ball, [ball.random_move(start)], config.attack_steps or ATTACK_STEPS
+        )
+    return space.moved(x, best)
+
+
+def _auto_augment() -> Change:
+    policy = kornia().augmentation.auto.AutoAugment("cifar10")  # it draws one sub-policy for a whole batch
+    return lambda x, _: torch.cat([policy(part.clamp(0, 1)) for part in x.chunk(SUB_BATCHES)]).detach()
+
+
+def defend(method: Method, space: InputSpace) -> None:
+    """Give the method's training rows the changes that its config asks for."""
+    config, rows, changes = method.config, method.data.train, list[Change]()
+    if (config.augment or config.adversarial) and (config.freeze_trunk or (space.images and space.preparation.frozen)):
+        raise InputError("Features of a frozen trunk or encoder are computed once, so their inputs cannot be changed.")
+    if config.augment and not (space.bounds and space.preparation.shape[0] in (1, 3)):
+        raise InputError(f"{config.augment[0]} is for grey or RGB images: files, or arrays of bytes.")
+    if config.adversarial and not space.movable:
+        raise InputError("Adversarial training needs numbers to move, and the table has no numeric column.")
+    if config.mixup and config.fine_tune and space.preparation.texts:
+        raise InputError("Mixup cannot mix the tokens of a fine-tuned encoder.")
+    if config.augment:
+        kornia()
+    if "autoaugment" in config.augment:
+        changes.append(_auto_augment())
+    if "pixmix" in config.augment:
+        changes.append(lambda x, _: pixmix(x))
+    if "augmix" in config.augment:
+        method.further_loss = lambda: consistency(method.model, rows.x[method.draw(rows)])
+    if config.mixup:
+        changes.append(partial(mixup, config.mixup))
+    if config.adversarial:
+        changes.append(partial(adversarial, method, space))
+        held = method.data.validation  # on clean rows, the least robust checkpoint would win
+        attacked = Defended(held.x, held.y, [partial(adversarial, method, space, ramp=False)], slices_too=True)
+        method.data = replace(method.data, validation=replace(held, x=attacked))
+    if changes:
+        method.data = replace(method.data, train=replace(rows, x=Defended(rows.x, rows.y, changes)))

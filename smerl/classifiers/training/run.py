@@ -1,0 +1,358 @@
+"""Training classifiers: checking the request, preparing the data, and training."""
+
+import shutil
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import asdict, replace
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+from smerl.classifiers import METHODS
+from smerl.classifiers.config import TrainConfig
+from smerl.classifiers.data.examples import Examples, Problem
+from smerl.classifiers.data.labels import NUMBER, classes_of
+from smerl.classifiers.data.request import DataRequest, held_run, split_settings
+from smerl.classifiers.data.sources import Reader, concat, name_of
+from smerl.classifiers.data.spec import DataSpec, Source
+from smerl.classifiers.data.splitting.layout import LabelledRows
+from smerl.classifiers.data.splitting.sketch import Sketch
+from smerl.classifiers.data.splitting.splits import divide_rows
+from smerl.classifiers.data.table import Table
+from smerl.classifiers.defaults import default_config
+from smerl.classifiers.detection.outliers import is_builtin, read_outliers
+from smerl.classifiers.diagnosis.giveaways import find_giveaways
+from smerl.classifiers.evaluation.evaluated_run import check_same_images
+from smerl.classifiers.evaluation.inspection import inspect, worst_examples
+from smerl.classifiers.evaluation.leakage.disclosure import continued_record, holds_rare_values, keeps_examples
+from smerl.classifiers.evaluation.leakage.related_runs import (
+    check_unseen,
+    inherited,
+    labels_seen,
+    labels_spent,
+    origin_name,
+    same_rows,
+)
+from smerl.classifiers.evaluation.leakage.seen_rows import (
+    EXPOSURE,
+    LABELLED,
+    ORIGIN,
+    TRAINING,
+    Seen,
+    check_not_scored,
+    seen_by,
+    training_sketch,
+    write_seen,
+)
+from smerl.classifiers.generators.use import NamedGenerator, OwnGenerator
+from smerl.classifiers.loading import open_finished
+from smerl.classifiers.method import Method, Need, TrainingData
+from smerl.classifiers.methods.adaptation.at_test_time import norms_of
+from smerl.classifiers.shifts.space import InputSpace
+from smerl.classifiers.shifts.stresses import corrupted_target
+from smerl.classifiers.training.assembly import check_needs, rows_of, training_data
+from smerl.classifiers.training.augmentation.batches import defend
+from smerl.classifiers.training.checkpoints import validate
+from smerl.classifiers.training.models.networks import MOST_BLENDED, Member, Network, make_network
+from smerl.classifiers.training.preprocessing import Preparation
+from smerl.classifiers.training.saving import Saver, worlds_of
+from smerl.classifiers.training.trainer import SupervisedTrainer, fit, resume
+from smerl.classifiers.training.warm_start import Start
+from smerl.errors import InputError
+from smerl.harness.panels import panel_to_json, without_examples
+from smerl.harness.selection.labels import LABEL_BUDGET, Random
+from smerl.learning.devices import seeded
+from smerl.runs.checksums import fingerprint
+from smerl.runs.files import plain, write_json
+from smerl.runs.folder import RunFolder, RunRecord
+from smerl.runs.monitor import Reporter
+from smerl.runs.variants import differences, variant_text
+from smerl.settings import resolve, updated
+
+RUN_SETTINGS = ("start_from", "generator")
+"""They name other runs."""
+SIDE_NEEDS = {"target": Need.TARGET, "labelled": Need.TARGET_LABELS, "exposure": Need.OUTLIERS}
+
+
+class SupervisedTraining:
+    """Building it checks the request and settles the split, and `run` does the work."""
+
+    record: RunRecord
+
+    def __init__(
+        self,
+        name: str,
+        method: type[Method],
+        data: Source,
+        seed: int,
+        settings: Mapping[str, Any],
+        planned: Mapping[str, RunRecord],
+    ) -> None:
+        """`planned` stands for the runs in `start_from` and `generator`, while those do not exist."""
+        own, flags = split_settings(settings, method.Config)
+        own |= {key: str(Path(own[key]).resolve()) for key in RUN_SETTINGS if isinstance(own.get(key), str | Path)}
+        self.request = DataRequest(data, flags)
+        for setting in filter(own.get, RUN_SETTINGS):  # a run that this one builds on must not have seen its test rows
+            if setting in planned or RunFolder(own[setting]).record.is_file():
+                self.request.split_like(planned.get(setting) or RunFolder(own[setting]).read_record())
+        self._describe = partial(self._plan, name, method, data, seed, settings, planned, own)
+        self._describe()
+
+    def continue_in(self, folder: RunFolder) -> None:
+        """Keep the split of the run that `folder` holds."""
+        if held := held_run(folder):
+            self.request.split_like(held)
+            fingerprints = self.record.fingerprints
+            self._describe()
+            self.record = replace(self.record, fingerprints=fingerprints)
+            alike = (held.method, held.problem, held.modules) == (
+                self.record.method,
+                self.record.problem,
+                self.record.modules,
+            )
+            if alike and "data" not in held.fingerprints:
+                check_same_images(folder, held, self.request)
+
+    def _plan(
+        self,
+        name: str,
+        method: type[Method],
+        data: Source,
+        seed: int,
+        settings: Mapping[str, Any],
+        planned: Mapping[str, RunRecord],
+        own: Mapping[str, Any],
+    ) -> None:
+        """Set the config and the record. `own` holds those of the `settings` that are the config's."""
+        defaults, problem = default_config(method, self.request.builtin), self.request.problem_name
+        if self.request.spec.regression:
+            defaults = _by_loss(defaults)
+        self.method, self.config, described = method, updated(defaults, own), self.request.to_json()
+        if self.request.spec.regression:
+            self.config = _for_regression(name, method, self.config)
+        shown: dict[str, Any] = {}
+        if self.config.start_from:
+            if (origin := planned.get("start_from")) is None:
+                origin = (source := RunFolder(self.config.start_from)).read_record()
+                described["origin"] = fingerprint(source.weights)
+            self.config, defaults = inherited(self.config, defaults, origin)
+            check_unseen(described, origin)
+            described["checksums"]["origin"], shown["start_from"] = labels_seen(origin), origin_name(origin, problem)
+        changed, frozen = differences(asdict(self.config), asdict(defaults)), self.config.freeze_trunk
+        changed.pop("show_examples", None)  # it changes no result
+        self.generator: NamedGenerator | OwnGenerator | None = None
+        if method.generator and (path := changed.pop("generator", None)):
+            self.generator = NamedGenerator(method.generator, path, data, described, planned.get("generator"))
+            if (maker := origin_name(self.generator.record, problem)) != method.generator:
+                shown["generator"] = maker
+        elif method.generator:
+            self.generator = OwnGenerator(method.generator, data, seed, settings, self.request.repeats)
+        if self.request.spec.redraw_nuisance and (frozen or (self.config.encoder and not self.config.fine_tune)):
+            raise InputError("Features of a frozen trunk or encoder are computed once, so no nuisance can be redrawn.")
+        if frozen and method.works_through_trunk:
+            raise InputError(f"{name} works by changing the trunk, so with freeze_trunk it would be plain ERM.")
+        if ":" in (self.config.model or ""):
+            resolve("model", str(self.config.model), {})
+        if self.config.checkpoint == "val-accuracy-mi" and Need.TARGET not in method.needs:
+            raise InputError(
+                f"The checkpoint rule val-accuracy-mi is for heads trained on target data, not for {name}."
+            )
+        used = {side for side, need in SIDE_NEEDS.items() if need in method.needs}
+        self.record = RunRecord(
+            method=name, problem=problem, seed=seed, config=plain(asdict(self.config)), data=described,
+            variant=variant_text(changed | shown | self.request.variant(used)),
+        )  # fmt: skip
+
+    def run(self, folder: RunFolder, device: torch.device, report: Reporter) -> None:
+        with seeded(self.record.seed, device):
+            self._run(folder, device, report)
+
+    def _run(self, folder: RunFolder, device: torch.device, report: Reporter) -> None:
+        self.record = continued_record(self.record, folder)
+        config, record, side = self.config, self.record, self.request.side
+        problem, spec = self.request.load(config)
+        check_needs(record.method, self.method.needs, config.checkpoint, problem, self.request.offered)
+        classes = [NUMBER] if spec.regression else classes_of(problem.train.labels, spec.rename.values())
+        preparation, start, earlier_labels = self._preparation(problem, spec, classes, device)
+        reader = Reader(spec, preparation.columns)
+        if "target" in side:
+            problem = replace(problem, target=reader.read(side["target"]).inputs)
+        elif spec.target_corruption and spec.leave_out is None:
+            target = corrupted_target(problem.validation, spec.target_corruption, InputSpace(preparation))
+            problem = replace(problem, target=target)
+        if self.generator:
+            self.generator.check(problem.train.inputs, preparation, record.method)
+        data = training_data(problem, classes, preparation, device)
+        if Need.TARGET in self.method.needs and problem.target is not None:
+            data = replace(data, target=preparation.transform(problem.target, device, reader.notes, reused=True))
+        clean = self.request.clean[0]
+        seen_rows = [(TRAINING, training_sketch(clean, preparation.columns)), *self._inherited(clean, reader.notes)]
+        if Need.TARGET_LABELS in self.method.needs:
+            labelled = self._labelled(problem, reader, classes, preparation.columns)
+            data = replace(data, labelled=rows_of(labelled, classes, preparation, device))
+            if "labelled" in side:
+                seen_rows.append((LABELLED, Sketch.of([labelled], preparation.columns)))
+        for giveaway in find_giveaways(problem.train):
+            reader.notes.append(giveaway.note(used=giveaway.columns[0] in preparation.columns))
+        if Need.OUTLIERS in self.method.needs:
+            outliers = read_outliers(side["exposure"], reader, preparation)
+            data = replace(data, outliers=preparation.transform(outliers, device, reused=True))
+            if not is_builtin(side["exposure"]):
+                seen_rows.append((EXPOSURE, Sketch.of([Examples(outliers)], preparation.columns)))
+        for name in (name for name in side if name != "target" and SIDE_NEEDS[name] not in self.method.needs):
+            reader.notes.append(f"{record.method} does not use --{name}.")
+        worlds = worlds_of(problem)
+        for part in (part for world in worlds.values() for part in (world.probe, world.score)):
+            preparation.transform(part.inputs, device, reused=True)  # a bad row is refused now, not after training
+
+        frozen = start if config.freeze_trunk else None
+        new_network = self._networks(data, preparation, start)
+        seen, defences = frozen.features_of(data) if frozen else data, partial(defend, space=InputSpace(preparation))
+        trainer = SupervisedTrainer(self.method, config, seen, new_network, record.seed, defences)
+        saver = Saver(trainer, problem, worlds, preparation, spec, classes, frozen, earlier_labels)
+        if config.adapt:
+            norms_of(saver.heads().network, config.adapt)
+        if self.generator:
+            if not folder.record.exists():  # it marks the folder as a run's, should the generator be cut short
+                folder.write_record(record)
+            trainer.method.data = replace(trainer.method.data, generator=self.generator.ready(folder, device, report))
+        resume(trainer, folder)
+        folder.summary.unlink(missing_ok=True)
+        for step, stale in folder.snapshots().items():
+            if step > trainer.course.step:
+                shutil.rmtree(stale.path)
+        record = replace(record, variant=f"{record.variant} extended".strip()) if trainer.course.extended else record
+        folder.write_record(record)
+        write_seen(folder, seen_rows)
+        fit(trainer, folder, report, f"training {record.method}", partial(_snapshot, saver, record, folder))
+
+        score = trainer.conclude()
+        if not spec.regression:
+            shown = (problem.validation.inputs, "validation") if problem.target is None else (problem.target, "target")
+            panels = [*inspect(saver.heads(), *shown), *worst_examples(saver.heads()[0], problem.test, "held-out rows")]
+            panels = trainer.method.panels(classes) + panels
+            panels = panels if keeps_examples(record) else without_examples(panels)
+            write_json(folder.inspection, list(map(panel_to_json, panels)), indent=None)
+        notes = [*problem.notes, *(preparation.table.notes if preparation.table else ()), *reader.notes]
+        saver.save(folder, trainer.course.best_step, score, notes + trainer.method.notes())
+
+    def _inherited(self, problem: Problem, notes: list[str]) -> list[Seen]:
+        """The rows that the start and the generator learnt from, which must not be among those that are scored."""
+        inherited_rows = []
+        for setting, role in zip(RUN_SETTINGS, ("run to start from", "generator"), strict=True):
+            if not (path := getattr(self.config, setting, None)):
+                continue
+            same_split = same_rows(self.record, RunFolder(path).read_record())
+            seen = [own for own in seen_by(RunFolder(path)) if not (same_split and own.use == TRAINING)]
+            notes += check_not_scored(seen, _scored(problem), role)
+            inherited_rows += [Seen(ORIGIN, sketch) for _, sketch in seen]
+        return inherited_rows
+
+    def _preparation(
+        self, problem: Problem, spec: DataSpec, classes: list[str], device: torch.device
+    ) -> tuple[Preparation, Start | None, int]:
+        """With what the run starts from, and the target labels that went into that."""
+        raw = problem.train.inputs
+        if not self.config.start_from:
+            keep_rare = self.config.keep_rare_values or holds_rare_values(self.record)
+            subjects = None if problem.train.subject is None else problem.train.subject.codes
+            return Preparation.fit(raw, spec, replace(self.config, keep_rare_values=keep_rare), subjects), None, 0
+        folder = RunFolder(self.config.start_from)
+        origin = open_finished(folder, record := folder.read_record()).to(device)
+        preparation = replace(origin.preparation, config=self.config)
+        if isinstance(raw, Table) and (unused := raw.without(list(filter(raw.has, preparation.columns))).names):
+            problem.notes.append(f"The run that it started from does not read {', '.join(map(repr, unused[:10]))}.")
+        assert origin.summary is not None
+        if spent := labels_spent(record, origin.summary):
+            problem.notes.append(f"The run that it started from had spent {spent:,} target labels.")
+        return preparation, Start(origin, classes, self.method.keeps_head), spent
+
+    def _networks(
+        self, data: TrainingData, preparation: Preparation, start: Start | None
+    ) -> Callable[[int, int], Network]:
+        device = data.train.y.device
+
+        def keep_anchors(members: Sequence[Member]) -> None:
+            for member in members if self.config.anchors else ():
+                member.keep_anchors(data.train.x[torch.randperm(len(data.train), device=device)[:MOST_BLENDED]])
+
+        keep_anchors([start.member] if start else [])
+        if start and self.config.freeze_trunk:
+            return lambda members, heads: start.heads_alone(members, heads).to(device)
+        sample = None if start else data.train.x[_spread(len(data.train), data.train.x[:1].numel()).to(device)]
+
+        def new_network(members: int, heads: int) -> Network:
+            network = make_network(self.config, lambda: preparation.stem(sample), data.classes, members, heads)
+            keep_anchors(network.to(device).members)
+            return start.adopt(network) if start else network
+
+        return new_network
+
+    def _labelled(self, problem: Problem, reader: Reader, classes: list[str], columns: list[str]) -> Examples:
+        """Given a number of `labels`, the very rows that the random selector would ask for. They are never scored."""
+        count = getattr(self.config, "labels", None)
+        if "labelled" in self.request.side:
+            examples = reader.labelled(source := self.request.side["labelled"])
+            together = LabelledRows.of(examples, [reader.table], reader).together()
+            rows = np.arange(len(examples)) if count is None else divide_rows(examples, 0, together=together)[1]
+            usable = _new_labelled(self.request.clean[0], examples, columns, name_of(source), reader.notes)
+            if not usable[rows].any():
+                raise InputError(f"{name_of(source)} has too few rows that are not in --data.")
+            pools = [examples.take(rows[usable[rows]])]
+        else:
+            pools = [own.world(level).probe for own in problem.shifts.values() for level in own.levels]
+            count = count or LABEL_BUDGET
+        if count:
+            asked = [Random(np.ones((1, len(pool), 1)), count, seed=(0, self.record.seed)).questions for pool in pools]
+            pools = [pool.take(np.array(rows)) for pool, rows in zip(pools, asked, strict=True)]
+        examples = concat(pools)
+        if strangers := [name for name in examples.labels.among(classes).present() if name not in classes]:
+            raise InputError(f"The labelled rows have the class {strangers[0]!r}, which the training rows lack.")
+        return examples
+
+
+def _scored(problem: Problem) -> list[Examples]:
+    return [world.score for world in worlds_of(problem).values()]
+
+
+def _new_labelled(problem: Problem, examples: Examples, columns: list[str], name: str, notes: list[str]) -> np.ndarray:
+    """Whether each of the --labelled rows may be trained on: it is neither a training row nor one that is scored."""
+    sketches = [training_sketch(problem, columns), *(Sketch.of([part], columns) for part in _scored(problem))]
+    old = np.any([np.zeros(len(examples), bool), *(own.matches(examples) for own in sketches if own)], axis=0)
+    cause = f"{old.sum():,} of the {len(old):,} rows of {name} are among the training or the scored rows of --data"
+    if old.mean() > 0.5:
+        raise InputError(f"{cause}. Give --labelled rows from elsewhere.")
+    if old.any():
+        notes.append(f"{cause}, and are left out of --labelled.")
+    return ~old
+
+
+def _by_loss(config: TrainConfig) -> TrainConfig:
+    """A number has no accuracy to choose a checkpoint by."""
+    return replace(config, checkpoint="val-loss") if config.checkpoint in ("val-accuracy", "val-balanced") else config
+
+
+def _for_regression(name: str, method: type[Method], config: TrainConfig) -> TrainConfig:
+    if not method.regresses:
+        able = [other for other in METHODS if resolve("method", other, METHODS).regresses]
+        raise InputError(f"{name} needs classes. With --regression, choose from: {', '.join(able)}.")
+    for setting in ("adversarial", "adapt", "augment"):
+        if getattr(config, setting):
+            raise InputError(f"--{setting} is for labels that are classes.")
+    return _by_loss(config)
+
+
+def _snapshot(saver: Saver, record: RunRecord, folder: RunFolder) -> None:
+    trainer = saver.trainer
+    own, step = folder.snapshot(trainer.course.step), trainer.course.step
+    own.path.mkdir(parents=True, exist_ok=True)
+    config = record.config | {"checkpoint": "last"}
+    own.write_record(replace(record, variant=f"{record.variant} step={step}".strip(), config=config))
+    saver.save(own, step, validate("last", trainer.method.model, trainer.data)["score"])
+
+
+def _spread(rows: int, size: int) -> torch.Tensor:
+    """Rows on which to standardise inputs of that size: all of them, or about 16 million numbers' worth."""
+    return torch.arange(0, rows, max(1, rows * size // 2**24))

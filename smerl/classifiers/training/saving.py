@@ -1,0 +1,155 @@
+"""What a classifier's folder holds: weights, predictions on held-out rows, and a summary. A snapshot holds the same."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass, replace
+
+import numpy as np
+import torch
+
+from smerl.classifiers.candidates import Classifiers, NetworkWithMean, SupervisedSummary
+from smerl.classifiers.data.examples import Problem, WorldData
+from smerl.classifiers.data.spec import DataSpec
+from smerl.classifiers.data.splitting.splits import MOST_PROBES
+from smerl.classifiers.evaluation.by_size import by_size, divergence
+from smerl.classifiers.evaluation.trial import SupervisedTrial, write_trials
+from smerl.classifiers.method import outputs
+from smerl.classifiers.regression.regressor import Regressor
+from smerl.classifiers.regression.trial import RegressionTrial, write_regression_trials
+from smerl.classifiers.shifts.label_shift.remix import input_profile
+from smerl.classifiers.shifts.nuisances import twins
+from smerl.classifiers.training.assembly import units_of
+from smerl.classifiers.training.checkpoints import measure_logits, target_predictions
+from smerl.classifiers.training.models.networks import Network
+from smerl.classifiers.training.preprocessing import Preparation
+from smerl.classifiers.training.trainer import SupervisedTrainer
+from smerl.classifiers.training.warm_start import Start
+from smerl.harness.results import UNSHIFTED
+from smerl.runs.files import write_json
+from smerl.runs.folder import RunFolder
+
+Worlds = dict[tuple[str, float, str], WorldData]
+"""By shift, level and unit."""
+PLAIN = UNSHIFTED, 0.0, ""
+COLLAPSED = (
+    "DivDis found no second rule: at every checkpoint its heads gave up on the target rows, or differed there no more "
+    "than on the source. So each head is a copy of the plain model. --checkpoint last keeps the heads as trained."
+)
+
+
+def plain_world(problem: Problem) -> WorldData:
+    return WorldData(problem.validation.some(MOST_PROBES), problem.test)
+
+
+def worlds_of(problem: Problem) -> Worlds:
+    worlds = {PLAIN: plain_world(problem)}
+    return worlds | {(name, x, own.unit): own.world(x) for name, own in problem.shifts.items() for x in own.levels}
+
+
+@dataclass(frozen=True)
+class Saver:
+    trainer: SupervisedTrainer
+    problem: Problem
+    worlds: Worlds
+    preparation: Preparation
+    spec: DataSpec
+    classes: list[str]
+    frozen: Start | None
+    """What the trainer's heads sit on, if it trains nothing else."""
+    earlier_labels: int
+
+    def _with_mean(self, network: Network) -> Network:
+        """An ensemble of classifiers offers its mean as a candidate."""
+        if self.trainer.method.averaged and not self.spec.regression:
+            return NetworkWithMean(network.members).train(network.training)
+        return network
+
+    def _trained(self) -> Network:
+        """The method's network and, once training has ended, the plain model after it."""
+        network, plain = self.trainer.method.model, self.trainer.plain
+        return Network([*network.members, plain.method.member]) if plain and self.trainer.concluded else network
+
+    def heads(self) -> Classifiers:
+        method = self.trainer.method
+        network = self._with_mean(self.frozen.on_trunk(self._trained()) if self.frozen else self._trained())
+        parts = network, self.preparation, self.spec, self.classes
+        if units := units_of(self.problem.train):
+            regressor = Regressor(*parts, heads=(0,), units=units)
+            return regressor.with_fallback(self.problem.train, self.problem.validation)
+        count = math.prod(method.model.size)
+        plain = count if self.trainer.plain and self.trainer.concluded else None
+        heads = tuple(range(count + (plain is not None or method.averaged)))
+        return Classifiers(*parts, heads, method.averaged, self.problem.train.labels.label_type, plain=plain)
+
+    def save(self, folder: RunFolder, step: int, score: float, notes: Sequence[str] = ()) -> None:
+        """The summary comes last, since it marks the folder as finished."""
+        heads = self.heads()
+        heads.save(folder.weights)
+        if isinstance(heads, Regressor):
+            validation = heads.estimates(self.worlds[PLAIN].probe.inputs, reused=True)
+            trials = [RegressionTrial.of(heads, validation, own, *key) for key, own in self.worlds.items()]
+            write_regression_trials(folder.held_out, trials)
+        else:
+            plain, *shifted = (SupervisedTrial.of(heads, own, *key) for key, own in self.worlds.items())
+            if self.trainer.refitted:
+                plain = self._cross_fitted(heads, plain)
+            write_trials(folder.held_out, [replace(plain, measured=self._by_size(heads, plain)), *shifted])
+        write_json(folder.summary, asdict(self._summary(step, score, list(notes))))
+
+    def _cross_fitted(self, heads: Classifiers, trial: SupervisedTrial) -> SupervisedTrial:
+        """The validation rows calibrate the head, so their predictions must not come from a fit to them."""
+        member = heads.network.members[0]
+        inputs = self.preparation.transform(self.worlds[PLAIN].probe.inputs, heads.device, reused=True)
+        logits = self.trainer.method.cross_fitted_logits(outputs(member, inputs, member.features, dim=0))
+        return trial if logits is None else replace(trial, probabilities=logits.softmax(-1).cpu().numpy())
+
+    def _by_size(self, heads: Classifiers, trial: SupervisedTrial) -> dict[str, np.ndarray]:
+        labels, sizes = trial.slices["class"].codes, torch.bincount(self.trainer.data.train.y).tolist()
+        found = by_size("accuracy", trial.predicted == labels, labels, sizes)
+        if found and (twin := twins(raw := self.problem.test.inputs)):
+            found |= by_size("nuisance_kl", divergence(*map(heads.probabilities, (raw, twin))), labels, sizes)
+        return found
+
+    def _summary(self, step: int, score: float, notes: list[str]) -> SupervisedSummary:
+        data, problem, model, disagreement = self.trainer.data, self.problem, self.trainer.method.model, None
+        logits, cross_fitted = outputs(self._with_mean(self._trained()), data.validation.x), None
+        if self.trainer.refitted:
+            member = self.trainer.method.member
+            features = outputs(member, data.validation.x, member.features, dim=0)
+            cross_fitted = self.trainer.method.cross_fitted_logits(features)
+        measured = measure_logits(logits if cross_fitted is None else cross_fitted, data.validation)
+        validation = {name: values.tolist() for name, values in measured.items()}
+        if problem.train.attribute is None:
+            validation = {name: own for name, own in validation.items() if not name.startswith("worst_group")}
+        if self.trainer.refitted and cross_fitted is None:  # its accuracy on the validation rows would flatter it
+            validation = {"worst_group_accuracy": [score]}
+        if self.trainer.collapsed:
+            notes.append(COLLAPSED)
+        elif data.target is not None and math.prod(model.size) > 1:
+            predicted = target_predictions(model, data)
+            disagreement = float((predicted != predicted[0]).any(0).float().mean())
+            if disagreement < 0.05:
+                notes.append(
+                    f"The heads differ on only {disagreement:.1%} of the target rows, so a choice can gain little."
+                )
+        rows = {"training": problem.train, "validation": problem.validation, "test": problem.test}
+        weights = None if self.spec.regression else self.trainer.method.sampling()
+        return SupervisedSummary(
+            rows={
+                name: len(own)
+                for name, own in (rows | {"target": data.target, "labelled": data.labelled}).items()
+                if own is not None
+            },
+            class_rows=[] if self.spec.regression else torch.bincount(data.train.y).tolist(),
+            step=step,
+            validation_score=score,
+            validation=validation,
+            disagreement=disagreement,
+            notes=list(dict.fromkeys(notes)),
+            earlier_labels=self.earlier_labels,
+            cross_fitted=cross_fitted is not None,
+            input_profile=None if self.spec.regression else input_profile(self.heads(), self.worlds[PLAIN].probe),
+            drawn=None
+            if weights is None
+            else (data.train.y.cpu().bincount(weights.cpu()) / float(weights.sum())).tolist(),
+        )

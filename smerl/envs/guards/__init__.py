@@ -1,0 +1,1 @@
+"""Wrappers that make any Gymnasium environment safe to train and score on."""

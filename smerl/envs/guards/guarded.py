@@ -1,0 +1,94 @@
+"""What stands between smerl and an environment that it steps: copies, plain numbers, and a watch for blow-ups."""
+
+from collections.abc import Iterator, Mapping
+from copy import deepcopy
+from typing import Any
+
+import gymnasium as gym
+import mujoco
+import numpy as np
+from gymnasium.utils import RecordConstructorArgs
+
+from smerl.envs.physics.models import INSTABILITIES, quiet_mujoco
+from smerl.errors import InputError
+
+LARGEST = float(np.finfo(np.float32).max)
+
+
+def layers(env: gym.Env) -> Iterator[gym.Env]:
+    """Each wrapper, outermost first, and then the environment itself."""
+    while isinstance(env, gym.Wrapper):
+        yield env
+        env = env.env
+    yield env
+
+
+def declared_limit(env: gym.Env) -> int | None:
+    """The steps after which a `TimeLimit` around `env`, or else its registration, ends an episode."""
+    limits = [layer._max_episode_steps for layer in layers(env) if isinstance(layer, gym.wrappers.TimeLimit)]
+    return min(limits) if limits else env.spec.max_episode_steps if env.spec else None
+
+
+def is_finite(observation: Any) -> bool:
+    """Whether all of its numbers are finite in single precision, which networks use."""
+    if isinstance(observation, Mapping):
+        return all(map(is_finite, observation.values()))
+    if isinstance(observation, tuple):
+        return all(map(is_finite, observation))
+    array = np.asarray(observation)
+    return array.dtype.kind != "f" or float(np.abs(array).max(initial=0)) <= LARGEST
+
+
+class Guarded(gym.Wrapper, RecordConstructorArgs):
+    """Shares no array with `env`, gives rewards as floats, and truncates an episode that blows up.
+
+    A blow-up is an instability that MuJoCo reports, or an observation or reward that is not finite. Its step repeats
+    the last observation, pays 0 and sets `info["unstable"]`.
+
+    Args:
+        env: The environment.
+        limit: The steps after which an episode is truncated, for an environment without a time limit.
+        keep_info: Whether `info` also holds the environment's own entries.
+    """
+
+    def __init__(self, env: gym.Env, limit: int | None = None, keep_info: bool = True) -> None:
+        RecordConstructorArgs.__init__(self, limit=limit, keep_info=keep_info)
+        gym.Wrapper.__init__(self, env)
+        self._limit, self._keep_info, self._steps = limit, keep_info, 0
+        self._last: Any = None
+        self._simulations: list[mujoco.MjData] = []
+
+    def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, dict]:
+        with quiet_mujoco():
+            observation, info = self.env.reset(seed=seed, options=options)
+        if not is_finite(observation):
+            raise InputError(f"The environment started an episode with a NaN or infinite observation: {observation}.")
+        self._simulations = [x for x in vars(self.env.unwrapped).values() if isinstance(x, mujoco.MjData)]
+        for data in self._simulations:
+            data.warning.number[INSTABILITIES] = 0  # not every reset clears them
+        self._steps, self._last = 0, deepcopy(observation)
+        return deepcopy(observation), dict(info) if self._keep_info else {}
+
+    def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
+        with quiet_mujoco():
+            observation, reward, terminated, truncated, info = self.env.step(deepcopy(action))
+        self._steps += 1
+        reward = float(_single(reward, "reward"))
+        terminated, truncated = bool(_single(terminated, "terminated")), bool(_single(truncated, "truncated"))
+        unstable = (
+            (truncated and bool(info.get("unstable")))
+            or any(data.warning.number[INSTABILITIES].any() for data in self._simulations)
+            or not (abs(reward) <= LARGEST and is_finite(observation))
+        )
+        info = {**(info if self._keep_info else {}), "unstable": unstable}
+        if unstable:
+            return self._last, 0.0, False, True, info
+        self._last = deepcopy(observation)
+        return deepcopy(observation), reward, terminated, truncated or self._steps == self._limit, info
+
+
+def _single(value: Any, name: str) -> Any:
+    array = np.asarray(value)
+    if array.size != 1 or array.dtype.kind not in "biuf":
+        raise InputError(f"The environment's step must give one number as `{name}`, not {value!r}.")
+    return array.item()

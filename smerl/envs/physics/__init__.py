@@ -1,0 +1,1 @@
+"""Reading and editing MuJoCo models: bodies, motors and the floor."""

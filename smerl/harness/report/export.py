@@ -1,0 +1,108 @@
+"""A report's tables as Markdown and LaTeX, and its figures as SVG, each in a file of its own."""
+
+import re
+import unicodedata
+from collections.abc import Iterator, Sequence
+
+from smerl.errors import InputError
+from smerl.harness.folder import ResultsFolder
+from smerl.harness.report.drawing import Chart
+from smerl.harness.report.sections import Section
+from smerl.harness.report.tables import ReportTable
+from smerl.runs.files import read_json, reading, write_json, write_text, writing_to
+
+EXPORT, LISTING = "export", "export.json"
+
+_NUMBERS = re.compile(r"-?\d[-\d.,±–%\[\] ]*")
+_MARKUP = re.compile(r"[\\`*_\[\]<>|#$&~@]|:(?=\S)|(?<=www)\.")  # the last two would start links and emoji
+_LATEX = str.maketrans(
+    {sign: "\\" + sign for sign in "#$%&_{}"}
+    | {sign: f"{{{sign}}}" for sign in "[]*"}  # after a row's end they would be its arguments
+    | {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}", "`": r"\textasciigrave{}"}
+    | {"<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}", '"': r"\texttt{\char34}"}
+    | {"±": r"$\pm$", "−": "$-$", "·": r"$\cdot$", "–": "--"}
+)
+
+
+def write_export(folder: ResultsFolder, sections: Sequence[Section]) -> None:
+    """Into the folder's `export`. Files of an earlier export that are now out of date are removed, and no others."""
+    out = folder.path / EXPORT
+    parts = dict(_named(sections))
+    names = [name + end for name, (_, part) in parts.items() for end in _endings(part)]
+    with writing_to(out, LISTING):
+        with reading(out / LISTING):
+            earlier = set(read_json(out / LISTING)["files"]) if (out / LISTING).exists() else set()
+        if taken := [name for name in names if name not in earlier and (out / name).exists()]:
+            raise InputError(f"{out / taken[0]} was not written by smerl, and would be replaced. Move or rename it.")
+        write_json(out / LISTING, {"files": sorted({*earlier, *names})})  # should a write fail, all are still ours
+        for name, (subject, part) in parts.items():
+            if isinstance(part, ReportTable):
+                texts = [markdown(part, subject), latex(part, subject)]
+            else:
+                with reading(folder.details):
+                    texts = [part.svg()]
+            for end, text in zip(_endings(part), texts, strict=True):
+                write_text(out / (name + end), text)
+        stale = earlier - set(names)
+        for path in out.iterdir():
+            if path.name in stale:
+                path.unlink()
+        write_json(out / LISTING, {"files": names})
+
+
+def markdown(table: ReportTable, subject: str) -> str:
+    def escape(text: str) -> str:
+        return text if _NUMBERS.fullmatch(text) else _MARKUP.sub(r"\\\g<0>", _one_line(text))
+
+    header, *body = ([escape(cell) for cell in line] for line in table.lines)
+    rule = [":--" if place < table.names else "--:" for place in range(len(header))]
+    lines = "".join(f"| {' | '.join(line)} |\n" for line in (header, rule, *body))
+    return f"### {escape(f'{subject}: {table.title}')}\n\n{lines}\n{escape(table.note)}\n"
+
+
+def latex(table: ReportTable, subject: str) -> str:
+    """A float that needs the booktabs package."""
+
+    def escape(text: str) -> str:
+        text = text.replace("-", "−") if _NUMBERS.fullmatch(text) else _one_line(text)
+        return "-{}".join(part.translate(_LATEX) for part in re.split("-(?=-)", text))  # no dash from two hyphens
+
+    header, *body = (" & ".join(map(escape, line)) + r" \\" for line in table.lines)
+    lines = [
+        r"\begin{table}",
+        r"\centering\small",
+        rf"\caption{{{escape(f'{subject}: {table.title}. {table.note}')}}}",
+        rf"\begin{{tabular}}{{{('l' * table.names).ljust(len(table.lines[0]), 'r')}}}",
+        *(r"\toprule", header, r"\midrule", *body, r"\bottomrule"),
+        r"\end{tabular}",
+        r"\end{table}",
+    ]
+    return "\n".join(lines) + "\n"
+
+
+def _named(sections: Sequence[Section]) -> Iterator[tuple[str, tuple[str, ReportTable | Chart]]]:
+    taken: set[str] = set()
+    for section in sections:
+        pictures = (picture for run in section.runs for picture in run.pictures)
+        parts: list[ReportTable | Chart] = [*section.lead, *section.body, *section.folded, *pictures]
+        for part in parts:
+            name = stem = f"{_slug(section.title) or 'problem'}_{_slug(part.name)}"
+            number = 1
+            while name in taken:
+                name = f"{stem}_{(number := number + 1)}"
+            taken.add(name)
+            yield name, (section.title, part)
+
+
+def _endings(part: ReportTable | Chart) -> list[str]:
+    return [".md", ".tex"] if isinstance(part, ReportTable) else [".svg"]
+
+
+def _slug(text: str) -> str:
+    """Lower-case letters, digits and hyphens: safe on every file system, and in a LaTeX command."""
+    letters = unicodedata.normalize("NFKD", text).encode("ascii", "ignore").decode().lower()
+    return "-".join(re.findall("[a-z0-9]+", letters))[:80]
+
+
+def _one_line(text: str) -> str:
+    return "".join(letter if letter.isprintable() else " " for letter in text)

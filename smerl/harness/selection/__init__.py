@@ -1,0 +1,1 @@
+"""Selectors, the probes that answer them, and the evidence for their choice."""

@@ -1,0 +1,108 @@
+"""Selection over time: watch the returns of the candidate in use, notice when they fall, and select again.
+
+>>> deployment = Deployment(candidates=5, budget=10)
+>>> while True:
+...     index = deployment.ask()
+...     deployment.tell(index, run_on_robot(index))
+"""
+
+from functools import cache
+from itertools import count
+from math import comb
+from pathlib import Path
+from typing import Self
+
+import numpy as np
+
+from smerl.errors import InputError, check_number
+from smerl.harness.selection.episodes import Contenders, EpisodeSelector, make_selector
+from smerl.runs.files import read_json, reading, write_json
+
+WINDOWS = (3, 5, 8)
+LEVEL = 2.5e-4
+"""The p value of an alarm. At it, 100 episodes in an unchanging world raise one under 5% of the time."""
+MEMORY = 100
+
+
+@cache
+def _orders(recent: int, earlier: int, wins: int) -> int:
+    """In how many orders of the two sets a recent return beats an earlier one at most `wins` times."""
+    if wins < 0 or not (recent and earlier):
+        return int(wins >= 0)
+    return _orders(recent - 1, earlier, wins - earlier) + _orders(recent, earlier - 1, wins)  # by whose is the highest
+
+
+@cache
+def _most_wins(recent: int, earlier: int) -> int:
+    return next(w for w in count() if _orders(recent, earlier, w) >= LEVEL * comb(recent + earlier, recent)) - 1
+
+
+def has_fallen(returns: list[float]) -> bool:
+    """Whether the last few rank below the rest, by Mann and Whitney's exact test. A tie is no fall."""
+    values = np.array(returns)
+    windows = (size for size in WINDOWS if size < len(values))
+    return any((values[-n:, None] >= values[:-n]).sum() <= _most_wins(n, len(values) - n) for n in windows)
+
+
+class Deployment:
+    """It starts with `chosen` or, without one, with a selection. Each alarm starts another, of `budget` episodes."""
+
+    def __init__(
+        self, candidates: int, budget: int = 10, chosen: int | None = None, selector: str = "contenders"
+    ) -> None:
+        self._settings = {"candidates": candidates, "budget": budget, "chosen": chosen, "selector": selector}
+        self._rule = selector, candidates, budget
+        self._selector: EpisodeSelector | None = self._new_selector()
+        if chosen is not None:
+            check_number("chosen", chosen, 0, candidates - 1, whole=True)
+            self._selector = None
+        self.chosen = chosen
+        """The candidate in use. During a selection it is still the last one's, or None."""
+        self.returns: list[float] = []
+        self.alarms: list[int] = []
+        """How many episodes had been told at each alarm."""
+        self._watched: list[float] = []
+
+    def _new_selector(self) -> EpisodeSelector:
+        selector = make_selector(*self._rule)
+        if isinstance(selector, Contenders):
+            selector.confirms = False  # no verdict is read here, so no episode is spent on one
+        return selector
+
+    @property
+    def selecting(self) -> bool:
+        return self._selector is not None
+
+    def ask(self) -> int:
+        """The candidate for the next episode. It stays the same until you `tell`."""
+        candidate = self._selector.ask() if self._selector else self.chosen
+        assert candidate is not None, "a selector that is done is dropped"
+        return candidate
+
+    def tell(self, candidate: int, outcome: float) -> None:
+        if candidate != self.ask():
+            raise InputError(f"Candidate {self.ask()} was asked for, not {candidate}.")
+        check_number("An episode's outcome", outcome)
+        self.returns.append(float(outcome))
+        if self._selector:
+            self._selector.tell(candidate, outcome)
+            if self._selector.ask() is None:
+                self.chosen, self._selector = self._selector.evidence().chosen, None
+            return
+        # A winner's probes flatter it, so only later episodes are its yardstick.
+        self._watched = [*self._watched[1 - MEMORY :], float(outcome)]
+        if has_fallen(self._watched):
+            self.alarms.append(len(self.returns))
+            self._selector, self._watched = self._new_selector(), []
+
+    def save(self, path: str | Path) -> None:
+        write_json(Path(path), {"settings": self._settings, "returns": self.returns})
+
+    @classmethod
+    def load(cls, path: str | Path) -> Self:
+        state = read_json(Path(path))
+        with reading(Path(path)):
+            deployment = cls(**state["settings"])
+            for outcome in state["returns"]:
+                deployment.tell(deployment.ask(), outcome)
+        return deployment

@@ -1,0 +1,117 @@
+"""What a few labels say about classifiers: which to take, whether it is the best, and whether any works."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.special import bdtr, betaincinv
+
+from smerl.harness.selection.evidence import SURE, Evidence, Verdict
+
+CHANCE_OF_LEAVING = 0.25
+"""The most often that luck alone may take a selection off its default, shared among at least two rivals."""
+CEILING_CONFIDENCE = 0.95
+
+
+def sign_test(leads: np.ndarray) -> np.ndarray:
+    """One-sided p values for (pairs, labels), where a lead is 1 for a win, -1 for a loss and 0 for a tie."""
+    wins, losses = (leads > 0).sum(1), (leads < 0).sum(1)
+    return bdtr(losses, wins + losses, 0.5)
+
+
+def beating_default(right: np.ndarray, default: int) -> np.ndarray:
+    """Which candidates lead the default by more than luck explains. `right` is (candidates, labels).
+
+    With two rivals it takes 3 wins to none, or 11 to 5. That is less than a clear verdict takes, because a rival that
+    passes by luck is seldom much worse.
+    """
+    leads = right.astype(int) - right[default]
+    rivals = len({row.tobytes() for row in leads if row.any()})
+    return sign_test(leads) <= CHANCE_OF_LEAVING / max(2, rivals) + 1e-12
+
+
+def accuracy_ceiling(right: np.ndarray, sampled: np.ndarray, share: float) -> float:
+    """An upper confidence bound on the best candidate's accuracy over all rows, whether asked for or not.
+
+    The rows fall into two strata: the `share` of them that the selector favours, and the rest. `sampled` says which
+    labels are from the first. Each stratum has a Clopper-Pearson bound, which is 1 if it has no label.
+    """
+    strata = [(weight, right[:, rows]) for weight, rows in [(share, sampled), (1 - share, ~sampled)] if rows.any()]
+    confidence = 1 - (1 - CEILING_CONFIDENCE) / len(strata)
+    ceilings = np.ones(len(right))
+    for weight, outcomes in strata:
+        hits, misses = outcomes.sum(1), (~outcomes).sum(1)
+        ceilings -= weight * np.where(misses, 1 - betaincinv(hits + 1, misses.clip(1), confidence), 0)
+    return float(ceilings.max())
+
+
+def working_accuracy(probabilities: np.ndarray, expected: float | None = None) -> float:
+    """The accuracy under which a classifier does not work: halfway from a guess to what is `expected` of it.
+
+    That is its validation accuracy or, if unknown, the mean confidence of the least confident candidate.
+    """
+    if expected is None:
+        expected = float(probabilities.max(-1).mean(1).min())
+    return (1 / probabilities.shape[2] + expected) / 2
+
+
+@dataclass(frozen=True)
+class LabelEvidence(Evidence):
+    """Outcomes are 1 for right and 0 for wrong. Every candidate met the same rows, so they are compared in pairs."""
+
+    default: int | None = None
+    """The candidate that is kept unless the labels speak against it."""
+    ceiling: float = 1.0
+    """An upper 95% confidence bound on the best candidate's accuracy over all rows. It is compared with `minimum`."""
+    coverage: float = 1.0
+    """The share of all rows from which the labelled ones were drawn."""
+    unbiased: bool = True
+    """Whether the labelled rows are a random sample of those on which the candidates' accuracies can differ."""
+
+    @property
+    def labels(self) -> int:
+        return len(self.outcomes[0])
+
+    @property
+    def confidence(self) -> float:
+        """1 - p of a one-sided sign test against the closest rival, and never under a coin toss's 0.5.
+
+        Any candidate but the best could have won by luck, so p is multiplied by their number (Bonferroni).
+        """
+        leads = self.outcomes[self.chosen] - np.delete(self.outcomes, self.chosen, axis=0)
+        if len(leads) and not self.unbiased:
+            return 0.5
+        return max(0.5, 1 - len(leads) * float(sign_test(leads).max(initial=0)))
+
+    @property
+    def verdict(self) -> Verdict:
+        if self.minimum is not None and self.ceiling < self.minimum:
+            return "none-works"
+        return "clear" if self.confidence >= SURE else "too-close"
+
+    def __str__(self) -> str:
+        lead = f"Candidate {self.chosen} was right on {sum(self.outcomes[self.chosen]):.0f} of {self.labels} labels"
+        if self.verdict == "none-works":
+            return (
+                f"No candidate works: with {CEILING_CONFIDENCE:.0%} confidence none is right on more than "
+                f"{self.ceiling:.0%} of all rows, and the minimum is {self.minimum:.0%}. {lead}."
+            )
+        sentences = [self._comparison(lead)]
+        if self.chosen == self.default and self.verdict == "too-close":
+            sentences.append("It is the default, which is kept without evidence against it.")
+        if self.coverage < 1:
+            sentences.append(
+                f"The labels come from the {100 * self.coverage:.2g}% of rows on which the candidates differ most, so "
+                "they cannot show that it works. The selector random can."
+            )
+        return " ".join(sentences)
+
+    def _comparison(self, lead: str) -> str:
+        if len(self.outcomes) == 1:
+            return f"{lead}; it is the only one."
+        if all(outcomes == self.outcomes[0] for outcomes in self.outcomes):
+            return f"Too close to call. {lead}, and so was every other."
+        if not self.unbiased:
+            return f"{lead}. They are not a random sample, so they cannot show that it is the best."
+        if self.verdict == "too-close":
+            return f"Too close to call. {lead}, which does not show that it is the best."
+        return f"{lead}, clearly the best."

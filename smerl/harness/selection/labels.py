@@ -1,0 +1,177 @@
+"""Selectors that ask for labels. One label speaks to every candidate.
+
+>>> selector = Disagreement([head.predict_proba(rows) for head in heads], budget=16, classes=heads.classes)
+>>> while (row := selector.ask()) is not None:
+...     selector.tell(row, input(f"The label of row {row}? "))
+>>> selector.evidence().chosen
+"""
+
+from abc import abstractmethod
+from collections.abc import Callable, Sequence
+from typing import Any, ClassVar, Self
+
+import numpy as np
+
+from smerl.errors import InputError, check_number
+from smerl.harness.selection.episodes import MAX_BUDGET, Selector
+from smerl.harness.selection.label_evidence import LabelEvidence, accuracy_ceiling, beating_default, working_accuracy
+
+LABEL_BUDGET = 16
+
+
+class LabelSelector(Selector):
+    """It sees the candidates' `probabilities`, (candidates, rows, classes), on unlabelled rows, which costs nothing.
+
+    The choice is the candidate that is right most often on the rows asked for; in a tie, the one that gave the labels
+    the highest likelihood. If the index of a `default` candidate is given, it is chosen unless a rival beats it in a
+    sign test. `minimum` is the accuracy under which a candidate does not work: by default, halfway from a guess to the
+    candidates' own confidence. `classes` names the last axis, and `seed` fixes the rows that are asked for.
+    """
+
+    unbiased: ClassVar[bool] = True
+    """Whether the rows asked for rank the candidates as all rows would, but for chance."""
+
+    def __init__(
+        self,
+        probabilities: Any,
+        budget: int,
+        classes: Sequence[Any] | None = None,
+        seed: int | Sequence[int] = 0,
+        *,
+        default: int | None = None,
+        minimum: float | None = None,
+    ) -> None:
+        probabilities = np.asarray(probabilities)
+        if probabilities.ndim != 3 or not probabilities.size or not np.isfinite(probabilities).all():
+            raise InputError("Selection needs finite probabilities of shape (candidates, rows, classes).")
+        check_number("The budget", budget, 1, MAX_BUDGET, whole=True)
+        self.budget = int(budget)
+        self.classes = list(range(probabilities.shape[2]) if classes is None else classes)
+        if len(self.classes) != probabilities.shape[2]:
+            raise InputError(f"There are {len(self.classes)} classes, and {probabilities.shape[2]} probabilities.")
+        if default is not None:
+            check_number("The default candidate", default, 0, len(probabilities) - 1, whole=True)
+        if minimum is not None:
+            check_number("The minimum accuracy", minimum, 0, 1)
+        self.default = default
+        self.minimum = working_accuracy(probabilities) if minimum is None else minimum
+        worth = self._worth(probabilities)
+        shuffled = np.random.default_rng(seed).permutation(len(worth))
+        order = shuffled[np.argsort(-worth[shuffled], kind="stable")[:budget]]
+        # The questions are a random sample of the favoured rows or, once those have run out, of the rest.
+        favoured = worth >= (worth[order[0]] if self.unbiased else worth[order[-1]])
+        self._favoured: list[int] = order[favoured[order]].tolist()
+        self._favoured_share = float(favoured.mean())
+        self.questions: list[int] = order.tolist()
+        """The rows to label. None depends on an earlier answer, so they can be handed out all at once."""
+        self.answers: dict[int, int] = {}
+        self._beliefs = dict(zip(self.questions, probabilities[:, order].swapaxes(0, 1), strict=True))
+
+    @staticmethod
+    @abstractmethod
+    def _worth(probabilities: np.ndarray) -> np.ndarray:
+        """For each row. The highest are asked for first, and equal ones in random order."""
+
+    @property
+    def spent(self) -> int:
+        return len(self.answers)
+
+    def ask(self) -> int | None:
+        """The row to label next, or None when done. It stays the same until you `tell`."""
+        return next((row for row in self.questions if row not in self.answers), None)
+
+    def tell(self, row: int, label: Any) -> None:
+        """A label that is not among `classes` counts against every candidate."""
+        if row not in self._beliefs:
+            raise InputError(f"Row {row} was not asked for.")
+        self.answers[row] = self.classes.index(label) if label in self.classes else -1
+
+    def evidence(self) -> LabelEvidence:
+        labels = np.array(list(self.answers.values()))
+        if not (labels >= 0).any():
+            raise InputError(f"No label given so far is one of the classes {self.classes[:20]}.")
+        beliefs = np.array([self._beliefs[row] for row in self.answers])  # (labels, candidates, classes)
+        right = beliefs.argmax(-1) == labels[:, None]
+        likelihood = np.log(beliefs[np.arange(len(labels)), :, labels][labels >= 0] + 1e-9).sum(0)
+        ranking = np.lexsort((-likelihood, -right.sum(0))).tolist()
+        if self.default is not None:
+            better = beating_default(right.T, self.default)
+            ranking = [*(candidate for candidate in ranking if better[candidate]), self.default]
+        favoured = np.isin(list(self.answers), self._favoured)
+        return LabelEvidence(
+            right.T.astype(float).tolist(),
+            ranking[0],
+            self.minimum,
+            default=self.default,
+            ceiling=accuracy_ceiling(right.T, favoured, self._favoured_share),
+            coverage=self._favoured_share if favoured.all() else 1.0,
+            unbiased=self.unbiased,
+        )
+
+    def run(self, label_of: Callable[[int], Any]) -> LabelEvidence:
+        """Answer every open question with `label_of(row)`."""
+        for row in self.questions:
+            if row not in self.answers:
+                self.tell(row, label_of(row))
+        return self.evidence()
+
+    def _state(self) -> dict[str, Any]:
+        return {
+            "classes": self.classes,
+            "rows": self.questions,
+            "beliefs": list(self._beliefs.values()),
+            "told": list(self.answers.items()),
+            "default": self.default,
+            "minimum": self.minimum,
+            "favoured": self._favoured,
+            "favoured_share": self._favoured_share,
+        }
+
+    @classmethod
+    def _restore(cls, state: dict[str, Any]) -> Self:
+        beliefs = np.array(state["beliefs"], float)
+        selector = cls(beliefs.swapaxes(0, 1), state["budget"], state["classes"], default=state.get("default"))
+        selector.minimum = state.get("minimum", 0.0)
+        selector._favoured = state.get("favoured", state["rows"])
+        selector._favoured_share = state.get("favoured_share", 1.0)
+        selector.questions, selector.answers = state["rows"], dict(state["told"])
+        selector._beliefs = dict(zip(state["rows"], beliefs, strict=True))
+        return selector
+
+
+class Disagreement(LabelSelector):
+    """Random rows from among those on which the candidates predict different classes."""
+
+    name = "disagreement"
+
+    @staticmethod
+    def _worth(probabilities: np.ndarray) -> np.ndarray:
+        # Only these rows make accuracies differ, so a fair sample of them ranks the candidates without bias.
+        predictions = probabilities.argmax(-1)
+        return (predictions != predictions[0]).any(0).astype(float)
+
+
+class Active(LabelSelector):
+    """The rows on which the candidates' probabilities lie furthest apart: the rule of the DivDis paper."""
+
+    name = "active"
+    unbiased = False
+
+    @staticmethod
+    def _worth(probabilities: np.ndarray) -> np.ndarray:
+        # The sum of |a - b| over all pairs: in sorted order, each counts once for every value that it passes.
+        passed = 2 * np.arange(len(probabilities)) - len(probabilities) + 1
+        return np.tensordot(passed, np.sort(probabilities, axis=0), 1).sum(-1)
+
+
+class Random(LabelSelector):
+    """Random rows."""
+
+    name = "random"
+
+    @staticmethod
+    def _worth(probabilities: np.ndarray) -> np.ndarray:
+        return np.zeros(probabilities.shape[1])
+
+
+LABEL_SELECTORS: dict[str, type[LabelSelector]] = {kind.name: kind for kind in (Disagreement, Active, Random)}

@@ -1,1 +1,0 @@
-"""Training, evaluating and selecting policies."""

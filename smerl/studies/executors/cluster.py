@@ -1,0 +1,172 @@
+"""The Ray executor. A job takes its files along, works in a scratch folder, and streams what it writes back."""
+
+import logging
+import os
+import socket
+import sys
+from collections import Counter, deque
+from collections.abc import Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor, wait
+from contextlib import chdir
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any, NamedTuple
+
+from smerl.api.fingerprints import take_as_planned
+from smerl.errors import InputError, unknown
+from smerl.runs.checksums import digest, files_in, fingerprint
+from smerl.runs.monitor import Reporter
+from smerl.studies.executors.executor import Failure, attempt
+from smerl.studies.executors.transfer import Changes, apply, cached, carrier_of, module_files, pack, run_files, unpack
+from smerl.studies.jobs import EvaluationJob, Job
+
+try:
+    import ray
+except ImportError as error:
+    raise InputError('--ray needs the ray extra: in the clone, run pip install ".[ray]".') from error
+
+ATTEMPTS = 4
+"""For a job whose worker or node is lost. Ray cannot always say which it was. A job that raises is not retried."""
+
+
+class Parcel(NamedTuple):
+    key: str
+    batches: list[Any]
+    """References, so that a node which has the files fetches nothing."""
+
+
+def check_request(address: str, device: str, gpus: float | None) -> tuple[str, float]:
+    """The device in a worker, and the GPUs to reserve. Ray shows a job only the GPU that it reserved."""
+    if device not in ("auto", "cpu", "cuda"):
+        raise unknown("device for a cluster", device, ("auto", "cpu", "cuda"))
+    host, _, port = address.rpartition(":")
+    if address != "auto" and not (host and "/" not in host and port.isdecimal() and int(port) < 2**16):
+        raise InputError(f"A Ray address is HOST:PORT, as `ray start --head` prints it, or auto; not {address!r}.")
+    return ("cuda", gpus or 1) if device == "cuda" else ("cpu", 0)
+
+
+class RayExecutor:
+    def __init__(
+        self, address: str, workers: int | None, report: Reporter, cpus: int, gpus: float, include: Sequence[str]
+    ) -> None:
+        self._ours = not ray.is_initialized()
+        if self._ours:
+            _connect(address)
+        nodes = [node["Resources"] for node in ray.nodes() if node["Alive"]]
+        if not any(node.get("CPU", 0) >= cpus and node.get("GPU", 0) >= gpus for node in nodes):
+            print(f"No node has {cpus} CPUs and {gpus:g} GPUs for a job. Waiting for one to join.", file=sys.stderr)
+        self._workers, self._report, self._cpus, self._include = workers, report, cpus, include
+        # Ray's own retries would start from the old checkpoint. A GPU worker takes one job: a CUDA error spoils it.
+        self._remote = ray.remote(num_cpus=cpus, num_gpus=gpus, max_retries=0, max_calls=1 if gpus else 0)(_work)
+        self._waiting: deque[Job] = deque()
+        self._streams: dict[Any, Job] = {}
+        self._attempts: Counter[str] = Counter()
+        self._inputs: dict[Path, Parcel] = {}
+        self._modules: dict[frozenset[str], Parcel] = {}
+
+    def submit(self, work: Job) -> None:
+        self._waiting.append(work)
+
+    def finished(self) -> Iterator[tuple[Job, Any]]:
+        while self._waiting or self._streams:
+            while self._waiting and len(self._streams) < self._room():
+                job = self._waiting.popleft()
+                if isinstance(stream := attempt(lambda _: self._start(job), self._report), Failure):  # noqa: B023
+                    yield job, stream
+                else:
+                    self._streams[stream] = job
+            for stream in ray.wait(list(self._streams), timeout=1)[0] if self._streams else ():
+                yield from self._receive(stream)
+
+    def close(self) -> None:
+        for stream in self._streams:
+            ray.cancel(stream, force=True)
+        if self._ours:
+            ray.shutdown()
+
+    def _room(self) -> int:
+        """More than fit, so that no worker idles and an autoscaler sees the demand."""
+        return self._workers or 2 * int(ray.cluster_resources().get("CPU", 0)) // self._cpus + 4
+
+    def _start(self, job: Job) -> Any:
+        folder, modules = job.training.folder, frozenset(job.modules)
+        if modules not in self._modules:
+            files = module_files(modules, self._include)
+            self._modules[modules] = _parcel(digest({name: fingerprint(file) for name, file in files}), files)
+        unused = ("assessment-", folder.tensorboard.name, *[folder.checkpoint.name] * isinstance(job, EvaluationJob))
+        held = _parcel("", ((name, file) for name, file in run_files(folder) if not name.startswith(unused)))
+        self._attempts[str(job)] += 1
+        return self._remote.remote(job, held, self._modules[modules], {p: self._input(p) for p in job.inputs()})
+
+    def _input(self, given: str) -> tuple[Parcel, str]:
+        """Its parcel, and its place in that. Its folder's name goes along, since that can name a domain."""
+        carrier = carrier_of(path := Path(given).resolve(), self._include)
+        above = Path(carrier.parent.name)
+        if carrier not in self._inputs:
+            files = (((above / name).as_posix(), file) for name, file in files_in(carrier))
+            self._inputs[carrier] = _parcel(digest([above.name, fingerprint(carrier)]), files)
+        return self._inputs[carrier], (above / path.relative_to(carrier.parent)).as_posix()
+
+    def _receive(self, stream: Any) -> Iterator[tuple[Job, Any]]:
+        job = self._streams[stream]
+        try:
+            progress, changes, ended, result = ray.get(next(stream))
+        except (ray.exceptions.RayError, StopIteration) as error:
+            self._drop(stream)
+            if self._attempts[str(job)] < ATTEMPTS:
+                self._waiting.appendleft(job)
+            else:
+                cause = str(getattr(error, "cause", error)).strip().partition("\n")[0]
+                yield job, Failure(f"Ray lost it {ATTEMPTS} times. {type(error).__name__}: {cause}", str(error))
+            return
+        try:
+            apply(changes, job.training.folder)
+            job.training.restate_paths()
+        except OSError as error:
+            ended, result = True, Failure(str(error), kind=OSError)
+            self._drop(stream)
+        if ended:
+            self._streams.pop(stream, None)
+            yield job, result
+        elif progress:
+            self._report(*progress)
+
+    def _drop(self, stream: Any) -> None:
+        ray.cancel(stream, force=True)
+        del self._streams[stream]
+
+
+def _connect(address: str) -> None:
+    os.environ.setdefault("RAY_USAGE_STATS_ENABLED", "0")
+    try:
+        if address != "auto":  # Ray would keep trying for minutes
+            host, _, port = address.rpartition(":")
+            socket.create_connection((host.strip("[]"), int(port)), timeout=10).close()
+        with TemporaryDirectory() as empty, chdir(empty):  # Ray puts the working folder on its workers' sys.path
+            ray.init(address, logging_level=logging.ERROR)
+    except (OSError, RuntimeError, ValueError) as error:
+        raise InputError(f"Cannot join a Ray cluster at {address}: {error}") from error
+
+
+def _parcel(key: str, files: Iterable[tuple[str, Path]]) -> Parcel:
+    return Parcel(key, [ray.put(batch) for batch in pack(files)])
+
+
+def _work(job: Job, held: Parcel, modules: Parcel, inputs: dict[str, tuple[Parcel, str]]) -> Iterator[tuple[Any, ...]]:
+    """On a node. Each message has the progress, the changed files, whether the job has ended, and its result."""
+    if (code := str(cached(modules.key, map(ray.get, modules.batches)))) not in sys.path:
+        sys.path.insert(0, code)
+    take_as_planned(job.training.record, job.scored_tasks if isinstance(job, EvaluationJob) else {})
+    places = {path: cached(p.key, map(ray.get, p.batches)) / place for path, (p, place) in inputs.items()}
+    latest: deque[tuple[Any, ...]] = deque([()], maxlen=1)
+
+    def report(label: str, done: int, total: int, note: str = "") -> None:
+        latest.append((label, done, total, note))
+
+    with TemporaryDirectory(prefix="smerl-") as scratch, ThreadPoolExecutor(1) as thread:
+        job = job.moved(Path(scratch), lambda path: str(places[path]))
+        unpack(map(ray.get, held.batches), job.training.folder.path)
+        changes, outcome = Changes(job.training.folder), thread.submit(attempt, job, report)
+        while not wait([outcome], timeout=1).done:
+            yield latest[0], changes.take(final=False), False, None
+        yield (), changes.take(final=True), True, outcome.result()

@@ -1,0 +1,174 @@
+"""The local executor: worker processes that are reused, replaced when they die, and end with their parent.
+
+`multiprocessing`'s pools would fail every job when one worker dies, and run the user's script again in each worker.
+"""
+
+import json
+import os
+import pickle
+import signal
+import subprocess
+import sys
+from collections import deque
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from queue import SimpleQueue
+from threading import Thread
+from typing import IO, Any, Self
+
+from smerl.imports import searched_folders
+from smerl.runs.monitor import Reporter
+from smerl.studies.executors.executor import Failure, Work, attempt
+
+# The parent hears Ctrl-C, and ends its workers.
+_BOOT = (
+    "import signal, sys; signal.signal(signal.SIGINT, signal.SIG_IGN); sys.path[:] = sys.argv[2:]; "
+    "import json, smerl.imports; smerl.imports.search_in(*json.loads(sys.argv[1])); "
+    "from smerl.studies.executors.local import serve; serve()"
+)
+THREAD_VARIABLES = ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS")
+
+
+def usable_cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+class LocalExecutor:
+    """Up to `workers` processes with `threads` each, which share out the `gpus` named and pass progress to `report`.
+
+    with progress_bars() as report, LocalExecutor(2, report) as pool:
+        results = pool.map([partial(work, "sac"), partial(work, "smerl")])  # calls work("sac", reporter)
+    """
+
+    def __init__(
+        self,
+        workers: int,
+        report: Reporter,
+        threads: int = 1,
+        gpus: Sequence[str] = (),
+        variables: Mapping[str, str] | None = None,
+    ) -> None:
+        self._workers, self._report, self._gpus = workers, report, gpus
+        self._variables = dict.fromkeys(THREAD_VARIABLES, str(threads)) | dict(variables or {})
+        self._waiting: deque[Work] = deque()
+        self._busy: dict[int, Work] = {}
+        self._processes: dict[int, subprocess.Popen[bytes]] = {}
+        self._messages: SimpleQueue[tuple[int, str, Any]] = SimpleQueue()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def submit(self, work: Work) -> None:
+        self._waiting.append(work)
+
+    def finished(self) -> Iterator[tuple[Any, Any]]:
+        last_words: dict[int, Failure] = {}
+        while self._waiting or self._busy:
+            self._hand_out()
+            slot, kind, content = self._messages.get()
+            if kind == "progress":
+                self._report(*content)
+                continue
+            if kind == "died":
+                content = last_words.pop(slot, None) or Failure(_obituary(self._processes[slot].wait()))
+                self._end(slot)
+            elif self._gpus and isinstance(content, Failure) and content.kind is ChildProcessError:
+                last_words[slot] = content  # after a CUDA error, every later job in that process would fail too
+                self._processes[slot].kill()
+                continue
+            if slot in self._busy:
+                work = self._busy.pop(slot)
+                self._hand_out()
+                yield work, content
+
+    def map(self, works: Iterable[Work]) -> list[Any]:
+        """The results in order. The first failure is raised."""
+        works, results = list(works), {}
+        self._waiting.extend(works)
+        for work, result in self.finished():
+            if isinstance(result, Failure):
+                error = result.kind(result.cause)
+                error.add_note(result.trace)
+                raise error
+            results[id(work)] = result
+        return [results[id(work)] for work in works]
+
+    def close(self) -> None:
+        for process in self._processes.values():
+            process.kill()
+        for slot in list(self._processes):
+            self._end(slot)
+
+    def _hand_out(self) -> None:
+        for slot in range(self._workers):
+            if self._waiting and slot not in self._busy:
+                self._busy[slot] = self._waiting.popleft()
+                process = self._processes.get(slot) or self._start(slot)
+                assert process.stdin
+                with suppress(OSError):  # its listener reports the death
+                    _send(process.stdin, pickle.dumps(self._busy[slot]))
+
+    def _start(self, slot: int) -> subprocess.Popen[bytes]:
+        variables = os.environ | self._variables
+        if self._gpus:
+            variables["CUDA_VISIBLE_DEVICES"] = self._gpus[slot % len(self._gpus)]
+        command = [sys.executable, "-P", "-c", _BOOT, json.dumps(searched_folders()), *map(str, sys.path)]
+        process = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, env=variables)
+        self._processes[slot] = process
+        Thread(target=self._listen, args=(slot, process.stdout), daemon=True).start()
+        return process
+
+    def _listen(self, slot: int, pipe: IO[bytes]) -> None:
+        with pipe, suppress(Exception):
+            while True:
+                kind, content = pickle.load(pipe)
+                self._messages.put((slot, kind, content))
+        self._messages.put((slot, "died", None))
+
+    def _end(self, slot: int) -> int:
+        process = self._processes.pop(slot)
+        assert process.stdin
+        with suppress(OSError):
+            process.stdin.close()
+        return process.wait()
+
+
+def _obituary(status: int) -> str:
+    if status >= 0:
+        return f"Its worker exited with status {status}."
+    return f"Its worker was ended by signal {-status} ({signal.strsignal(-status)})." + (
+        " The usual cause is a lack of memory; try fewer --workers." if status == -9 else ""
+    )
+
+
+def _send(pipe: IO[bytes], message: object) -> None:
+    pipe.write(pickle.dumps(message))
+    pipe.flush()
+
+
+def serve() -> None:
+    """A worker's life. It keeps the two pipes to itself, so that a job's `print` cannot garble them."""
+    orders, answers = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
+    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+    os.dup2(2, 1)
+    inbox: SimpleQueue[bytes] = SimpleQueue()
+
+    def listen() -> None:
+        try:
+            while True:
+                inbox.put(pickle.load(orders))
+        finally:
+            os._exit(1)  # the parent is gone, and an orphan would keep its run locked
+
+    def report(label: str, done: int, total: int, note: str = "") -> None:
+        _send(answers, ("progress", (label, done, total, note)))
+
+    Thread(target=listen, daemon=True).start()
+    while True:
+        # Unpacking imports modules, which can fail like the work itself.
+        result = attempt(lambda report: pickle.loads(inbox.get())(report), report)
+        sys.stdout.flush()
+        _send(answers, ("result", result))
