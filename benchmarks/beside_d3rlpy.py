@@ -22,8 +22,8 @@ from smerl.agents.evaluation.rollouts import Act, play, returns_of
 from smerl.agents.offline.datasets.dataset import open_source, read_logs
 from smerl.agents.offline.datasets.source import Source
 from smerl.agents.offline.trainer import OfflineTrainer
-from smerl.api.training import method_named
 from smerl.harness.report.statistics import estimate
+from smerl.registry import METHODS
 
 TIMED_STEPS = {"bc": 1000, "td3-bc": 500, "iql": 500, "cql": 150}
 TURNS, SEEDS, EPISODES, SCORED_STEPS = 3, (20, 21, 22), 20, 25_000
@@ -39,7 +39,7 @@ def write_for_peer(source: Source, path: Path) -> None:
 
 
 def ours(source: Source, method: str, seed: int, **settings: int) -> tuple[float, Act]:
-    kind = method_named(method)
+    kind = METHODS[method]
     trainer = OfflineTrainer(kind, kind.Config(**settings), source, seed, torch.device("cpu"))
     start = time.process_time()
     while trainer.spent < trainer.budget:
@@ -48,7 +48,7 @@ def ours(source: Source, method: str, seed: int, **settings: int) -> tuple[float
 
 
 def theirs(python: Path, logs: Path, method: str, seed: int, **settings: int) -> tuple[float, Act]:
-    config, saved = json.dumps(asdict(method_named(method).Config(**settings))), logs.with_name("policy.pt")
+    config, saved = json.dumps(asdict(METHODS[method].Config(**settings))), logs.with_name("policy.pt")
     command = [python, Path(__file__).with_name("d3rlpy_side.py"), logs, method, config, str(seed), saved]
     rate, policy = float(subprocess.check_output(command).split()[-1]), torch.jit.load(saved)
     return rate, lambda seen, _: policy(torch.tensor(seen, dtype=torch.float32)).numpy()

@@ -1,4 +1,4 @@
-"""Frozen config dataclasses that check themselves, building them from names and values, and `module:Name`."""
+"""Frozen config dataclasses that check themselves, and building them from names and values."""
 
 import dataclasses
 from collections.abc import Iterable, Mapping
@@ -6,7 +6,6 @@ from types import NoneType, UnionType
 from typing import Any, TypeVar, get_args, get_origin
 
 from smerl.errors import InputError, check_number, unknown
-from smerl.imports import import_named
 
 T = TypeVar("T")
 
@@ -67,14 +66,3 @@ def updated(config: T, changes: Mapping[str, Any], kind: str = "setting") -> T:
         if name not in names_of(config):
             raise unknown(kind, name, names_of(config))
     return dataclasses.replace(config, **changes)  # type: ignore[type-var]
-
-
-def resolve(kind: str, name: str, registry: Mapping[str, str]) -> Any:
-    """The object behind a name in `registry`, or behind `package.module:Name`."""
-    if ":" not in name and name not in registry:
-        raise unknown(kind, name, registry)
-    module, _, attribute = registry.get(name, name).partition(":")
-    try:
-        return getattr(import_named(module), attribute)
-    except (ImportError, AttributeError, ValueError) as error:
-        raise InputError(f"Cannot load {kind} {name!r}: {error}.") from error

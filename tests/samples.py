@@ -10,11 +10,11 @@ from scipy.special import log_softmax
 from torch import nn
 
 import smerl
-from smerl.api.training import method_named
 from smerl.classifiers.config import TrainConfig
 from smerl.classifiers.data.inputs import InMemory
 from smerl.classifiers.method import Batch, Method, Rows, TrainingData
 from smerl.classifiers.training.models.networks import make_network
+from smerl.registry import METHODS
 
 FAST = {"hidden": (16,), "steps": 60, "learning_rate": 0.01, "batch_size": 32, "progress": False, "device": "cpu"}
 
@@ -103,7 +103,7 @@ BATCH = Batch(DATA.train, torch.arange(40))
 
 def made(name, data=DATA, **settings):
     torch.manual_seed(0)
-    kind = method_named(name)
+    kind = METHODS[name]
     config = kind.Config(**{"hidden": (5,)} | settings)
     return kind(config, data, networks(config))
 

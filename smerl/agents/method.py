@@ -13,6 +13,7 @@ from smerl.agents.networks.actor import Actor
 from smerl.agents.networks.discriminator import Discriminator
 from smerl.agents.training.learner import Learner
 from smerl.agents.training.replay import Ended, NStepBatch, Replay
+from smerl.runs.record import Kind
 
 C = TypeVar("C", bound=AgentConfig)
 
@@ -32,6 +33,7 @@ class Method(Generic[C]):
     a `reference` and checks of the constraint.
     """
 
+    kind: ClassVar[Kind] = Kind.ONLINE
     Config: ClassVar[type[AgentConfig]]
     disturbances = 0
     """Columns that follow the motors' in a training action. They go to `disturb`, and into the replay memory."""

@@ -20,6 +20,7 @@ from smerl.learning.devices import cpu_threads
 from smerl.runs.folder import RunFolder
 from smerl.runs.monitor import progress_bars
 from smerl.runs.opening import open_record
+from smerl.runs.record import POLICY_KINDS
 from smerl.seeds import check_seed
 from smerl.settings import as_list
 
@@ -55,8 +56,7 @@ def collect(
     list of them. Every behaviour gets the same share of the steps.
     """
     record, out = open_record(run, allow), Path(out).expanduser()
-    if record.supervised:
-        raise InputError(f"{run} holds classifiers. Collecting is for policies.")
+    record.require(*POLICY_KINDS, otherwise=f"{run} holds classifiers. Collecting is for policies.")
     for name in as_list(quality) or [None]:
         if name not in QUALITIES:
             raise unknown("quality", name, QUALITIES)

@@ -6,8 +6,8 @@ from pathlib import Path
 from typing import Any
 
 from smerl.api.fingerprints import task_fingerprint
+from smerl.api.kinds import kind_of_run
 from smerl.classifiers.data.problems import names_of_sources
-from smerl.classifiers.data.spec import FEATURE_FLAGS, DataSpec
 from smerl.classifiers.data.splitting.contents import content_checksum
 from smerl.classifiers.detection.outliers import is_builtin
 from smerl.harness.conditions import EPISODES, SEED, Conditions
@@ -15,9 +15,7 @@ from smerl.harness.config import EvaluationConfig
 from smerl.harness.folder import Assessment
 from smerl.runs.checksums import digest, fingerprint
 from smerl.runs.files import plain, short_path
-from smerl.runs.folder import RunRecord
-from smerl.runs.variants import is_off
-from smerl.settings import names_of
+from smerl.runs.record import RunRecord
 
 TASK = "versions of the task (its robot, reward or registration)"
 
@@ -68,15 +66,7 @@ def _of_training(record: RunRecord) -> dict[str, str]:
     for part, name in (("method", record.method), ("model", record.config.get("model"))):
         if part in record.fingerprints:
             found[f"code of {name}"] = record.fingerprints[part]
-    if record.offline:
-        found[f"logs named {record.data['logs']}"] = digest(record.data["checksums"])
-    if record.supervised and record.data.get("name"):  # any other name has these in it
-        flags = [name for name in names_of(DataSpec) if name not in FEATURE_FLAGS and not is_off(record.data.get(name))]
-        split = [record.data["builtin"], record.data["checksums"]["data"], {name: record.data[name] for name in flags}]
-        found["held-out rows"] = digest([*split, *filter(None, [record.data.get("repeats")])])
-    if contents := record.data.get("contents", {}).get("data"):
-        found["contents of the training data"] = digest(contents)
-    return found
+    return found | kind_of_run(record).conditions(record)
 
 
 def inputs_of(conditions: Conditions) -> str:

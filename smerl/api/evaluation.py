@@ -12,7 +12,7 @@ from torch import nn
 from smerl.agents.external.policies import is_external
 from smerl.api.conditions import ConditionsReader, inputs_of, with_conditions
 from smerl.api.fingerprints import model_fingerprint, task_fingerprint
-from smerl.api.training import method_named
+from smerl.api.kinds import kind_of_run
 from smerl.errors import InputError
 from smerl.harness.config import EvaluationConfig
 from smerl.harness.folder import Assessment, ResultsFolder
@@ -21,9 +21,10 @@ from smerl.harness.results import Row
 from smerl.harness.selection.probes import SelectorSpec
 from smerl.runs.checksums import digest, fingerprint
 from smerl.runs.files import plain, read_json, reading, short_path, write_json, writing_to
-from smerl.runs.folder import RunFolder, RunRecord, library_versions
+from smerl.runs.folder import RunFolder
 from smerl.runs.monitor import Reporter, progress_bars
 from smerl.runs.opening import open_record
+from smerl.runs.record import RunRecord, library_versions
 from smerl.settings import as_list
 
 
@@ -51,20 +52,13 @@ def make_job(run: Any, protocol: EvaluationConfig) -> Job:
 
         return external_job(run, protocol)
     record = open_record(run, protocol.allow)
-    if record.supervised:
-        from smerl.classifiers.evaluation.job import run_job as classifier_job
-
-        classifier = classifier_job(run, record, protocol)
-        if (model := record.fingerprints.get("model")) and model != model_fingerprint(record):
-            classifier.key = _marked(classifier.key, "model")
-            classifier.notes.append(
-                f"The code of {record.config['model']} has changed since this run was trained. Predictions that the "
-                "run stored are from the old code, and all others from the new."
-            )
-        return classifier
-    from smerl.agents.evaluation.job import run_job
-
-    job = run_job(run, record, protocol)
+    job = kind_of_run(record).evaluation(RunFolder(run), record, protocol)
+    if (model := record.fingerprints.get("model")) and model != model_fingerprint(record):
+        job.key = _marked(job.key, "model")
+        job.notes.append(
+            f"The code of {record.config['model']} has changed since this run was trained. Predictions that the "
+            "run stored are from the old code, and all others from the new."
+        )
     trained_on = record.fingerprints.get("task")
     if trained_on and job.key.problem == record.problem and trained_on != task_fingerprint(record.problem):
         job.key = _marked(job.key, "task")
@@ -78,21 +72,6 @@ def make_job(run: Any, protocol: EvaluationConfig) -> Job:
 def _marked(key: Row, part: str) -> Row:
     """In the variant, so that no table shows the run without it, or averages it with runs of today's code."""
     return key._replace(variant=f"{key.variant} {part}-changed-since-training".strip())
-
-
-def check_protocol(record: RunRecord, protocol: EvaluationConfig) -> None:
-    """What can be checked before the run exists."""
-    if record.supervised:
-        from smerl.classifiers.evaluation import job as supervised
-
-        supervised.check_protocol(record, protocol)
-    else:
-        from smerl.agents.evaluation import job as control
-
-        candidates = method_named(record.method).Config(**record.config).policies
-        task = control.task_for(record, protocol.task)
-        control.check_alike(record.task or task, task)
-        control.check_protocol(task, candidates, protocol)
 
 
 def _request(runs: Sequence[Any], protocol: EvaluationConfig, jobs: Sequence[Job]) -> dict[str, Any]:

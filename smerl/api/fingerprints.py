@@ -3,20 +3,11 @@
 from collections.abc import Mapping
 from dataclasses import replace
 
+from smerl.registry import resolve
 from smerl.runs.checksums import digest
 from smerl.runs.code import code_fingerprint
-from smerl.runs.folder import RunFolder, RunRecord
-from smerl.settings import resolve
-
-CHANGES = {
-    "task": "on an earlier version of its task: the robot's files, the reward's code or the registration have changed",
-    "method": "of an earlier version of its method's code",
-    "model": "of an earlier version of its model's code",
-    "data": "on other data",
-    "reference": "whose reference run has changed since",
-    "start_from": "that started from other weights",
-}
-"""How to describe a run whose fingerprint of that name is out of date."""
+from smerl.runs.folder import RunFolder
+from smerl.runs.record import RunRecord
 
 _PLANNED: dict[str, str] = {}
 """On a cluster's worker: the fingerprints that the study was planned with, by the task's or the code's name."""
@@ -35,7 +26,7 @@ def take_as_planned(record: RunRecord, tasks: Mapping[str, str]) -> None:
 def _of_code(kind: str, name: str | None) -> str | None:
     if not (name and ":" in name):
         return None
-    return _PLANNED.get(name) or code_fingerprint(resolve(kind, name, {}))
+    return _PLANNED.get(name) or code_fingerprint(resolve(kind, name))
 
 
 def task_fingerprint(task: str) -> str:
@@ -47,7 +38,7 @@ def task_fingerprint(task: str) -> str:
 
 def model_fingerprint(record: RunRecord) -> str | None:
     """Of today's code of a classifier's model, if that is the user's. This imports its module."""
-    return _of_code("model", record.config.get("model")) if record.supervised else None
+    return _of_code("model", record.config.get("model"))
 
 
 def with_fingerprints(record: RunRecord) -> RunRecord:
@@ -55,14 +46,9 @@ def with_fingerprints(record: RunRecord) -> RunRecord:
     added = {
         "method": _of_code("method", record.method),
         "model": model_fingerprint(record),
-        "data": digest(record.data["contents"]) if record.data.get("contents") else None,
+        "data": digest(record.data.contents) if record.data.contents else None,
     }
     return replace(record, fingerprints=record.fingerprints | {name: value for name, value in added.items() if value})
-
-
-def changed_parts(held: RunRecord, wanted: RunRecord) -> list[str]:
-    """The names of the fingerprints that differ. One that `held` lacks, as an older run does, is taken to agree."""
-    return [name for name, value in wanted.fingerprints.items() if held.fingerprints.get(name, value) != value]
 
 
 def add_missing_fingerprints(folder: RunFolder, wanted: RunRecord) -> None:

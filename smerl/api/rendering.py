@@ -17,6 +17,7 @@ from smerl.errors import InputError, check_number
 from smerl.runs.files import check_new_file, replacing
 from smerl.runs.monitor import Reporter
 from smerl.runs.opening import open_record
+from smerl.runs.record import POLICY_KINDS
 from smerl.seeds import Use, check_seed, episode_seeds
 from smerl.studies.executors.local import LocalExecutor
 
@@ -37,8 +38,7 @@ def render(
 ) -> None:
     """Write one episode of each policy, side by side under all of `shifts`, to a `.gif` or `.mp4` file."""
     record, out = open_record(run, allow), Path(out)
-    if record.supervised:
-        raise InputError(f"{run} holds classifiers. Rendering is for policies.")
+    record.require(*POLICY_KINDS, otherwise=f"{run} holds classifiers. Rendering is for policies.")
     check_seed(seed)
     check_number("width", width, 64, 2048, whole=True)
     check_new_file(out, [".gif", ".mp4"], overwrite)

@@ -5,7 +5,8 @@ from smerl.classifiers.config import TrainConfig
 from smerl.classifiers.regression.regressor import Regressor
 from smerl.learning.devices import choose_device
 from smerl.runs.files import read_json, reading
-from smerl.runs.folder import RunFolder, RunRecord
+from smerl.runs.folder import RunFolder
+from smerl.runs.record import RunRecord
 from smerl.settings import names_of
 
 WITHOUT_DEFAULT = {
@@ -18,7 +19,7 @@ WITHOUT_DEFAULT = {
 def open_classifiers(folder: RunFolder, record: RunRecord) -> Classifiers:
     with reading(folder.record):
         config = TrainConfig(**{name: value for name, value in record.config.items() if name in names_of(TrainConfig)})
-    heads = (Regressor if record.data.get("regression") else Classifiers).read(folder.weights, config)
+    heads = (Regressor if record.data.flags.get("regression") else Classifiers).read(folder.weights, config)
     heads.folder = folder.path.resolve()
     if record.method == "erm":
         heads.plain = 0

@@ -16,6 +16,7 @@ from smerl.classifiers.data.inputs import Inputs, batches
 from smerl.classifiers.generators.base import Generator
 from smerl.classifiers.training.models.networks import Member, Network
 from smerl.harness.panels import Panel
+from smerl.runs.record import Kind
 
 C = TypeVar("C", bound=TrainConfig)
 
@@ -90,6 +91,7 @@ def row_losses(outputs: Tensor, y: Tensor) -> Tensor:
 class Method(nn.Module, Generic[C]):
     """Most methods define `loss`. Modules and buffers that they add are trained, saved and resumed with the model."""
 
+    kind: ClassVar[Kind] = Kind.SUPERVISED
     Config: ClassVar[type[TrainConfig]] = TrainConfig
     needs: ClassVar[tuple[Need, ...]] = ()
     averaged: ClassVar[bool] = False

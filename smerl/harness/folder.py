@@ -22,7 +22,7 @@ from smerl.runs.files import (
     write_arrays,
     write_json,
 )
-from smerl.runs.folder import FORMAT, check_format
+from smerl.runs.upgrades import FORMAT, check_format
 
 RunKey = tuple[str, str, str, int]
 """Method, variant, problem and seed: the first four columns of the table."""

@@ -1,62 +1,13 @@
-"""The layout of a run folder, and the record of what was run."""
+"""The layout of a run folder."""
 
-from dataclasses import asdict, dataclass, field, fields
-from importlib.metadata import version
+from dataclasses import asdict, fields
 from pathlib import Path
 from typing import Any, get_origin
 
 from smerl.errors import InputError
 from smerl.runs.files import read_json, reading, write_json
-
-FORMAT = 1
-
-
-def library_versions() -> dict[str, str]:
-    return {name: version(name) for name in ("smerl", "torch", "numpy", "mujoco", "gymnasium")}
-
-
-def check_format(content: dict[str, Any], path: Path) -> None:
-    if content["format"] != FORMAT:
-        raise InputError(f"{path} has format {content['format']}; this smerl reads {FORMAT}. Upgrade smerl.")
-
-
-@dataclass(frozen=True, kw_only=True)
-class RunRecord:
-    method: str
-    problem: str
-    seed: int
-    config: dict[str, Any]
-    """Every setting, defaults included."""
-    variant: str
-    """The settings that are not the problem's defaults, as text."""
-    data: dict[str, Any] = field(default_factory=dict)
-    """For a classifier or an offline run: its data's flags, paths and checksums."""
-    fingerprints: dict[str, str] = field(default_factory=dict)
-    """Of what the fields above only name, such as the task and the user's code. Older runs have none."""
-    versions: dict[str, str] = field(default_factory=library_versions)
-
-    @property
-    def offline(self) -> bool:
-        return "logs" in self.data
-
-    @property
-    def generative(self) -> bool:
-        return "generative" in self.data
-
-    @property
-    def supervised(self) -> bool:
-        return bool(self.data) and not (self.offline or self.generative)
-
-    @property
-    def task(self) -> str | None:
-        """None for a classifier, and for logs of no registered task."""
-        return self.problem if not self.data or self.data.get("task") else None
-
-    @property
-    def modules(self) -> set[str]:
-        """The user's modules that the run names."""
-        names = self.method, str(self.config.get("model")) if self.data and not self.offline else self.problem
-        return {name.partition(":")[0] for name in names if ":" in name}
+from smerl.runs.record import DataOrigin, Kind, RunRecord
+from smerl.runs.upgrades import FORMAT, check_format, upgrade_record
 
 
 class RunFolder:
@@ -88,7 +39,7 @@ class RunFolder:
             raise InputError(f"{self.path} has not finished training. The same train command continues it.")
 
     def write_record(self, record: RunRecord) -> None:
-        write_json(self.record, {"format": FORMAT, **asdict(record)})
+        write_json(self.record, {"format": FORMAT, **asdict(record), "data": record.data.to_json()})
 
     def read_record(self) -> RunRecord:
         if not self.record.is_file():
@@ -98,10 +49,10 @@ class RunFolder:
         content = read_json(self.record)
         with reading(self.record):
             check_format(content, self.record)
-            content.setdefault("data", {})
-            content.setdefault("fingerprints", {})
+            content = upgrade_record(content)
+            content |= {"kind": Kind(content["kind"]), "data": DataOrigin.from_json(content["data"])}
             for expected in fields(RunRecord):
-                kind: Any = get_origin(expected.type) or expected.type
-                if not isinstance(content[expected.name], kind):
-                    raise TypeError(f"{expected.name} is not a {kind.__name__}")
+                wanted: Any = dict if get_origin(expected.type) is dict else expected.type
+                if not isinstance(content[expected.name], wanted):
+                    raise TypeError(f"{expected.name} is not a {getattr(wanted, '__name__', wanted)}")
             return RunRecord(**{expected.name: content[expected.name] for expected in fields(RunRecord)})

@@ -4,19 +4,16 @@ from collections.abc import Mapping
 from dataclasses import MISSING, fields
 from typing import Any
 
-from smerl import agents, classifiers
-from smerl.api.fingerprints import CHANGES, changed_parts
 from smerl.errors import InputError
+from smerl.registry import METHODS
 from smerl.runs.files import plain
-from smerl.runs.folder import RunFolder, RunRecord
-from smerl.settings import resolve
-
-METHODS = agents.METHODS | agents.OFFLINE_METHODS | classifiers.METHODS | classifiers.GENERATORS
+from smerl.runs.folder import RunFolder
+from smerl.runs.record import RunRecord
 
 
 def _defaults(method: str) -> dict[str, Any]:
     """Of the config's class, not of a task: a new setting's default keeps what a run without it did."""
-    config = resolve("method", method, METHODS).Config
+    config = METHODS[method].Config
     return plain({field.name: field.default for field in fields(config) if field.default is not MISSING})
 
 
@@ -45,7 +42,13 @@ def work_remains(folder: RunFolder, wanted: RunRecord) -> bool:
     if held is None or not (folder.checkpoint.exists() or folder.weights.exists()):
         return True
     ours, theirs = (
-        {"method": r.method, **r.data, "data" if r.data else "task": r.problem, "seed": r.seed, **r.config}
+        {
+            "method": r.method,
+            **r.data.to_json(),
+            "data" if r.data.checksums else "task": r.problem,
+            "seed": r.seed,
+            **r.config,
+        }
         for r in (wanted, held)
     )
     theirs = _defaults(wanted.method) | theirs  # the run may be older than a setting
@@ -67,3 +70,19 @@ def work_remains(folder: RunFolder, wanted: RunRecord) -> bool:
     if not folder.checkpoint.exists():
         raise InputError(f"{folder.checkpoint} is missing, so the run cannot be continued.")
     return True
+
+
+CHANGES = {
+    "task": "on an earlier version of its task: the robot's files, the reward's code or the registration have changed",
+    "method": "of an earlier version of its method's code",
+    "model": "of an earlier version of its model's code",
+    "data": "on other data",
+    "reference": "whose reference run has changed since",
+    "start_from": "that started from other weights",
+}
+"""How to describe a run whose fingerprint of that name is out of date."""
+
+
+def changed_parts(held: RunRecord, wanted: RunRecord) -> list[str]:
+    """The names of the fingerprints that differ. One that `held` lacks, as an older run does, is taken to agree."""
+    return [name for name, value in wanted.fingerprints.items() if held.fingerprints.get(name, value) != value]

@@ -3,12 +3,13 @@
 from collections.abc import Mapping
 from typing import Any
 
-from smerl.api.training import is_supervised, method_named
 from smerl.classifiers.data.request import DataRequest
 from smerl.classifiers.data.spec import DataSpec
 from smerl.classifiers.method import Need
 from smerl.errors import InputError
+from smerl.registry import METHODS
 from smerl.runs.checksums import digest
+from smerl.runs.record import Kind
 from smerl.settings import names_of
 
 MOST_DOMAINS = 100
@@ -30,7 +31,7 @@ class Domains:
 
     def to_leave_out(self, method: str, data: Any, settings: Mapping[str, Any]) -> list[str]:
         domains = self._of(method, data, settings, "Leaving one domain out")
-        if len(domains) < 3 and Need.DOMAINS in method_named(method).needs:
+        if len(domains) < 3 and Need.DOMAINS in METHODS[method].needs:
             raise InputError(
                 f"{method} needs two training domains, and leaving out one of {' and '.join(domains)} leaves one. "
                 'Use decide = "validation" or "labels".'
@@ -39,7 +40,7 @@ class Domains:
 
     def _of(self, method: str, data: Any, settings: Mapping[str, Any], purpose: str, every: bool = False) -> list[str]:
         """The training domains; with `every`, also those that the split keeps out of training."""
-        if data is None or not is_supervised(method_named(method)):
+        if data is None or METHODS[method].kind is not Kind.SUPERVISED:
             raise InputError(f"{purpose} is for classifiers.")
         flags = {name: value for name, value in settings.items() if name in names_of(DataSpec)}
         if (key := digest([data, flags, every])) not in self._known:

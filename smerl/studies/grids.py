@@ -12,6 +12,7 @@ from statistics import fmean
 from smerl.api.loading import validation_score
 from smerl.harness.report.comparison import compare
 from smerl.runs.files import write_text
+from smerl.runs.record import Kind
 from smerl.studies.assessments import read_assessment
 from smerl.studies.entries import Entry, Point
 from smerl.studies.jobs import EvaluationJob, Job
@@ -39,7 +40,7 @@ class Decision:
         experiment, points, winner = self.entry.experiment, self.entry.points, self.winner
         assert winner, "only a winner is reported"
         among = "; ".join(point.label for point in points[:12]) + ("; …" if len(points) > 12 else "")
-        basis = "validation score" if winner.job.training.record.supervised else "unshifted return"
+        basis = "validation score" if winner.job.training.record.kind is Kind.SUPERVISED else "unshifted return"
         if winner.job.training.record.config.get("shifts"):
             basis = "return in its training world"
         if experiment.decide == "shifts":

@@ -10,15 +10,15 @@ from typing import Any
 
 from smerl.api.conditions import TASK, ConditionsReader, inputs_of, with_conditions
 from smerl.api.evaluation import make_job
-from smerl.api.fingerprints import changed_parts
 from smerl.api.training import PATH_SETTINGS, plan, train
 from smerl.errors import InputError
 from smerl.harness.conditions import Conditions
 from smerl.harness.config import EvaluationConfig
 from smerl.harness.folder import Assessment
-from smerl.runs.folder import RunFolder, RunRecord
+from smerl.runs.folder import RunFolder
 from smerl.runs.monitor import Reporter
-from smerl.runs.variants import differences
+from smerl.runs.record import DataOrigin, RunRecord
+from smerl.runs.variants import changed_parts, differences
 from smerl.studies.assessments import read_assessment, write_assessment
 
 Move = Callable[[str], str]
@@ -108,8 +108,8 @@ class TrainingJob:
 
     def moved(self, runs: Path, move: Move) -> "TrainingJob":
         """The same job on another machine."""
-        config, data = (_with_moved(table, move) for table in (self.record.config, self.record.data))
-        record, source = replace(self.record, config=config, data=data), moved(self.source, move)
+        config, data = (_with_moved(table, move) for table in (self.record.config, self.record.data.to_json()))
+        record, source = replace(self.record, config=config, data=DataOrigin.from_json(data)), moved(self.source, move)
         settings = _with_moved(self.settings, move)
         return replace(self, runs=runs, record=record, source=source, settings=settings, origins={})
 
@@ -118,14 +118,14 @@ class TrainingJob:
         if self.folder.record.exists():
             held, ours = self.folder.read_record(), self.record
             config = held.config | {name: ours.config[name] for name in PATH_SETTINGS if name in ours.config}
-            data = held.data | {name: ours.data[name] for name in ours.data.keys() & {"paths"}}
+            data = replace(held.data, paths=ours.data.paths)
             if (config, data) != (held.config, held.data):
                 self.folder.write_record(replace(held, config=config, data=data))
 
     def __call__(self, report: Reporter) -> None:
         method, request = self.record.method, {"seed": self.record.seed, **self.source, **self.settings}
         now = plan(method, **request)  # the folder's name must not promise another run than it gets
-        if now.data.get("checksums") != self.record.data.get("checksums"):
+        if now.data.checksums != self.record.data.checksums:
             raise InputError("Its data changed after the study had started.")
         if changed := changed_parts(self.record, now):
             raise InputError(f"Its {changed[0]} changed after the study had started.")

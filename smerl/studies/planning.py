@@ -9,8 +9,7 @@ from typing import Any
 
 from smerl.api import training
 from smerl.api.conditions import ConditionsReader
-from smerl.api.evaluation import check_protocol
-from smerl.api.fingerprints import changed_parts
+from smerl.api.kinds import kind_of_run
 from smerl.classifiers.config import ARCHITECTURE
 from smerl.classifiers.data.examples import Problem
 from smerl.classifiers.data.request import DataRequest
@@ -28,9 +27,11 @@ from smerl.classifiers.training.run import RUN_SETTINGS
 from smerl.errors import InputError, unknown
 from smerl.harness.config import EvaluationConfig, shift_names
 from smerl.imports import search_in
+from smerl.registry import METHODS
 from smerl.runs.checksums import digest, fingerprint
-from smerl.runs.folder import RunFolder, RunRecord
-from smerl.runs.variants import is_off, variant_text
+from smerl.runs.folder import RunFolder
+from smerl.runs.record import Kind, RunRecord
+from smerl.runs.variants import changed_parts, is_off, variant_text
 from smerl.settings import names_of, updated
 from smerl.studies import studyfile
 from smerl.studies.domains import Domains, holding_out
@@ -104,18 +105,18 @@ class _Planner:
         self._count += len(experiment.tuning_seeds)
         if self._count > MAX_JOBS:  # domains and starts multiply the jobs that the file shows
             raise InputError(f"It asks for more than {MAX_JOBS:,} jobs, which is the limit. Shrink its grids.")
-        kind, origins = training.method_named(method), {}
+        kind, origins = METHODS[method], {}
         if isinstance(start := settings.get("start_from"), dict):
             with located("start_from"):
                 origins["start_from"] = self._origin(experiment, method, source, settings, dict(start))
-        if training.is_supervised(kind) and kind.generator and not settings.get("generator"):  # so that runs share it
+        if kind.kind is Kind.SUPERVISED and kind.generator and not settings.get("generator"):  # so that runs share it
             origins["generator"] = self._training(experiment, kind.generator, source, generator_settings(settings))
             settings = settings | {"generator_steps": None}
         settings = settings | {name: str(job.folder.path) for name, job in origins.items()}
         planned = {name: job.record for name, job in origins.items()}
         record = training.plan(method, planned, seed=experiment.seeds[0], **source | settings)
-        if record.offline:  # an id in this machine's store must travel as a path
-            source = {"data": record.data["paths"][0]}
+        if record.kind is Kind.OFFLINE:  # an id in this machine's store must travel as a path
+            source = {"data": record.data.paths["data"][0]}
         key = self._key(record, origins)
         return self._job(record=record, source=source, settings=settings, key=key, origins=origins)
 
@@ -138,11 +139,11 @@ class _Planner:
         """It has the data's flags and the architecture of the run that starts from it."""
         if not isinstance(first := own.pop("method", None), str):
             raise InputError('As a table it names a method, as in start_from = { method = "rfc", steps = 1000 }.')
-        if not all(training.is_supervised(training.method_named(name)) for name in (first, method)):
+        if not all(METHODS[name].kind is Kind.SUPERVISED for name in (first, method)):
             raise InputError("Only classifiers can start from a run of the same study. Give a run's folder.")
         check_layer(studyfile.Layer(own, {}), [first])
         shared = {name: x for name, x in settings.items() if name in (*ARCHITECTURE, *names_of(DataSpec))}
-        if Need.TARGET not in training.method_named(first).needs:
+        if Need.TARGET not in METHODS[first].needs:
             shared.pop("target_corruption", None)
         job = self._training(experiment, first, source, shared | with_paths(own, self._base))
         self._check_data(job, EvaluationConfig())
@@ -169,9 +170,9 @@ def _check_size(study: Study) -> None:
 
 
 def _check_poolable(job: TrainingJob) -> None:
-    if not job.record.supervised or job.record.data.get("regression"):
+    if job.record.kind is not Kind.SUPERVISED or job.record.data.flags.get("regression"):
         raise InputError('decide = "labels" is for classifiers.')
-    if Need.TARGET_LABELS in training.method_named(job.record.method).needs:
+    if Need.TARGET_LABELS in METHODS[job.record.method].needs:
         raise InputError(f"{job.record.method} has spent target labels already, so it cannot be pooled.")
     if "start_from" in job.origins:
         _check_poolable(job.origins["start_from"])
@@ -181,18 +182,17 @@ def _check_poolable(job: TrainingJob) -> None:
 
 
 def _checked(experiment: Experiment, job: TrainingJob, grid: Collection[str]) -> EvaluationConfig:
-    if (record := job.record).generative:
-        raise InputError("A generator has no score. Name git or sista, whose generator the study then trains.")
+    record = job.record
     protocol = experiment.protocol.allowing(record.modules)
-    check_protocol(record, protocol)
-    lacks_shifts = protocol.shifts == {} or (record.supervised and not has_shifts(record))
+    kind_of_run(record).check_evaluation(record, protocol)
+    lacks_shifts = protocol.shifts == {} or (record.kind is Kind.SUPERVISED and not has_shifts(record))
     if experiment.decide == "labels":
         _check_poolable(job)
         if lacks_shifts and not protocol.data:
             raise InputError('decide = "labels" needs target labels: hold a domain out, or give evaluate_on.')
     if grid and experiment.decide == "shifts" and lacks_shifts and not protocol.data:
         raise InputError('decide = "shifts" needs at least one shift.')
-    if record.offline and grid and experiment.decide == "validation":
+    if record.kind is Kind.OFFLINE and grid and experiment.decide == "validation":
         raise InputError(
             "An offline run has no return to decide a grid by. To choose on the budget of episodes, move the grid "
             'to config.over; to report every point, use decide = "none".'
@@ -213,13 +213,13 @@ class _DataCheck:
 
     def __call__(self, job: TrainingJob, protocol: EvaluationConfig) -> None:
         record = job.record
-        if not record.supervised or record.data["builtin"] or job.done():
+        if record.kind is not Kind.SUPERVISED or record.data.builtin or job.done():
             return
         request = DataRequest(job.source["data"], {k: x for k, x in job.settings.items() if k not in record.config})
-        if (key := digest(record.data)) not in self._latest:
+        if (key := digest(record.data.to_json())) not in self._latest:
             self._latest = {key: request.load()}
         problem, spec = self._latest[key]
-        needs = training.method_named(record.method).needs
+        needs = METHODS[record.method].needs
         check_needs(record.method, needs, record.config["checkpoint"], problem, request.offered)
         for name in (name for name in protocol.shifts or () if name not in (*problem.shifts, *STRESSES)):
             raise unknown("shift", name, problem.shifts)
@@ -234,7 +234,9 @@ class _DataCheck:
 def _problem_key(record: RunRecord) -> str:
     """By all that changes the scored rows, which a `name` can hide."""
     others = *FEATURE_FLAGS, "paths", "checksums", "contents", "origin", "generator_weights"
-    return digest([record.problem, {name: value for name, value in record.data.items() if name not in others}])
+    return digest(
+        [record.problem, {name: value for name, value in record.data.to_json().items() if name not in others}]
+    )
 
 
 def _training_key(record: RunRecord, origins: Mapping[str, TrainingJob]) -> str:
@@ -244,7 +246,7 @@ def _training_key(record: RunRecord, origins: Mapping[str, TrainingJob]) -> str:
         config["reference"] = fingerprint(RunFolder(config["reference"]).summary)
     for name in filter(config.get, RUN_SETTINGS):
         config[name] = origins[name].key if name in origins else fingerprint(RunFolder(config[name]).weights)
-    return digest([record.method, record.problem, config, _in_use(record.data, "paths", "contents")])
+    return digest([record.method, record.problem, config, _in_use(record.data.to_json(), "paths", "contents")])
 
 
 def _in_use(table: Mapping[str, Any], *ignored: str) -> dict[str, Any]:

@@ -15,8 +15,9 @@ from smerl.harness.report import write_report
 from smerl.harness.results import Row
 from smerl.learning.devices import choose_device
 from smerl.runs.files import check_replaceable, write_json, write_text, writing_to
-from smerl.runs.folder import FORMAT, library_versions
 from smerl.runs.monitor import Reporter, progress_bars
+from smerl.runs.record import library_versions
+from smerl.runs.upgrades import FORMAT
 from smerl.studies.assessments import annotated, joined
 from smerl.studies.entries import pools
 from smerl.studies.executors.executor import Executor, Failure

@@ -12,14 +12,13 @@ from torch.utils._pytree import tree_leaves, tree_map_only
 from toys import POINT, QUICK
 
 import smerl
-from smerl.agents import METHODS
 from smerl.agents.method import Reference
 from smerl.agents.methods.smerl import Smerl
 from smerl.agents.training.replay import NStepBatch
 from smerl.agents.training.trainers import make_trainer
-from smerl.api.training import method_named
 from smerl.learning import graphs
 from smerl.learning.devices import release_memory
+from smerl.registry import METHODS, ONLINE_METHODS
 
 needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")
 aten = torch.ops.aten
@@ -29,7 +28,7 @@ UNEVEN = {"envs": 4, "updates_per_step": 0.375, "actor_every": 2, "random_steps"
 
 
 def trainer_on(device, method, task="toys:TimedCounter-v0", **settings):
-    method = method_named(method) if isinstance(method, str) else method
+    method = METHODS[method] if isinstance(method, str) else method
     if hasattr(method.Config, "discriminator_noise"):
         settings["discriminator_noise"] = 0.1
     if hasattr(method.Config, "adversary_turn"):
@@ -91,7 +90,7 @@ def meta(monkeypatch):
         yield mode
 
 
-@pytest.mark.parametrize("name", METHODS)
+@pytest.mark.parametrize("name", ONLINE_METHODS)
 def test_a_round_stays_on_its_device_and_waits_only_for_the_actions(name, meta):
     trainer = rounds(trainer_on("meta", name), 4)
     part(trainer)
@@ -168,7 +167,7 @@ def course(method, **settings):
 
 
 @needs_cuda
-@pytest.mark.parametrize("name", METHODS)
+@pytest.mark.parametrize("name", ONLINE_METHODS)
 def test_graphed_and_eager_updates_agree(name, monkeypatch):
     replays, replay = [], torch.cuda.CUDAGraph.replay
     monkeypatch.setattr(torch.cuda.CUDAGraph, "replay", lambda graph: replays.append(1) or replay(graph))
@@ -196,7 +195,7 @@ def test_a_reward_of_ones_own_may_count_read_back_and_keep_what_it_is_given():
 
 @needs_cuda
 @pytest.mark.filterwarnings("ignore:Synchronization debug mode")
-@pytest.mark.parametrize("name", METHODS)
+@pytest.mark.parametrize("name", ONLINE_METHODS)
 def test_an_update_never_waits_for_the_gpu(name):
     """Neither the first, which runs and is captured, nor a replay."""
     trainer = rounds(trainer_on("cuda", name, random_steps=1000), 10)
@@ -228,7 +227,7 @@ def test_a_gpu_finds_the_gradients_that_a_cpu_finds():
 
 
 @needs_cuda
-@pytest.mark.parametrize("name", METHODS)
+@pytest.mark.parametrize("name", ONLINE_METHODS)
 def test_a_run_resumed_on_a_gpu_continues_bit_for_bit(name):
     whole, resumed = (trainer_on("cuda", name, POINT) for _ in range(2))
     part(rounds(whole, 15))
@@ -237,7 +236,7 @@ def test_a_run_resumed_on_a_gpu_continues_bit_for_bit(name):
 
 
 @needs_cuda
-@pytest.mark.parametrize("name", METHODS)
+@pytest.mark.parametrize("name", ONLINE_METHODS)
 def test_a_run_moves_between_a_gpu_and_a_cpu(name):
     weights = []
     for steps, device in [(600, "cuda"), (900, "cpu"), (1200, "cuda")]:

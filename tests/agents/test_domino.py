@@ -9,11 +9,12 @@ from toys import POINT
 from smerl import InputError
 from smerl.agents.method import Reference
 from smerl.agents.training.replay import Ended, NStepBatch, Replay
-from smerl.api.training import method_named, plan
+from smerl.api.training import plan
+from smerl.registry import METHODS
 
 
 def build(name="domino", **settings):
-    method = method_named(name)
+    method = METHODS[name]
     return method(method.Config(hidden=(8,), latents=3, **settings), 2, 1, torch.Generator().manual_seed(0))
 
 

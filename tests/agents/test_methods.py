@@ -7,17 +7,16 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 from toys import TASKS
 
-from smerl.agents import METHODS
 from smerl.agents.defaults import default_config
 from smerl.agents.method import Reference
 from smerl.agents.training.feasible import is_feasible
 from smerl.agents.training.history import History
 from smerl.agents.training.replay import Ended, NStepBatch, Replay
-from smerl.api.training import method_named
+from smerl.registry import METHODS, ONLINE_METHODS
 
 
 def build(name, **settings):
-    method = method_named(name)
+    method = METHODS[name]
     return method(method.Config(hidden=(8,), batch_size=8, **settings), 1, 1, torch.Generator().manual_seed(0))
 
 
@@ -81,7 +80,7 @@ def test_latents_are_one_policy_through_the_warmup_and_as_it_ends():
     assert len(method.actor.act(torch.ones(2, 1), torch.tensor([0, 1])).unique()) == 2
 
 
-@pytest.mark.parametrize("name", METHODS)
+@pytest.mark.parametrize("name", ONLINE_METHODS)
 def test_an_update_never_reads_a_value_back_from_its_device(name):
     called = set()
 
@@ -101,7 +100,7 @@ def test_an_update_never_reads_a_value_back_from_its_device(name):
     assert not called & {"_local_scalar_dense", "nonzero", "masked_select"}
 
 
-@pytest.mark.parametrize("name", METHODS)
+@pytest.mark.parametrize("name", ONLINE_METHODS)
 def test_an_update_makes_no_tensor_on_the_default_device(name):
     """With the default set to `meta`, a tensor made without naming its device cannot mix with the rest."""
     replay = filled_replay(1, build(name).disturbances)
@@ -144,9 +143,9 @@ def test_a_latent_is_feasible_only_with_a_standard_error_to_spare():
 
 @pytest.mark.parametrize("task", [*TASKS, "Pendulum-v1"])
 def test_every_method_has_defaults_on_every_task_and_shares_sacs(task):
-    sac = asdict(default_config(method_named("sac"), task))
-    for name in METHODS:
-        own = asdict(default_config(method_named(name), task))
+    sac = asdict(default_config(METHODS["sac"], task))
+    for name in ONLINE_METHODS:
+        own = asdict(default_config(METHODS[name], task))
         differing = {setting for setting in sac if own[setting] != sac[setting]}
         assert differing <= ({"updates_per_step"} if name == "restarts" else set())
 

@@ -8,14 +8,15 @@ from toys import CHEETAH, POINT
 from smerl import InputError
 from smerl.agents.training.replay import Replay
 from smerl.agents.training.trainer import OnlineTrainer
-from smerl.api.training import method_named, plan
+from smerl.api.training import plan
 from smerl.envs import FrictionShift, MassShift, PushShift
 from smerl.envs.making import make_env
+from smerl.registry import METHODS
 from smerl.seeds import Use, episode_seeds
 
 
 def trainer_of(name, task, **settings):
-    method = method_named(name)
+    method = METHODS[name]
     return OnlineTrainer(method, method.Config(envs=2, hidden=(16,), **settings), task, 0, torch.device("cpu"))
 
 
@@ -29,7 +30,7 @@ def replayed(trainer, robot, shifts):
 
 def test_the_players_take_turns_to_find_the_saddle_point():
     """The reward is (f + 0.5)² - (a - 0.5)²: the robot does best with a = 0.5, and the adversary with f = -0.5."""
-    rarl, generator = method_named("rarl"), torch.Generator().manual_seed(0)
+    rarl, generator = METHODS["rarl"], torch.Generator().manual_seed(0)
     settings = {"robot_turn": 600, "adversary_turn": 600, "updates_per_step": 1.0, "actor_every": 1, "n_step": 1}
     config = rarl.Config(axes="x", hidden=(32,), learning_rate=0.01, temperature=0.001, **settings)
     method, replay = rarl(config, 1, 1, generator), Replay(1000, 1000, 1, 2, "cpu")

@@ -11,7 +11,6 @@ from scipy.special import softmax
 from scipy.stats import entropy
 from torch.nn.functional import binary_cross_entropy_with_logits, cross_entropy
 
-from smerl.api.training import method_named
 from smerl.classifiers.config import TrainConfig
 from smerl.classifiers.data.inputs import InMemory
 from smerl.classifiers.methods.adaptation import fixmatch, noisy_student
@@ -19,6 +18,7 @@ from smerl.classifiers.methods.adaptation.at_test_time import adapted
 from smerl.classifiers.methods.adaptation.noise import strongly, weakly
 from smerl.classifiers.methods.robust.mmd_dro import kernel, mmd_risk
 from smerl.classifiers.training.trainer import SupervisedTrainer
+from smerl.registry import METHODS
 
 TARGET = DATA.target[:30]
 
@@ -95,7 +95,7 @@ def test_importance_weights_approach_the_ratio_of_two_normal_densities():
     x, zeros = torch.randn(4000, 3), torch.zeros(4000, dtype=torch.long)
     rows = replace(DATA.train, x=InMemory(x), y=zeros)
     data = replace(DATA, train=rows, target=InMemory(torch.randn(4000, 3) + torch.tensor([1, 0, 0])))
-    kind = method_named("importance-weighting")
+    kind = METHODS["importance-weighting"]
     config = kind.Config(hidden=(), first_steps=200, steps=201, learning_rate=0.02, batch_size=512, validate_every=200)
     trainer = SupervisedTrainer(kind, config, data, networks(config), 0)
     while trainer.course.step < 201:

@@ -10,17 +10,16 @@ from scipy.stats import entropy
 
 import smerl
 from smerl import InputError, TrainingDiverged
-from smerl.api.training import method_named
-from smerl.classifiers import METHODS
 from smerl.classifiers.method import Batch
 from smerl.classifiers.methods.diversity.head_checks import split_target
 from smerl.classifiers.training import trainer as loop
 from smerl.classifiers.training.checkpoints import validate
+from smerl.registry import METHODS, SUPERVISED_METHODS
 
 SOURCE, TARGET = patients(correlation=0.85) | {"ward": ["a", "b"] * 120}, patients(60, 0.5, seed=1)
 ROLES = {"label": "state", "group": "scanner", "domain": "ward"}
 TABLE = {"data": SOURCE, "target": TARGET, "labelled": TARGET, "exposure": TARGET, **ROLES}
-ON_TABLES = [name for name in METHODS if not method_named(name).generator]
+ON_TABLES = [name for name in SUPERVISED_METHODS if not METHODS[name].generator]
 CUDA = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")
 
 
@@ -87,7 +86,7 @@ def test_divergence_stops_the_run_and_saves_no_weights():
 
 
 def trainer(name, device="cpu", **settings):
-    kind = method_named(name)
+    kind = METHODS[name]
     config = kind.Config(hidden=(8,), steps=150, batch_size=16, validate_every=10, **settings)
     return loop.Trainer(kind, config, tensors(device=device), networks(config, device=device), 0)
 

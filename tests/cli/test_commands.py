@@ -7,9 +7,9 @@ import torch
 from toys import CHEETAH, POINT
 
 import smerl
-from smerl.agents import METHODS
 from smerl.cli import COMMANDS, main
 from smerl.harness.results import read_results
+from smerl.registry import ONLINE_METHODS
 
 
 def test_help_answers_without_torch():
@@ -32,7 +32,7 @@ def test_a_methods_flags_come_from_its_config(capsys):
 def test_list_names_everything(capsys):
     assert main(["list"]) == 0
     printed = capsys.readouterr().out
-    assert all(name in printed for name in [*METHODS, CHEETAH, "friction", "contenders"])
+    assert all(name in printed for name in [*ONLINE_METHODS, CHEETAH, "friction", "contenders"])
 
 
 @pytest.mark.parametrize(("reference", "words"), [("-1", "was MISSED: 3 of 3"), ("-5000", "was met")])

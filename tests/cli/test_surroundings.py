@@ -11,7 +11,7 @@ import pytest
 from smerl import imports
 from smerl.cli import COMMANDS, main
 from smerl.envs.making import make_env
-from smerl.settings import resolve
+from smerl.registry import resolve
 
 
 @pytest.fixture
@@ -44,7 +44,7 @@ def folders(monkeypatch):
 def test_a_folder_serves_named_modules_and_their_own_imports_and_nothing_else(folders):
     with pytest.raises(ImportError):
         import_module("own_named")
-    assert resolve("method", "own_named:late", {})() == 7
+    assert resolve("method", "own_named:late")() == 7
     make_env("own_named:Own-v0").close()
     assert sys.modules["own_library"].FOUND is None and not Path("imported").exists()
 

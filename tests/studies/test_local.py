@@ -64,7 +64,8 @@ def test_a_death_or_an_error_fails_only_its_own_work(chores):
 
 
 def test_a_worker_lets_go_of_its_lock_when_its_parent_is_killed(chores):
-    code = "import chores, smerl.studies.executors.local as x; x.LocalExecutor(1, lambda *_: chores.die(_)).map([chores.hold])"
+    code = "import chores, smerl.studies.executors.local as x; "
+    code += "x.LocalExecutor(1, lambda *_: chores.die(_)).map([chores.hold])"
     assert subprocess.run([sys.executable, "-c", code], timeout=100).returncode == -9
     with FileLock("lock", timeout=30) as lock:
         assert lock.is_locked

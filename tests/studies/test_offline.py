@@ -8,7 +8,6 @@ from made_up_logs import SMALL, episode, some_episodes, write_d4rl, write_minari
 from toys import POINT, QUICK, Counter
 
 import smerl
-from smerl.agents import OFFLINE_METHODS
 from smerl.agents.evaluation.selection import select_run
 from smerl.agents.offline.trainer import OfflineTrainer
 from smerl.cli import main
@@ -16,6 +15,7 @@ from smerl.envs import WeakMotors
 from smerl.errors import InputError
 from smerl.harness.report.comparison import compare
 from smerl.harness.report.scales import scale_of
+from smerl.registry import OFFLINE_METHODS
 
 SEEN = np.random.default_rng(0).normal(size=(4, 2))
 

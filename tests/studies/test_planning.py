@@ -129,7 +129,7 @@ def test_a_list_of_files_is_one_data_set_and_datasets_are_several(monkeypatch, t
 def test_a_grid_over_problems_has_no_winner_among_them():
     lines = 'data = "toy"\ngrid = { correlation = [0.9, 1.0], steps = [1, 2] }'
     entries = preview_study(study(supervised(lines), start=""), out="out").entries
-    assert [[point.job.training.record.data["correlation"] for point in e.points] for e in entries] == [
+    assert [[point.job.training.record.data.flags["correlation"] for point in e.points] for e in entries] == [
         [0.9] * 2,
         [1] * 2,
     ]

@@ -27,8 +27,9 @@ from smerl.harness.selection.episodes import SELECTORS, make_selector
 from smerl.harness.selection.probes import SelectorSpec
 from smerl.harness.trial import Outcome, assess
 from smerl.learning.devices import cpu_threads
-from smerl.runs.folder import RunFolder, RunRecord, library_versions
+from smerl.runs.folder import RunFolder
 from smerl.runs.monitor import Reporter
+from smerl.runs.record import RunRecord, library_versions
 
 EPISODE_BUDGET = 10
 

@@ -5,7 +5,8 @@ from smerl.agents.evaluation.summary import OnlineSummary
 from smerl.agents.offline.summary import Candidate, OfflineSummary
 from smerl.errors import InputError, check_number
 from smerl.runs.files import read_json, reading
-from smerl.runs.folder import RunFolder, RunRecord
+from smerl.runs.folder import RunFolder
+from smerl.runs.record import RunRecord
 
 
 def open_policies(folder: RunFolder, task: str) -> Policies:

@@ -23,8 +23,9 @@ from smerl.errors import InputError
 from smerl.harness.config import EvaluationConfig
 from smerl.harness.selection.episodes import SELECTORS, Choice, Selector, make_selector
 from smerl.runs.files import write_json, writing_to
-from smerl.runs.folder import RunFolder, RunRecord
+from smerl.runs.folder import RunFolder
 from smerl.runs.opening import open_record
+from smerl.runs.record import RunRecord
 
 Probe = Callable[[int, int], float]
 """The return of one episode, given the candidate and how many episodes it has had."""

@@ -15,7 +15,7 @@ from smerl.agents.external.vec_wrappers import Stacked, as_trained, layers_of, o
 from smerl.agents.external.zoo import ZooTask
 from smerl.agents.networks.layout import dict_space, unflatten
 from smerl.errors import InputError
-from smerl.settings import resolve
+from smerl.registry import resolve
 
 __all__ = ["ExternalPolicies", "as_trained", "check_action", "for_episodes", "is_external", "open_external"]
 
@@ -161,7 +161,7 @@ def open_external(source: Any, unpickle: bool) -> ExternalPolicies:
         candidates = list(source) if isinstance(source, Sequence) else [source]
         return ExternalPolicies("+".join(dict.fromkeys(type(own).__name__ for own in candidates)), candidates)
     if not (path := Path(source)).exists() and ":" in path.name:
-        made = resolve("candidates", str(source), {})
+        made = resolve("candidates", str(source))
         made = made() if isinstance(made, type) or (callable(made) and not hasattr(made, "predict")) else made
         return ExternalPolicies(str(source), list(made) if isinstance(made, Sequence) else [made])
     if not unpickle:

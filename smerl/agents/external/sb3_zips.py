@@ -13,8 +13,8 @@ import gymnasium as gym
 from smerl.agents.external.vec_wrappers import VEC_ENV, Normalised, Stacked
 from smerl.agents.external.zoo import ARGUMENTS, CONFIG, ZooSettings, ZooTask, read_settings
 from smerl.errors import InputError
+from smerl.registry import resolve
 from smerl.runs.files import reading
-from smerl.settings import resolve
 
 ALGORITHMS = {
     "stable_baselines3.sac.policies": "stable_baselines3:SAC",
@@ -66,7 +66,7 @@ def open_zip(path: Path) -> Opened:
 
 
 def _load(path: Path) -> Any:
-    to_objects = resolve("loader", "stable_baselines3.common.save_util:json_to_data", {})
+    to_objects = resolve("loader", "stable_baselines3.common.save_util:json_to_data")
     with reading(path):
         if path.exists() and not zipfile.is_zipfile(path):
             raise ValueError("it is not a zip file")
@@ -76,7 +76,7 @@ def _load(path: Path) -> Any:
             saved = to_objects(json.dumps({name: data[name] for name in ("policy_class", "action_space")}))
             if not isinstance(actions := saved["action_space"], gym.spaces.Box) and isinstance(actions, gym.Space):
                 raise InputError(f"{path} has the action space {actions}; smerl needs continuous actions (a Box).")
-            algorithm = resolve("algorithm", _algorithm_of(saved["policy_class"], path), {})
+            algorithm = resolve("algorithm", _algorithm_of(saved["policy_class"], path))
             return algorithm.load(path, device="cpu", custom_objects=FOR_TRAINING_ONLY)
         except (ImportError, RuntimeError, pickle.UnpicklingError, zipfile.BadZipFile) as error:
             raise InputError(f"Stable-Baselines3 cannot load {path}: {error}") from error

@@ -12,8 +12,8 @@ from gymnasium.envs.registration import EnvSpec, get_env_id
 
 from smerl.envs.making import task_spec
 from smerl.errors import InputError
+from smerl.registry import resolve
 from smerl.runs.files import reading
-from smerl.settings import resolve
 
 CONFIG, ARGUMENTS = "config.yml", "args.yml"
 PASSIVE = ("VecMonitor", "VecCheckNan", "VecVideoRecorder", "VecTransposeImage")
@@ -75,7 +75,7 @@ def _build(spec: EnvSpec, kwargs: dict[str, Any], wrappers: Sequence[Wrapper], *
 
 
 def _class_of(wrapper: Any) -> Any:
-    return resolve("env_wrapper", ":".join(wrapper.rsplit(".", 1)), {}) if isinstance(wrapper, str) else wrapper
+    return resolve("env_wrapper", ":".join(wrapper.rsplit(".", 1))) if isinstance(wrapper, str) else wrapper
 
 
 def _has(env: gym.Env, wrapper: Any) -> bool:
@@ -112,7 +112,7 @@ def read_settings(folder: Path) -> ZooSettings:
 
 
 def _read_yaml(path: Path) -> dict[str, Any]:
-    load, failure = (resolve("reader", f"yaml:{name}", {}) for name in ("unsafe_load", "YAMLError"))
+    load, failure = (resolve("reader", f"yaml:{name}") for name in ("unsafe_load", "YAMLError"))
     with reading(path):
         try:
             return dict(load(path.read_bytes()) or {})

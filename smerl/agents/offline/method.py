@@ -9,6 +9,7 @@ from smerl.agents.networks.actor import Actor
 from smerl.agents.offline.config import OfflineConfig
 from smerl.agents.offline.datasets.dataset import OfflineDataset
 from smerl.learning.networks import Adam, Mlp
+from smerl.runs.record import Kind
 
 C = TypeVar("C", bound=OfflineConfig)
 
@@ -27,6 +28,7 @@ class Batch(NamedTuple):
 
 
 class OfflineMethod(Generic[C]):
+    kind: ClassVar[Kind] = Kind.OFFLINE
     Config: ClassVar[type[OfflineConfig]]
 
     def __init__(self, config: C, logs: OfflineDataset, generator: torch.Generator) -> None:

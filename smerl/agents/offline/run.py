@@ -14,15 +14,17 @@ from smerl.agents.offline.trainer import OfflineTrainer
 from smerl.agents.training.loop import fit, resume
 from smerl.envs.making import make_env
 from smerl.errors import InputError
+from smerl.harness.kind import TrainingPlan
 from smerl.runs.checksums import fingerprint
 from smerl.runs.files import plain, write_json
-from smerl.runs.folder import RunFolder, RunRecord
+from smerl.runs.folder import RunFolder
 from smerl.runs.monitor import Reporter
+from smerl.runs.record import DataOrigin, Kind, RunRecord
 from smerl.runs.variants import differences, variant_text
 from smerl.settings import updated
 
 
-class OfflineTraining:
+class OfflineTraining(TrainingPlan):
     """Building it checks all but the episodes themselves, and `run` does the work."""
 
     def __init__(
@@ -43,17 +45,19 @@ class OfflineTraining:
         changed = differences(asdict(self.config), asdict(defaults))
         changed |= changed.pop("over", {})
         self.record = RunRecord(
+            kind=Kind.OFFLINE,
             method=name,
             problem=source.task or logs,
+            task=source.task,
             seed=seed,
             config=plain(asdict(self.config)),
             variant=variant_text({"logs": logs} | changed),
-            data={
-                "logs": logs,
-                "task": source.task,
-                "paths": [str(source.path)],
-                "checksums": [fingerprint(source.path)],
-            },
+            data=DataOrigin(
+                logs=logs,
+                flags={"task": source.task},
+                paths={"data": [str(source.path)]},
+                checksums={"data": [fingerprint(source.path)]},
+            ),
         )
 
     def run(self, folder: RunFolder, device: torch.device, report: Reporter) -> None:

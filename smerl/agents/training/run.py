@@ -26,15 +26,17 @@ from smerl.agents.training.world import levels_of, world_name
 from smerl.api.fingerprints import task_fingerprint
 from smerl.envs.making import make_env
 from smerl.errors import InputError, check_number
+from smerl.harness.kind import TrainingPlan
 from smerl.runs.checksums import digest, fingerprint
 from smerl.runs.files import plain, write_json
-from smerl.runs.folder import RunFolder, RunRecord
+from smerl.runs.folder import RunFolder
 from smerl.runs.monitor import Reporter
+from smerl.runs.record import POLICY_KINDS, Kind, RunRecord
 from smerl.runs.variants import differences, variant_text
 from smerl.settings import updated
 
 
-class ControlTraining:
+class ControlTraining(TrainingPlan):
     """Building it checks everything, and `run` does the work."""
 
     def __init__(self, name: str, method: type[Method], task: str, seed: int, settings: Mapping[str, Any]) -> None:
@@ -46,8 +48,10 @@ class ControlTraining:
                 settings[key] = str(Path(settings[key]).resolve())
         self.method, self.config = method, _fitted(name, updated(defaults, settings), defaults, task, features)
         self.record = RunRecord(
+            kind=Kind.ONLINE,
             method=name,
             problem=task,
+            task=task,
             seed=seed,
             config=plain(asdict(self.config)),
             variant=_variant(self.config, defaults),
@@ -90,8 +94,10 @@ def _fitted(name: str, config: AgentConfig, defaults: AgentConfig, task: str, fe
     config = replace(config, shifts=named or None, shift_options=config.shift_options or None)
     if config.start_from is None:
         return config
-    if (held := RunFolder(config.start_from).read_record()).supervised or held.generative:
-        raise InputError(f"{config.start_from} is a run of {held.method}, and start_from needs a policy.")
+    held = RunFolder(config.start_from).read_record()
+    held.require(
+        *POLICY_KINDS, otherwise=f"{config.start_from} is a run of {held.method}, and start_from needs a policy."
+    )
     start = read_start(config.start_from, config.start_latent)
     with make_env(task) as env:
         start.check_fits(env)
@@ -139,8 +145,9 @@ def _reference(given: float | str | None, record: RunRecord) -> Reference | None
     if not isinstance(given, str):
         return None if given is None else Reference(training=float(given), evaluation=float(given))
     held, task = RunFolder(given).read_record(), record.problem
-    if held.offline:
-        raise InputError(f"The reference run {given} was trained on logs, so it has no return of its own.")
+    held.require(
+        Kind.ONLINE, otherwise=f"The reference run {given} was trained on logs or data, so it has no return of its own."
+    )
     if held.problem != task:
         raise InputError(f"The reference run {given} was trained on {held.problem}, not on {task}.")
     if any(held.config.get(name) != record.config[name] for name in ("shifts", "shift_options")):

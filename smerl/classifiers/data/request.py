@@ -25,7 +25,8 @@ from smerl.classifiers.shifts.nuisances import NUISANCES
 from smerl.errors import InputError, unknown
 from smerl.runs.checksums import digest
 from smerl.runs.files import plain, reading
-from smerl.runs.folder import RunFolder, RunRecord
+from smerl.runs.folder import RunFolder
+from smerl.runs.record import DataOrigin, RunRecord
 from smerl.runs.variants import differences, variant_text
 from smerl.settings import names_of, updated
 
@@ -141,9 +142,9 @@ class DataRequest:
 
     def split_like(self, record: RunRecord) -> None:
         """Take the split of that run, if it is on the same data. It may be from before repeats were looked for."""
-        if not (record.supervised or record.generative) or record.data["checksums"]["data"] != self.checksums["data"]:
+        if record.data.checksums.get("data") != self.checksums["data"]:
             return
-        if record.data.get("contents", {}).get("data") in (None, self.contents.get("data")):
+        if record.data.contents.get("data") in (None, self.contents.get("data")):
             self._repeats = recorded_repeats(record)
 
     @cached_property
@@ -199,37 +200,41 @@ class DataRequest:
             shown = {name: x for name, x in shown.items() if name not in ("target_correlation", "target_corruption")}
         return _joined(shown) | {name: name_of(source) for name, source in self.side.items() if name in used}
 
-    def to_json(self) -> dict[str, Any]:
+    def origin(self) -> DataOrigin:
+        """The request as a run records it."""
         given = {"data": self.sources} | {
             name: [source] for name, source in self.side.items() if not is_builtin(source)
         }
         paths = {name: [str(Path(x).resolve()) for x in own if is_path(x)] for name, own in given.items()}
         flags = {name: value for name, value in asdict(self.spec).items() if name not in SIDE_SOURCES}
-        described = {"builtin": self.builtin, **flags, "checksums": self.checksums, "paths": paths}
-        if self.repeats != NO_REPEATS:
-            described["repeats"] = asdict(self.repeats)
-        if self.contents:
-            described["contents"] = self.contents
-        return plain(described)
+        repeats = {} if self.repeats == NO_REPEATS else plain(asdict(self.repeats))
+        return DataOrigin(
+            builtin=self.builtin,
+            flags=plain(flags),
+            checksums=dict(self.checksums),
+            paths=paths,
+            repeats=repeats,
+            contents=self.contents,
+        )
 
 
 def recorded_repeats(record: RunRecord) -> Repeats:
     with reading(Path("run.json")):
-        return Repeats(**record.data.get("repeats", {}))
+        return Repeats(**record.data.repeats)
 
 
 def recorded_request(folder: RunFolder, record: RunRecord, trained_on: Source = None) -> DataRequest:
     """The run's data, to be divided as in training. The checksums make sure that no training row becomes a test row."""
-    data, sums = record.data, record.data["checksums"]["data"]
-    if data["builtin"] or trained_on is None:
-        trained_on = data["builtin"] or data["paths"]["data"]
-        if not data["builtin"] and sum(Path(path).exists() for path in trained_on) < len(sums):
+    data, sums = record.data, record.data.checksums["data"]
+    if data.builtin or trained_on is None:
+        trained_on = data.builtin or data.paths["data"]
+        if not data.builtin and sum(Path(path).exists() for path in trained_on) < len(sums):
             raise InputError(
                 f"This needs the rows that {folder.path} was trained and validated on, and they were in memory or have "
                 "moved. Give them with --trained-on (in Python, trained_on=…)."
             )
-    flags = {name: data[name] for name in names_of(DataSpec) if name in data}
-    request, contents = DataRequest(trained_on, flags, recorded_repeats(record)), data.get("contents", {}).get("data")
+    flags = {name: data.flags[name] for name in names_of(DataSpec) if name in data.flags}
+    request, contents = DataRequest(trained_on, flags, recorded_repeats(record)), data.contents.get("data")
     if request.checksums["data"] != sums or (contents and contents != request.contents.get("data")):
         raise InputError(f"The data is not what {folder.path} was trained on, or has changed since. See --trained-on.")
     return request

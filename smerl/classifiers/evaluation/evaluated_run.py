@@ -22,7 +22,8 @@ from smerl.harness.panels import Panel, panel_from_json
 from smerl.harness.results import UNSHIFTED
 from smerl.runs.checksums import digest
 from smerl.runs.files import read_json, reading
-from smerl.runs.folder import RunFolder, RunRecord
+from smerl.runs.folder import RunFolder
+from smerl.runs.record import RunRecord
 
 _SHARED: WeakValueDictionary[str, Problem] = WeakValueDictionary()
 """So that the runs of one evaluation hold one copy of their data."""

@@ -32,8 +32,9 @@ from smerl.errors import InputError
 from smerl.harness.config import EvaluationConfig
 from smerl.harness.panels import Panel
 from smerl.learning.devices import choose_device
-from smerl.runs.folder import RunRecord
-from smerl.settings import resolve, updated
+from smerl.registry import resolve
+from smerl.runs.record import DataOrigin, Kind, RunRecord
+from smerl.settings import updated
 
 
 class Trunk(nn.Module):
@@ -104,7 +105,7 @@ def _panels(heads: Classifiers, problem: Problem, differentiable: bool) -> list[
 def own_job(given: Any, protocol: EvaluationConfig) -> SupervisedJob:
     """The first of the protocol's data stands for the rows that a run holds out."""
     named = isinstance(given, str | Path)
-    name, model = str(given) if named else type(given).__name__, resolve("model", str(given), {}) if named else given
+    name, model = str(given) if named else type(given).__name__, resolve("model", str(given)) if named else given
     if callable(model) and not isinstance(model, nn.Module):
         model = model()
     if not isinstance(model, nn.Module):
@@ -130,7 +131,15 @@ def own_job(given: Any, protocol: EvaluationConfig) -> SupervisedJob:
     classes = _classes(model, examples.labels, network.members[0].classes, name)
     heads = Classifiers(network, preparation, spec, classes, (0,))
     data = {"builtin": None, "checksums": {"data": [checksum(first)]}}
-    record = RunRecord(method=name, problem=name_of(first), seed=0, config={}, variant="", data=data)
+    record = RunRecord(
+        kind=Kind.SUPERVISED,
+        method=name,
+        problem=name_of(first),
+        seed=0,
+        config={},
+        variant="",
+        data=DataOrigin.from_json(data),
+    )
     note = f"{len(world.score):,} rows are scored; {len(examples) - len(world.score):,} are kept for fitting detectors."
     stored, panels = [SupervisedTrial.of(heads, world, *PLAIN)], partial(_panels, heads, problem, differentiable)
     subject = EvaluatedRun(

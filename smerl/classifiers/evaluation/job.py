@@ -33,8 +33,9 @@ from smerl.harness.results import UNSHIFTED, Row
 from smerl.harness.selection.labels import LABEL_BUDGET, LABEL_SELECTORS
 from smerl.harness.selection.probes import SelectorSpec
 from smerl.harness.trial import assess
-from smerl.runs.folder import RunFolder, RunRecord
+from smerl.runs.folder import RunFolder
 from smerl.runs.monitor import Reporter
+from smerl.runs.record import RunRecord
 from smerl.settings import as_list, updated
 
 TARGET_LABELS = "target-labels"
@@ -42,26 +43,32 @@ TARGET_LABELS = "target-labels"
 
 
 def has_shifts(record: RunRecord) -> bool:
-    return any(record.data.get(name) for name in ("builtin", "hold_out", "hold_out_range", "periods", "leave_out"))
+    return bool(record.data.builtin) or any(
+        map(record.data.flags.get, ("hold_out", "hold_out_range", "periods", "leave_out"))
+    )
 
 
 def check_protocol(record: RunRecord, protocol: EvaluationConfig) -> list[SelectorSpec]:
     if protocol.task:
         raise InputError("--task is for policies. Classifiers take --shift or --data.")
     updated(DataSpec(), protocol.data_options or {}, "data option")
-    builtin = BUILTIN.get(record.data.get("builtin") or "")
+    builtin = BUILTIN.get(record.data.builtin or "")
     stresses, own_shifts = _two_kinds(record, protocol)
     check_names(protocol.detectors or ())
     if protocol.translator:
-        check_generator_unseen(record.data, generator_record(protocol.translator, "translator"), protocol.trained_on)
+        check_generator_unseen(
+            record.data, generator_record(protocol.translator, "translator", protocol.allow), protocol.trained_on
+        )
     for source in protocol.outliers:
-        if [identity(source, record.data.get("builtin"))] == record.data.get("checksums", {}).get(
+        if [identity(source, record.data.builtin)] == record.data.checksums.get(
             "exposure"
         ) and "outlier_weight" in record.config:
             raise InputError(f"The run was trained against {name_of(source)}. Test it on other outliers.")
-    if record.data.get("regression") and (protocol.translator or any(own.name == LABEL_SHIFT for own in stresses)):
+    if record.data.flags.get("regression") and (
+        protocol.translator or any(own.name == LABEL_SHIFT for own in stresses)
+    ):
         raise InputError("Label shift and translators are for classes.")
-    if record.data.get("regression") and (protocol.detectors is not None or any(own.attack for own in stresses)):
+    if record.data.flags.get("regression") and (protocol.detectors is not None or any(own.attack for own in stresses)):
         raise InputError("Attacks and detectors are for classes. A regression has corruptions, and its spread.")
     for name, levels in own_shifts.items():
         for level in _levels(levels):
@@ -70,14 +77,14 @@ def check_protocol(record: RunRecord, protocol: EvaluationConfig) -> list[Select
             raise unknown("shift", name, [*builtin.shifts, *STRESSES])
         if not has_shifts(record):
             raise InputError(f"{unknown('shift', name, STRESSES)} For labelled data from elsewhere, use --data.")
-    sums = record.data.get("checksums", {})
+    sums = record.data.checksums
     for source, name in zip(protocol.data, names_of_sources(protocol.data), strict=True):
         # Other images may have the same names, sizes and labels. A run with a digest knows its own by their content.
-        lists_images = "contents" in record.data and is_path(source) and Path(source).suffix not in (".npy", ".npz")
+        lists_images = record.data.contents and is_path(source) and Path(source).suffix not in (".npy", ".npz")
         own = "" if lists_images and Path(source).exists() else checksum(source)
-        if own == record.data.get("selection", {}).get("data"):
+        if record.data.selection and own == record.data.selection.data:
             raise InputError(f"Labels of {name} chose this head. Evaluate the run that it was chosen from instead.")
-        if own in sums.get("data", ()) or shares_images(source, record.data.get("paths", {}).get("data", ())):
+        if own in sums.get("data", ()) or shares_images(source, record.data.paths.get("data", ())):
             raise InputError(f"The run was trained from {name}. Without --data, its held-out rows are scored.")
         if own in sums.get("origin", ()):
             raise InputError(f"The run started from one that learnt from the labels in {name}.")
@@ -90,7 +97,9 @@ def _two_kinds(record: RunRecord, protocol: EvaluationConfig) -> tuple[list[Stre
     """Corruptions and attacks; and the problem's own shifts, which win a name that both have."""
     if not isinstance(shifts := protocol.shifts or {}, Mapping):
         raise InputError(f"shifts must map names to levels, as in {{'noise': [1, 3]}}, not {shifts!r}.")
-    own = {name: x for name, x in shifts.items() if name not in STRESSES or name in record.data.get("hold_out", ())}
+    own = {
+        name: x for name, x in shifts.items() if name not in STRESSES or name in record.data.flags.get("hold_out", ())
+    }
     return read_stresses({name: shifts[name] for name in shifts if name not in own}, protocol.shift_options or {}), own
 
 
@@ -108,7 +117,7 @@ def shifted_trials(subject: EvaluatedRun, shifts: Mapping[str, Any]) -> Iterator
                 yield own[level]
             elif not (unit := next(iter(own.values())).unit):
                 raise InputError(f"{name} is a data set, and has no levels.")
-            elif not subject.record.data["builtin"]:
+            elif not subject.record.data.builtin:
                 raise InputError(f"The levels of {name} are {', '.join(f'{x:g}' for x in own)}.")
             else:
                 yield subject.trial(subject.world(name, level), name, level, unit)
@@ -125,7 +134,7 @@ class SupervisedJob:
         predicts_by_mean = self.heads.averaged and self.heads.default is not None and protocol.budget is None
         if len(self.heads) == 1 or predicts_by_mean:  # the only labels spent are those that chose or trained it
             self.rules = [SelectorSpec(self.rules[0].selector, labels_spent(record, summary) if summary else 0)]
-        rule = TARGET_LABELS if record.data.get("selection", {}).get("pooled") else subject.checkpoint_rule
+        rule = TARGET_LABELS if record.data.selection and record.data.selection.pooled else subject.checkpoint_rule
         self.key = Row(record.method, record.variant, record.problem, record.seed, checkpoint_rule=rule)
         stresses, own_shifts = _two_kinds(record, protocol)
         if protocol.shifts is None:

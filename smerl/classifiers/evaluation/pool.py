@@ -16,8 +16,9 @@ from smerl.classifiers.evaluation.leakage.related_runs import labels_spent
 from smerl.classifiers.loading import open_finished
 from smerl.errors import InputError
 from smerl.runs.checksums import digest
-from smerl.runs.folder import RunFolder, RunRecord
+from smerl.runs.folder import RunFolder
 from smerl.runs.opening import open_record
+from smerl.runs.record import Kind, RunRecord
 
 
 class PooledRun(NamedTuple):
@@ -30,10 +31,10 @@ def members_of(runs: Sequence[str | Path], allow: Collection[str]) -> list[Poole
     folders = [own for run in map(RunFolder, runs) for own in (run, *run.snapshots().values())]
     distinct = {folder.path.resolve(): folder for folder in folders}.values()
     members = [PooledRun(folder, open_record(folder.path, allow)) for folder in distinct]
-    for member in (member for member in members if not member.record.supervised):
-        raise InputError(f"{member.folder.path} holds policies, and only classifiers can be pooled.")
-    for member in (member for member in members if member.record.data.get("regression")):
-        raise InputError(f"{member.folder.path} predicts numbers, so it has no heads to choose among.")
+    for folder, record in members:
+        record.require(Kind.SUPERVISED, otherwise=f"{folder.path} holds policies, and only classifiers can be pooled.")
+        if record.data.flags.get("regression"):
+            raise InputError(f"{folder.path} predicts numbers, so it has no heads to choose among.")
     return members
 
 
@@ -81,7 +82,7 @@ class CandidatePool:
         self.names: list[str] = []
         defaults, accuracies = Defaults(), []
         for number, ((folder, record), heads) in enumerate(self):
-            if "selection" in record.data:
+            if record.data.selection:
                 raise InputError(f"{folder.path} is a choice already. Select from the runs that it was chosen from.")
             if self.members[1:]:
                 check_unspent(self.members[number], heads)

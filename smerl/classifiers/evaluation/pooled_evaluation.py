@@ -10,9 +10,9 @@ from smerl.errors import InputError
 from smerl.harness.config import EvaluationConfig
 from smerl.harness.folder import Assessment, RunDetails
 from smerl.harness.results import Row
-from smerl.runs.folder import RunRecord
 from smerl.runs.monitor import Reporter
 from smerl.runs.opening import open_record
+from smerl.runs.record import RunRecord
 
 ANY_METHOD, POOLED = "any-method", "pooled"
 

@@ -31,6 +31,7 @@ from smerl.classifiers.shifts.label_shift.class_priors import correct
 from smerl.errors import InputError, check_number, unknown
 from smerl.runs.folder import RunFolder
 from smerl.runs.opening import open_record
+from smerl.runs.record import Kind
 
 COLUMNS = "prediction probability confidence suspicion explanation abstained spread risk image line".split()  # noqa: SIM905
 
@@ -91,8 +92,7 @@ def predict(
     result's `notes` say why.
     """
     record = open_record(run, allow)
-    if not record.supervised:
-        raise InputError(f"{run} holds policies. Predictions are for classifiers.")
+    record.require(Kind.SUPERVISED, otherwise=f"{run} holds policies. Predictions are for classifiers.")
     subject, detector = (
         open_evaluated_run(RunFolder(run), record, trained_on),
         detector or ("prime" if attributes else None),

@@ -33,7 +33,8 @@ from smerl.harness.selection.label_evidence import working_accuracy
 from smerl.harness.selection.labels import LABEL_BUDGET, LABEL_SELECTORS, LabelSelector
 from smerl.harness.selection.probes import SelectorSpec
 from smerl.runs.files import plain, read_json, reading, write_json, writing_to
-from smerl.runs.folder import RunFolder, RunRecord
+from smerl.runs.folder import RunFolder
+from smerl.runs.record import RunRecord, SpentLabels
 
 
 def _rule(selector: str | None, budget: int | None, seed: int) -> SelectorSpec:
@@ -229,14 +230,17 @@ def select_run(
                     notes += remarks
         chosen = head if evidence is None else evidence.chosen
         assert chosen is not None
-        spent = {"labels": len(evidence.outcomes[0]) if evidence else 0, "data": request["data"]}
-        spent |= {"pooled": True} if evidence and pool.members[1:] else {}
+        spent = SpentLabels(
+            labels=len(evidence.outcomes[0]) if evidence else 0,
+            data=None if data is None else checksum(data),
+            pooled=bool(evidence and pool.members[1:]),
+        )
         number, place = pool.places[chosen]
         heads, (source, record) = pool.open(number), pool.members[number]
         if evidence and evidence.verdict == "none-works" and heads.summary:
             heads = replace(heads, summary=replace(heads.summary, notes=[*heads.summary.notes, str(evidence)]))
         pass_on(source, folder, None if examples is None else by_member[number])
-        _save(heads, place, replace(record, data=record.data | {"selection": spent}), source, folder)
+        _save(heads, place, replace(record, data=replace(record.data, selection=spent)), source, folder)
     return Choice(chosen, heads[place], evidence)  # type: ignore[arg-type]
 
 

@@ -35,6 +35,7 @@ from smerl.harness.results import UNSHIFTED
 from smerl.learning.devices import seeded
 from smerl.runs.folder import RunFolder
 from smerl.runs.opening import open_record
+from smerl.runs.record import Kind
 
 
 class Pictured(NamedTuple):
@@ -73,7 +74,9 @@ class StressEvaluation:
         for raw in self.outliers.values():
             self.heads.probabilities(raw.take(np.arange(1)))  # refuses inputs of another kind
         self.validation = None if names is None else subject.world().probe
-        self.translator = open_generator(protocol.translator, "translator") if protocol.translator else None
+        self.translator = (
+            open_generator(protocol.translator, "translator", protocol.allow) if protocol.translator else None
+        )
         if self.translator:
             check_shape(self.translator, self.heads.preparation)
         self.styles: list[Panel] = []
@@ -84,8 +87,9 @@ class StressEvaluation:
         target_of(attack, self.heads.names)
         if attack.source is None:
             return None
-        if not (record := open_record(attack.source, self.protocol.allow)).supervised:
-            raise InputError(f"{attack.source} holds policies, and the source of an attack is a classifier.")
+        record = open_record(attack.source, self.protocol.allow)
+        misuse = f"{attack.source} holds policies, and the source of an attack is a classifier."
+        record.require(Kind.SUPERVISED, otherwise=misuse)
         other = open_finished(RunFolder(attack.source), record)
         other.check_settled()
         ours, theirs = (

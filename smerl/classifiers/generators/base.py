@@ -9,6 +9,7 @@ from torch import Tensor, nn
 from torch.optim import Optimizer
 
 from smerl.errors import InputError
+from smerl.runs.record import Kind
 from smerl.settings import check_fields, within
 
 LEAST_SIDE, MOST_SIDE = 8, 256
@@ -35,6 +36,7 @@ C = TypeVar("C", bound=GeneratorConfig)
 class Generator(nn.Module, Generic[C]):
     """Images are (batch, channels, height, width), from 0 to 1."""
 
+    kind: ClassVar[Kind] = Kind.GENERATOR
     Config: ClassVar[type[GeneratorConfig]]
     betas: ClassVar[tuple[float, float]]
 

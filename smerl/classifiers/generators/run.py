@@ -1,13 +1,12 @@
 """Generators as runs: training one, and opening it."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
 import torch
 
-from smerl.classifiers import GENERATORS
 from smerl.classifiers.data.examples import Raw
 from smerl.classifiers.data.request import DataRequest, held_run, split_settings
 from smerl.classifiers.data.spec import Source
@@ -19,17 +18,21 @@ from smerl.classifiers.generators.loop import fit, load_weights, write_sheet
 from smerl.classifiers.shifts.long_tail import image_preparation
 from smerl.classifiers.training.preprocessing import Preparation
 from smerl.errors import InputError
+from smerl.harness.kind import TrainingPlan
 from smerl.learning.devices import arrays_of, seeded
+from smerl.registry import GENERATORS
 from smerl.runs.files import plain, read_arrays, reading, write_arrays, write_json
-from smerl.runs.folder import RunFolder, RunRecord
+from smerl.runs.folder import RunFolder
 from smerl.runs.monitor import Reporter
+from smerl.runs.opening import allowed_record
+from smerl.runs.record import DataOrigin, Kind, RunRecord
 from smerl.runs.variants import differences, variant_text
-from smerl.settings import resolve, updated
+from smerl.settings import updated
 
 SHEET_IMAGES = 12
 
 
-class GeneratorTraining:
+class GeneratorTraining(TrainingPlan):
     def __init__(
         self,
         name: str,
@@ -48,15 +51,18 @@ class GeneratorTraining:
         changed = differences(asdict(self.config), asdict(kind.Config())) | self.request.variant(set())
         self.record = RunRecord(
             method=name, problem=self.request.problem_name, seed=seed, config=plain(asdict(self.config)),
-            variant=variant_text(changed), data=self.request.to_json() | {"generative": True},
+            variant=variant_text(changed), data=self._origin(), kind=Kind.GENERATOR,
         )  # fmt: skip
 
     def continue_in(self, folder: RunFolder) -> None:
         """Keep the split of the run that `folder` holds."""
         if held := held_run(folder):
             self.request.split_like(held)
-            described = self.request.to_json() | {"generative": True}
-            self.record = replace(self.record, problem=self.request.problem_name, data=described)
+            self.record = replace(self.record, problem=self.request.problem_name, data=self._origin())
+
+    def _origin(self) -> DataOrigin:
+        origin = self.request.origin()
+        return replace(origin, flags=origin.flags | {"generative": True})  # study jobs are keyed by this flag
 
     def _images(self) -> Raw:
         """Of labelled data only the training rows, since a classifier will be scored on the others."""
@@ -85,18 +91,21 @@ class GeneratorTraining:
         write_json(folder.summary, {"images": len(raw)})
 
 
-def generator_record(run: str | Path, wanted: str | None = None) -> RunRecord:
-    record = (folder := RunFolder(run)).read_record()
-    if not record.generative or record.method not in ([wanted] if wanted else GENERATORS):
-        raise InputError(f"{folder.path} is a run of {record.method}, and this needs one of {wanted or 'a generator'}.")
+def generator_record(run: str | Path, wanted: str | None = None, allow: Collection[str] = ()) -> RunRecord:
+    """The record of a finished generator, which must be of the class named `wanted` or extend it."""
+    record, folder = allowed_record(run, allow), RunFolder(run)
+    misuse = f"{folder.path} is a run of {record.method}, and this needs one of {wanted or 'a generator'}."
+    record.require(Kind.GENERATOR, otherwise=misuse)
+    if wanted and not issubclass(GENERATORS[record.method], GENERATORS[wanted]):
+        raise InputError(misuse)
     folder.check_finished()
     return record
 
 
-def open_generator(run: str | Path, wanted: str | None = None) -> Any:
+def open_generator(run: str | Path, wanted: str | None = None, allow: Collection[str] = ()) -> Any:
     """On the CPU, and frozen."""
-    record, folder = generator_record(run, wanted), RunFolder(run)
-    kind, (arrays, notes) = resolve("generator", record.method, GENERATORS), read_arrays(folder.weights)
+    record, folder = generator_record(run, wanted, allow), RunFolder(run)
+    kind, (arrays, notes) = GENERATORS[record.method], read_arrays(folder.weights)
     with reading(folder.weights), torch.random.fork_rng([]):
         load_weights(generator := kind(updated(kind.Config(), record.config), notes["shape"]), arrays)
     return generator.requires_grad_(False)

@@ -6,7 +6,6 @@ from typing import Any
 
 import torch
 
-from smerl.classifiers import GENERATORS
 from smerl.classifiers.data.examples import Raw
 from smerl.classifiers.data.request import SIDE_SOURCES
 from smerl.classifiers.data.spec import FEATURE_FLAGS, DataSpec, Source
@@ -16,11 +15,12 @@ from smerl.classifiers.generators.base import Generator
 from smerl.classifiers.generators.run import GeneratorTraining, check_shape, generator_record, open_generator
 from smerl.classifiers.shifts.long_tail import image_preparation
 from smerl.classifiers.training.preprocessing import Preparation
-from smerl.runs.checksums import fingerprint
-from smerl.runs.folder import RunFolder, RunRecord
+from smerl.registry import GENERATORS
+from smerl.runs.folder import RunFolder
 from smerl.runs.monitor import Reporter
+from smerl.runs.record import DataOrigin, RunRecord
 from smerl.runs.variants import work_remains
-from smerl.settings import names_of, resolve
+from smerl.settings import names_of
 
 
 def generator_settings(settings: Mapping[str, Any]) -> dict[str, Any]:
@@ -31,11 +31,9 @@ def generator_settings(settings: Mapping[str, Any]) -> dict[str, Any]:
 
 
 class NamedGenerator:
-    def __init__(self, kind: str, path: str, source: Source, data: dict[str, Any], planned: RunRecord | None) -> None:
-        """Its weights' checksum is added to `data`, the classifier's description of its own."""
+    def __init__(self, kind: str, path: str, source: Source, data: DataOrigin, planned: RunRecord | None) -> None:
+        """`data` is the classifier's, whose scored rows the generator must not have seen."""
         self.path, self.record = path, planned or generator_record(path, kind)
-        if not planned:
-            data["generator_weights"] = fingerprint(RunFolder(path).weights)
         check_generator_unseen(data, self.record, source)
 
     @cached_property
@@ -51,7 +49,7 @@ class NamedGenerator:
 
 class OwnGenerator:
     def __init__(self, kind: str, source: Source, seed: int, settings: Mapping[str, Any], repeats: Repeats) -> None:
-        maker = resolve("generator", kind, GENERATORS)
+        maker = GENERATORS[kind]
         self.training = GeneratorTraining(kind, maker, source, seed, generator_settings(settings), repeats)
 
     def check(self, images: Raw, preparation: Preparation, method: str) -> None:

@@ -10,7 +10,6 @@ from typing import Any
 import numpy as np
 import torch
 
-from smerl.classifiers import METHODS
 from smerl.classifiers.config import TrainConfig
 from smerl.classifiers.data.examples import Examples, Problem
 from smerl.classifiers.data.labels import NUMBER, classes_of
@@ -61,25 +60,26 @@ from smerl.classifiers.training.saving import Saver, worlds_of
 from smerl.classifiers.training.trainer import SupervisedTrainer, fit, resume
 from smerl.classifiers.training.warm_start import Start
 from smerl.errors import InputError
+from smerl.harness.kind import TrainingPlan
 from smerl.harness.panels import panel_to_json, without_examples
 from smerl.harness.selection.labels import LABEL_BUDGET, Random
 from smerl.learning.devices import seeded
+from smerl.registry import SUPERVISED_METHODS, resolve
 from smerl.runs.checksums import fingerprint
 from smerl.runs.files import plain, write_json
-from smerl.runs.folder import RunFolder, RunRecord
+from smerl.runs.folder import RunFolder
 from smerl.runs.monitor import Reporter
+from smerl.runs.record import Kind, RunRecord
 from smerl.runs.variants import differences, variant_text
-from smerl.settings import resolve, updated
+from smerl.settings import updated
 
 RUN_SETTINGS = ("start_from", "generator")
 """They name other runs."""
 SIDE_NEEDS = {"target": Need.TARGET, "labelled": Need.TARGET_LABELS, "exposure": Need.OUTLIERS}
 
 
-class SupervisedTraining:
+class SupervisedTraining(TrainingPlan):
     """Building it checks the request and settles the split, and `run` does the work."""
-
-    record: RunRecord
 
     def __init__(
         self,
@@ -129,22 +129,24 @@ class SupervisedTraining:
         defaults, problem = default_config(method, self.request.builtin), self.request.problem_name
         if self.request.spec.regression:
             defaults = _by_loss(defaults)
-        self.method, self.config, described = method, updated(defaults, own), self.request.to_json()
+        self.method, self.config, described = method, updated(defaults, own), self.request.origin()
         if self.request.spec.regression:
             self.config = _for_regression(name, method, self.config)
         shown: dict[str, Any] = {}
         if self.config.start_from:
             if (origin := planned.get("start_from")) is None:
                 origin = (source := RunFolder(self.config.start_from)).read_record()
-                described["origin"] = fingerprint(source.weights)
+                described = replace(described, start_weights=fingerprint(source.weights))
             self.config, defaults = inherited(self.config, defaults, origin)
             check_unseen(described, origin)
-            described["checksums"]["origin"], shown["start_from"] = labels_seen(origin), origin_name(origin, problem)
+            described.checksums["origin"], shown["start_from"] = labels_seen(origin), origin_name(origin, problem)
         changed, frozen = differences(asdict(self.config), asdict(defaults)), self.config.freeze_trunk
         changed.pop("show_examples", None)  # it changes no result
         self.generator: NamedGenerator | OwnGenerator | None = None
         if method.generator and (path := changed.pop("generator", None)):
             self.generator = NamedGenerator(method.generator, path, data, described, planned.get("generator"))
+            if "generator" not in planned:
+                described = replace(described, generator_weights=fingerprint(RunFolder(path).weights))
             if (maker := origin_name(self.generator.record, problem)) != method.generator:
                 shown["generator"] = maker
         elif method.generator:
@@ -154,15 +156,15 @@ class SupervisedTraining:
         if frozen and method.works_through_trunk:
             raise InputError(f"{name} works by changing the trunk, so with freeze_trunk it would be plain ERM.")
         if ":" in (self.config.model or ""):
-            resolve("model", str(self.config.model), {})
+            resolve("model", str(self.config.model))
         if self.config.checkpoint == "val-accuracy-mi" and Need.TARGET not in method.needs:
             raise InputError(
                 f"The checkpoint rule val-accuracy-mi is for heads trained on target data, not for {name}."
             )
         used = {side for side, need in SIDE_NEEDS.items() if need in method.needs}
         self.record = RunRecord(
-            method=name, problem=problem, seed=seed, config=plain(asdict(self.config)), data=described,
-            variant=variant_text(changed | shown | self.request.variant(used)),
+            kind=Kind.SUPERVISED, method=name, problem=problem, seed=seed, config=plain(asdict(self.config)),
+            data=described, variant=variant_text(changed | shown | self.request.variant(used)),
         )  # fmt: skip
 
     def run(self, folder: RunFolder, device: torch.device, report: Reporter) -> None:
@@ -336,7 +338,7 @@ def _by_loss(config: TrainConfig) -> TrainConfig:
 
 def _for_regression(name: str, method: type[Method], config: TrainConfig) -> TrainConfig:
     if not method.regresses:
-        able = [other for other in METHODS if resolve("method", other, METHODS).regresses]
+        able = [other for other in SUPERVISED_METHODS if SUPERVISED_METHODS[other].regresses]
         raise InputError(f"{name} needs classes. With --regression, choose from: {', '.join(able)}.")
     for setting in ("adversarial", "adapt", "augment"):
         if getattr(config, setting):

@@ -19,8 +19,7 @@ def _purpose(thing: object) -> str:
 def run(argv: Sequence[str]) -> None:
     parse("list", Arguments, argv)
 
-    from smerl import agents, classifiers
-    from smerl.api.training import method_named
+    from smerl import registry
     from smerl.classifiers.data.builtin.problems import BUILTIN
     from smerl.classifiers.detection.outliers import OUTLIERS
     from smerl.classifiers.detection.registry import DETECTORS
@@ -31,6 +30,7 @@ def run(argv: Sequence[str]) -> None:
     from smerl.envs.sweeps.choosing import SWEEPS, offered_sweeps
     from smerl.envs.tasks import TASKS
     from smerl.harness import LABEL_SELECTORS, SELECTORS
+    from smerl.registry import METHODS
 
     levels = [
         [
@@ -49,13 +49,13 @@ def run(argv: Sequence[str]) -> None:
         for name, own in BUILTIN.items()
     ]
     for table in (
-        [["control method", ""], *([name, _purpose(method_named(name))] for name in agents.METHODS)],
-        [["offline method", ""], *([name, _purpose(method_named(name))] for name in agents.OFFLINE_METHODS)],
+        [["control method", ""], *([name, _purpose(METHODS[name])] for name in registry.ONLINE_METHODS)],
+        [["offline method", ""], *([name, _purpose(METHODS[name])] for name in registry.OFFLINE_METHODS)],
         [["task", ""], *tasks, ["Id or module:Id", "Any Gymnasium environment with continuous actions."]],
         [["task", "shift", "by default", "level", "default levels"], *levels],
         [["selector of policies", ""], *([name, _purpose(kind)] for name, kind in SELECTORS.items())],
-        [["supervised method", ""], *([name, _purpose(method_named(name))] for name in classifiers.METHODS)],
-        [["generator", ""], *([name, _purpose(method_named(name))] for name in classifiers.GENERATORS)],
+        [["supervised method", ""], *([name, _purpose(METHODS[name])] for name in registry.SUPERVISED_METHODS)],
+        [["generator", ""], *([name, _purpose(METHODS[name])] for name in registry.GENERATORS)],
         [["data", "shifts", ""], *data, ["PATH", "", "A table, a folder of images, or arrays."]],
         [
             ["inputs", "corruptions, at severities 1 to 5"],

@@ -13,6 +13,7 @@ from smerl.cli.printing import print_table
 from smerl.errors import InputError
 from smerl.runs.files import read_json
 from smerl.runs.folder import RunFolder
+from smerl.runs.record import Kind
 
 MOST_LISTED = 12
 
@@ -63,7 +64,7 @@ def run(argv: Sequence[str]) -> None:
     from smerl.agents.external.policies import is_external
     from smerl.runs.opening import open_record
 
-    supervised = not is_external(given.run) and open_record(given.run, given.allow).supervised
+    supervised = not is_external(given.run) and open_record(given.run, given.allow).kind is Kind.SUPERVISED
     for_policies = given.by_hand or given.cut_short or given.task or given.shift_option
     for_heads = given.data is not None or given.head is not None or given.reading.given()
     if supervised and for_policies:

@@ -8,10 +8,11 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import tyro
 
-from smerl import agents, classifiers
+from smerl import registry
 from smerl.cli.arguments import Repeatable, parse, parse_options, parse_shifts, peek, unchecked, with_lists_split
 from smerl.cli.printing import print_summary, print_table
 from smerl.errors import InputError
+from smerl.runs.record import Kind
 
 if TYPE_CHECKING:
     from smerl.classifiers.candidates import Classifiers, SupervisedSummary
@@ -20,10 +21,10 @@ USAGE = f"""usage: smerl train METHOD --task ID --out RUN [--seed N] [--steps N]
        smerl train METHOD --data LOGS [--task ID] --out RUN [...]
        smerl train METHOD --data NAME_OR_PATH [--label COLUMN] [--group COLUMN] [--target PATH] --out RUN [...]
 
-On a task: {", ".join(agents.METHODS)}.
-On logs: {", ".join(agents.OFFLINE_METHODS)}.
-On data: {", ".join(classifiers.METHODS)}.
-Generators of images: {", ".join(classifiers.GENERATORS)}.
+On a task: {", ".join(registry.ONLINE_METHODS)}.
+On logs: {", ".join(registry.OFFLINE_METHODS)}.
+On data: {", ".join(registry.SUPERVISED_METHODS)}.
+Generators of images: {", ".join(registry.GENERATORS)}.
 For a method's flags: smerl train METHOD --help"""
 
 
@@ -69,18 +70,17 @@ def run(argv: Sequence[str]) -> None:
     # Which flags exist depends on the method, and their defaults depend on the problem.
     if not argv or argv[0].startswith("-"):
         if "-h" not in argv and "--help" not in argv:
-            raise InputError(
-                f"Name the method first: {', '.join(agents.METHODS | agents.OFFLINE_METHODS | classifiers.METHODS)}."
-            )
+            raise InputError(f"Name the method first: {', '.join(registry.METHODS)}.")
         print(USAGE)
         return
 
-    from smerl.api.training import is_generator, is_offline, is_supervised, method_named, plan, train
+    from smerl.api.training import plan, train
+    from smerl.registry import METHODS
 
     name, *flags = argv
-    method, early = method_named(name), peek(flags)
-    on_data = is_supervised(method) or is_generator(method)
-    if is_offline(method):
+    method, early = METHODS[name], peek(flags)
+    on_data = method.kind is Kind.SUPERVISED or method.kind is Kind.GENERATOR
+    if method.kind is Kind.OFFLINE:
         on_logs = OnLogs(data=tyro.MISSING, out=tyro.MISSING)
         parts = {"run": on_logs, "method": unchecked(method.Config(), without_flags=("over",))}
     else:
@@ -90,13 +90,13 @@ def run(argv: Sequence[str]) -> None:
     kind = make_dataclass("Arguments", [(title, type(part)) for title, part in parts.items()])
     given: Any = parse(f"train {name}", kind, flags, default=kind(**parts), description=method.__doc__)
     settings = {key: value for part in vars(given).values() for key, value in vars(part).items()}
-    if is_generator(method):
+    if method.kind is Kind.GENERATOR:
         train(name, **with_lists_split(settings))
         if (samples := settings["out"] / "samples.png").exists():
             print(f"Look at {samples} before you rely on it.")
-    elif is_supervised(method):
+    elif method.kind is Kind.SUPERVISED:
         print_heads(train(name, **with_lists_split(settings)))
-    elif is_offline(method):
+    elif method.kind is Kind.OFFLINE:
         settings["over"] = {key.replace("-", "_"): own for key, own in parse_shifts(given.run.over).items()}
         print_summary(train(name, **settings))
     else:
@@ -114,14 +114,13 @@ def _control_parts(method: Any, task: str) -> dict[str, Any]:
 
 
 def _supervised_parts(method: Any, data: str | None) -> dict[str, Any]:
-    from smerl.api.training import is_generator
     from smerl.classifiers.data.request import builtin_named, default_spec
     from smerl.classifiers.defaults import default_config
 
     builtin = builtin_named(data)
     return {
         "run": OnData(data=tyro.MISSING, out=tyro.MISSING),
-        "method": unchecked(method.Config() if is_generator(method) else default_config(method, builtin)),
+        "method": unchecked(method.Config() if method.kind is Kind.GENERATOR else default_config(method, builtin)),
         "rows": unchecked(default_spec(builtin)),
     }
 

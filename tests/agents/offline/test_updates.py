@@ -9,10 +9,9 @@ from made_up_logs import episode, load, some_episodes, write_d4rl
 from sklearn.metrics import adjusted_rand_score
 from torch.distributions import Normal, TanhTransform, TransformedDistribution
 
-from smerl.agents import OFFLINE_METHODS
 from smerl.agents.offline.datasets.dataset import open_source
 from smerl.agents.offline.trainer import OfflineTrainer
-from smerl.api.training import method_named
+from smerl.registry import METHODS, OFFLINE_METHODS
 
 CPU = torch.device("cpu")
 
@@ -22,7 +21,7 @@ def start(tmp_path):
     """A method that does not move, since its step size is 0, and a batch."""
 
     def build(name, **settings):
-        kind, generator = method_named(name), torch.Generator().manual_seed(0)
+        kind, generator = METHODS[name], torch.Generator().manual_seed(0)
         config = kind.Config(hidden=(8, 8), learning_rate=0, **settings)
         method = kind(config, load(write_d4rl(tmp_path / "logs.hdf5", some_episodes())), generator)
         for tensor in method.held.values():  # so that a target in the wrong place shows
@@ -127,7 +126,7 @@ def test_cql(start):
 
 
 def trained(name, path, **settings):
-    kind = method_named(name)
+    kind = METHODS[name]
     config = kind.Config(hidden=(16, 16), batch_size=64, learning_rate=5e-3, **settings)
     trainer = OfflineTrainer(kind, config, open_source(path), 0, CPU)
     while trainer.spent < trainer.budget:
@@ -169,7 +168,7 @@ def test_identical_episodes_leave_no_latent_without_any(tmp_path):
 
 @pytest.mark.parametrize("name", OFFLINE_METHODS)
 def test_an_update_reads_nothing_back_and_stays_on_its_device(name, tmp_path):
-    kind, meta = method_named(name), torch.device("meta")
+    kind, meta = METHODS[name], torch.device("meta")
     logs = load(write_d4rl(tmp_path / "logs.hdf5", some_episodes())).to(meta)
     method = kind(kind.Config(hidden=(4,), batch_size=4), logs, torch.Generator())
     for optimiser in method.optimisers.values():
@@ -181,7 +180,7 @@ def test_an_update_reads_nothing_back_and_stays_on_its_device(name, tmp_path):
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")
 @pytest.mark.parametrize("name", OFFLINE_METHODS)
 def test_a_run_on_a_gpu_continues_on_a_cpu(name, tmp_path):
-    kind, source = method_named(name), open_source(write_d4rl(tmp_path / "logs.hdf5", some_episodes()))
+    kind, source = METHODS[name], open_source(write_d4rl(tmp_path / "logs.hdf5", some_episodes()))
     config = kind.Config(steps=120, hidden=(8,), **({"cluster_steps": 90} if name == "iql-mixture" else {}))
     gpu, cpu = (OfflineTrainer(kind, config, source, 0, torch.device(device)) for device in ("cuda", "cpu"))
     while gpu.spent < 110:

@@ -12,11 +12,10 @@ from sklearn.metrics import r2_score
 
 import smerl
 from smerl import InputError
-from smerl.api.training import method_named
-from smerl.classifiers import METHODS
 from smerl.classifiers.data.request import DataRequest
 from smerl.classifiers.regression.pager import non_conformity, regimes
 from smerl.cli import main
+from smerl.registry import METHODS, SUPERVISED_METHODS
 
 
 def houses(count=400, seed=0):
@@ -29,7 +28,7 @@ def houses(count=400, seed=0):
 FLAGS = {"label": "price", "regression": True}
 
 
-@pytest.mark.parametrize("method", [name for name in METHODS if method_named(name).regresses])
+@pytest.mark.parametrize("method", [name for name in SUPERVISED_METHODS if METHODS[name].regresses])
 def test_a_method_estimates_a_number_in_its_own_units(method):
     model, new = train(method, data=houses(), group="town", steps=150, **FLAGS), houses(100, seed=1)
     assert r2_score(new["price"], model.predict(new)) > 0.9

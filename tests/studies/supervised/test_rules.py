@@ -120,7 +120,7 @@ def test_a_study_reports_one_grid_under_each_rule_and_shares_its_runs():
     [first, *_] = (line for line in read_rows("out/grids.csv") if line["decided_on"] == ways[1])
     scores = []
     for folder in map(RunFolder, Path("out/runs").iterdir()):
-        if (data := folder.read_record().data)["leave_out"] and data["drop"] == ["marker"]:
+        if (data := folder.read_record().data.flags)["leave_out"] and data["drop"] == ["marker"]:
             own = smerl.evaluate(folder.path, out=data["leave_out"], progress=False)
             shift = f"left out: {data['leave_out']}"
             assert {row.shift for row in own} == {"none", shift}
@@ -166,7 +166,7 @@ def test_a_rule_that_cannot_work_is_refused_before_any_job(lines, method, messag
 def test_rotating_holds_out_each_domain_as_a_problem_of_its_own(more):
     wards()
     jobs = preview_study(study(experiment(f"rotate = true\n{more}"), start=TOP), out="out").jobs.values()
-    problems = {job.training.record.problem: job.training.record.data["hold_out"] for job in jobs}
+    problems = {job.training.record.problem: job.training.record.data.flags["hold_out"] for job in jobs}
     assert sorted(problems.values()) == [[name] for name in WARDS]
     assert all(f"hold_out={name}" in problem for problem, [name] in problems.items())
 

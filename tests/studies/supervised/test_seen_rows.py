@@ -82,7 +82,7 @@ def test_rows_that_are_equal_by_chance_are_scored(levels):
         return {"a": a, "b": b, "twin": 2 * a, "label": (a + b) % 2}
 
     train(data=table(0), **QUICK)
-    assert "repeats" not in RunFolder("run").read_record().data and used(job(table(1))) == 400
+    assert not RunFolder("run").read_record().data.repeats and used(job(table(1))) == 400
     with pytest.raises(InputError, match="not new"):
         job(rows(table(0), range(399, -1, -1)))
 

@@ -14,14 +14,15 @@ from smerl.classifiers.evaluation.trial import SupervisedTrial
 from smerl.classifiers.export import export_classifier
 from smerl.errors import InputError
 from smerl.harness.panels import Panel, lists_words, shows_examples, without_examples
-from smerl.runs.folder import RunFolder, RunRecord
+from smerl.runs.folder import RunFolder
+from smerl.runs.record import RunRecord
 
 _SETTINGS = ("show_examples", "keep_rare_values")
 
 
 def keeps_examples(record: RunRecord) -> bool:
     """Whether the user asked for examples, or all of them are from a public built-in problem."""
-    is_public = record.data.get("builtin") and "target" not in record.data.get("checksums", {})
+    is_public = record.data.builtin and "target" not in record.data.checksums
     return bool(is_public or record.config.get("show_examples"))
 
 
@@ -39,7 +40,7 @@ def continued_record(record: RunRecord, folder: RunFolder) -> RunRecord:
 
 def shareable_trial(trial: Any, heads: Classifiers, record: RunRecord) -> Any:
     """A stored trial. One from 0.3.0 names all groups, and only its scored rows can tell which are small."""
-    if not (isinstance(trial, SupervisedTrial) and holds_rare_values(record)) or record.data.get("builtin"):
+    if not (isinstance(trial, SupervisedTrial) and holds_rare_values(record)) or record.data.builtin:
         return trial
     slices = {kind: pseudonymised(names, keep=heads.names) for kind, names in trial.slices.items()}
     notes = [re.sub(r"(?<=classes not in training) \(.*\)", "", note) for note in trial.notes]
@@ -49,7 +50,7 @@ def shareable_trial(trial: Any, heads: Classifiers, record: RunRecord) -> Any:
 def export_shareable(heads: Classifiers, folder: RunFolder, path: Path) -> list[str]:
     """Export `heads` of the run in `folder`, less the rare categories that 0.3.0 stored. Returns the input names."""
     record, training = folder.read_record(), None
-    hide_rare = holds_rare_values(record) and heads.preparation.table is not None and not record.data.get("builtin")
+    hide_rare = holds_rare_values(record) and heads.preparation.table is not None and not record.data.builtin
     if hide_rare:
         with suppress(InputError):  # the data has moved or changed
             training = open_evaluated_run(folder, record).problem.train

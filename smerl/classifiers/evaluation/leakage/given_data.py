@@ -53,7 +53,7 @@ def read_given(
     subject: EvaluatedRun, source: Source, name: str, options: Mapping[str, Any], seen: Sequence[Seen]
 ) -> Given:
     """Read `source` as the run's data was read, but for `options`. `seen` has the rows that the run learnt from."""
-    heads, sums = subject.heads, subject.record.data["checksums"]
+    heads, sums = subject.heads, subject.record.data.checksums
     reader = heads.reader(dict(options))
     examples, notes = reader.labelled(source), reader.notes
     labels = examples.labels.among(heads.names)
@@ -78,7 +78,7 @@ def _of_old_subjects(
     subject: EvaluatedRun, examples: Examples, table: Table | None, name: str, notes: list[str]
 ) -> np.ndarray:
     """A run stores no subject's id, so this needs its training data at hand."""
-    column = subject.record.data.get("subject") or recorded_repeats(subject.record).subject
+    column = subject.record.data.flags.get("subject") or recorded_repeats(subject.record).subject
     problem: Problem | None = None
     if column and table is not None and table.has(column):
         with suppress(InputError):

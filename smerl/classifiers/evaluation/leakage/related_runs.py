@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 from smerl.classifiers.candidates import SupervisedSummary
 from smerl.classifiers.config import ARCHITECTURE, TrainConfig
@@ -15,7 +14,7 @@ from smerl.classifiers.data.spec import FEATURE_FLAGS, DataSpec, Source
 from smerl.errors import InputError
 from smerl.harness.selection.labels import LABEL_BUDGET
 from smerl.runs.files import plain
-from smerl.runs.folder import RunRecord
+from smerl.runs.record import DataOrigin, Kind, RunRecord
 from smerl.runs.variants import differences
 from smerl.settings import names_of, updated
 
@@ -24,8 +23,8 @@ _KEEP_ROWS_IN_PLACE = (*FEATURE_FLAGS, *SIDE_SOURCES, "name", "correlation")
 
 def inherited(config: TrainConfig, defaults: TrainConfig, origin: RunRecord) -> tuple[TrainConfig, TrainConfig]:
     """The config and its defaults, both with the origin's architecture."""
-    if not origin.supervised:
-        raise InputError(f"{config.start_from} is a run of {origin.method}, and start_from needs a classifier.")
+    misuse = f"{config.start_from} is a run of {origin.method}, and start_from needs a classifier."
+    origin.require(Kind.SUPERVISED, otherwise=misuse)
     theirs = updated(TrainConfig(), {name: x for name, x in origin.config.items() if name in ARCHITECTURE})
     shape = {name: getattr(theirs, name) for name in ARCHITECTURE}
     for name, value in shape.items():
@@ -41,21 +40,21 @@ def inherited(config: TrainConfig, defaults: TrainConfig, origin: RunRecord) -> 
     return replace(config, **shape), replace(defaults, **shape)
 
 
-def check_unseen(data: dict[str, Any], origin: RunRecord, role: str = "run to start from") -> None:
+def check_unseen(data: DataOrigin, origin: RunRecord, role: str = "run to start from") -> None:
     """Two runs on the same rows must divide them alike, or one trains on what the other is scored on."""
-    ours, theirs = data["checksums"]["data"], origin.data["checksums"]["data"]
-    if {data["builtin"], origin.data["builtin"]} == SHARE_IMAGES:
-        raise InputError(f"{origin.problem} learns from the images that {data['builtin']} is scored on.")
-    if data["builtin"] != origin.data["builtin"] if data["builtin"] else set(ours).isdisjoint(labels_seen(origin)):
+    ours, theirs = data.checksums["data"], origin.data.checksums["data"]
+    if {data.builtin, origin.data.builtin} == SHARE_IMAGES:
+        raise InputError(f"{origin.problem} learns from the images that {data.builtin} is scored on.")
+    if data.builtin != origin.data.builtin if data.builtin else set(ours).isdisjoint(labels_seen(origin)):
         return
-    if ours == theirs and len({own.get("contents", {}).get("data") for own in (data, origin.data)} - {None}) > 1:
+    if ours == theirs and len({own.contents.get("data") for own in (data, origin.data)} - {None}) > 1:
         return  # other images under the same names, which are compared by their content
     flags = [name for name in names_of(DataSpec) if name not in _KEEP_ROWS_IN_PLACE]
     differing = [
         name.replace("_", "-")
-        for name in differences({name: data[name] for name in flags if name in data}, origin.data)
+        for name in differences({name: data.flags[name] for name in flags if name in data.flags}, origin.data.flags)
     ]
-    if ours == theirs and not differing and data.get("repeats") != origin.data.get("repeats"):
+    if ours == theirs and not differing and data.repeats != origin.data.repeats:
         raise InputError(f"The {role} split this data's repeated rows in another way. Train it again.")
     if ours != theirs or differing:
         cause = "among other files" if ours != theirs else f"with another --{differing[0]}"
@@ -67,8 +66,8 @@ def check_unseen(data: dict[str, Any], origin: RunRecord, role: str = "run to st
 
 def same_rows(ours: RunRecord, theirs: RunRecord) -> bool:
     """Whether two runs are on the same data. `check_unseen` then makes sure that they divide it alike."""
-    sources = {(record.data["builtin"], *record.data["checksums"]["data"]) for record in (ours, theirs)}
-    contents = {record.data.get("contents", {}).get("data") for record in (ours, theirs)} - {None}
+    sources = {(record.data.builtin, *record.data.checksums["data"]) for record in (ours, theirs)}
+    contents = {record.data.contents.get("data") for record in (ours, theirs)} - {None}
     return len(sources) == 1 and len(contents) < 2
 
 
@@ -79,11 +78,11 @@ def shares_images(source: Source, others: Sequence[str]) -> bool:
     return any(folder.is_relative_to(own) or own.is_relative_to(folder) for own in map(Path, others) if own.is_dir())
 
 
-def check_generator_unseen(data: dict[str, Any], generator: RunRecord, source: Source) -> None:
+def check_generator_unseen(data: DataOrigin, generator: RunRecord, source: Source) -> None:
     """It needs no labels, so it may also have had the same images without them. `source` is our data, if at hand."""
     check_unseen(data, generator, "generator")
-    if (theirs := generator.data["checksums"]["data"]) != data["checksums"]["data"] and (
-        any(shares_images(path, generator.data["paths"]["data"]) for path in data.get("paths", {}).get("data", ()))
+    if (theirs := generator.data.checksums["data"]) != data.checksums["data"] and (
+        any(shares_images(path, generator.data.paths["data"]) for path in data.paths.get("data", ()))
         or (isinstance(source, tuple) and checksum(source[0]) in theirs)
     ):
         raise InputError(
@@ -94,16 +93,17 @@ def check_generator_unseen(data: dict[str, Any], generator: RunRecord, source: S
 
 def labels_seen(origin: RunRecord) -> list[str]:
     """The checksums of all the labelled data that has shaped its weights."""
-    sums, chosen_on = origin.data["checksums"], origin.data.get("selection", {}).get("data")
+    sums, chosen_on = origin.data.checksums, origin.data.selection.data if origin.data.selection else None
     return sorted({*sums["data"], *sums.get("labelled", ()), *sums.get("origin", ()), *filter(None, [chosen_on])})
 
 
 def labels_spent(record: RunRecord, summary: SupervisedSummary) -> int:
     """The target labels that trained the run, chose it, or went into its start."""
     trained_on = summary.rows.get("labelled", 0)
-    if "labelled" not in record.data["checksums"]:  # so many from each shifted world
+    if "labelled" not in record.data.checksums:  # so many from each shifted world
         trained_on = min(trained_on, record.config.get("labels") or LABEL_BUDGET)
-    return trained_on + record.data.get("selection", {}).get("labels", 0) + summary.earlier_labels
+    chosen_on = record.data.selection.labels if record.data.selection else 0
+    return trained_on + chosen_on + summary.earlier_labels
 
 
 def origin_name(origin: RunRecord, problem: str) -> str:

@@ -17,7 +17,8 @@ from smerl.classifiers.loading import open_classifiers
 from smerl.errors import InputError
 from smerl.runs.checksums import digest
 from smerl.runs.files import read_arrays, reading, write_arrays
-from smerl.runs.folder import RunFolder, RunRecord
+from smerl.runs.folder import RunFolder
+from smerl.runs.record import RunRecord
 
 SEEN_ROWS = "seen-rows.safetensors"
 TRAINING, LABELLED, SELECTION, ORIGIN, EXPOSURE = "training", "labelled", "selection", "origin", "exposure"
@@ -72,7 +73,7 @@ def _stored(folder: RunFolder) -> list[Seen]:
 def seen_by(folder: RunFolder, trained_on: Source = None) -> list[Seen]:
     """What the run stored. Where its training data is at hand and unchanged, that is read for an exact sketch."""
     stored, record = _stored(folder), folder.read_record()
-    if stored and record.data["builtin"]:
+    if stored and record.data.builtin:
         return stored
     try:
         exact = _read_again(folder, record, recorded_request(folder, record, trained_on))
@@ -82,12 +83,13 @@ def seen_by(folder: RunFolder, trained_on: Source = None) -> list[Seen]:
 
 
 def _read_again(folder: RunFolder, record: RunRecord, request: DataRequest) -> Sketch | None:
-    columns = [] if record.generative else open_classifiers(folder, record).preparation.columns
-    if (key := digest([record.data, columns, request.contents])) not in _latest:
-        if record.generative:
-            sketch = Sketch.of([request.unlabelled or request.clean[0].train], None)
-        else:
+    is_classifier = folder.held_out.exists()  # a generator holds no rows out, and reads no columns
+    columns = open_classifiers(folder, record).preparation.columns if is_classifier else []
+    if (key := digest([record.data.to_json(), columns, request.contents])) not in _latest:
+        if is_classifier:
             sketch = training_sketch(request.clean[0], columns)
+        else:
+            sketch = Sketch.of([request.unlabelled or request.clean[0].train], None)
         _latest.clear()
         _latest[key] = sketch
     return _latest[key]

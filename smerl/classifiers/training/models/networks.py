@@ -14,7 +14,7 @@ from smerl.classifiers.config import TrainConfig
 from smerl.classifiers.regression.fallback import Fallback
 from smerl.classifiers.training.models.standardise import Standardise
 from smerl.errors import InputError
-from smerl.settings import resolve
+from smerl.registry import resolve
 
 MOST_BLENDED = 512
 """Training rows that go into an anchor."""
@@ -88,7 +88,7 @@ def make_trunk(config: TrainConfig, shape: Sequence[int]) -> tuple[nn.Module, in
     name = config.model or ("cnn" if len(shape) == 3 else "mlp")
     if ":" not in name:
         trunk = {"mlp": mlp, "cnn": cnn}[name](shape, config.hidden, config.batch_norm)
-    elif not isinstance(trunk := resolve("model", name, {})(tuple(shape)), nn.Module):
+    elif not isinstance(trunk := resolve("model", name)(tuple(shape)), nn.Module):
         raise InputError(f"{name} must take the inputs' shape and return a torch Module, not a {type(trunk).__name__}.")
     try:
         with torch.no_grad():

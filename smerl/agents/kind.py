@@ -1,0 +1,71 @@
+"""The kinds of run that train policies: online, on a task, and offline, from logged episodes."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from statistics import fmean
+from typing import Any
+
+from smerl.errors import InputError
+from smerl.harness.config import EvaluationConfig
+from smerl.harness.kind import RunKind, TrainingPlan, TrainingRequest
+from smerl.registry import METHODS
+from smerl.runs.checksums import digest
+from smerl.runs.folder import RunFolder
+from smerl.runs.record import RunRecord
+
+
+class PolicyKind(RunKind):
+    """However policies were trained, they load, play and export alike."""
+
+    def load(self, folder: RunFolder, record: RunRecord) -> Any:
+        from smerl.agents.evaluation.loading import open_policies
+
+        return open_policies(folder, record.problem)
+
+    def check_evaluation(self, record: RunRecord, config: EvaluationConfig) -> None:
+        from smerl.agents.evaluation.job import check_alike, check_protocol, task_for
+
+        task = task_for(record, config.task)
+        check_alike(record.task or task, task)
+        check_protocol(task, METHODS[record.method].Config(**record.config).policies, config)
+
+    def evaluation(self, folder: RunFolder, record: RunRecord, config: EvaluationConfig) -> Any:
+        from smerl.agents.evaluation.job import run_job
+
+        return run_job(folder.path, record, config)
+
+    def export(self, candidates: Any, folder: RunFolder, path: Path) -> list[str]:
+        from smerl.agents.export import export_policies
+
+        return export_policies(candidates, path)
+
+
+class OnlineKind(PolicyKind):
+    """Policies that learn by playing a task."""
+
+    def plan(self, request: TrainingRequest) -> TrainingPlan:
+        from smerl.agents.training.run import ControlTraining
+
+        if request.task is None or request.data is not None:
+            raise InputError(f"{request.name} is a control method: give it a --task, and no --data.")
+        return ControlTraining(request.name, request.method, request.task, request.seed, request.settings)
+
+    def validation_score(self, summary: Mapping[str, Any]) -> float:
+        return fmean(summary["returns"])
+
+
+class OfflineKind(PolicyKind):
+    """Policies that learn from logged episodes, and play none."""
+
+    def plan(self, request: TrainingRequest) -> TrainingPlan:
+        from smerl.agents.offline.run import OfflineTraining
+
+        if request.data is None:
+            raise InputError(f"{request.name} is an offline method: give it logs with --data.")
+        return OfflineTraining(request.name, request.method, request.data, request.task, request.seed, request.settings)
+
+    def setting_names(self, method: Any) -> list[str]:
+        return [*super().setting_names(method), "task"]
+
+    def conditions(self, record: RunRecord) -> dict[str, str]:
+        return {f"logs named {record.data.logs}": digest(record.data.checksums["data"])}

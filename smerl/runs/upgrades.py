@@ -1,0 +1,28 @@
+"""The format of stored files, and the upgrades that bring an earlier release's files up to it as they are read."""
+
+from pathlib import Path
+from typing import Any
+
+from smerl.errors import InputError
+from smerl.runs.record import Kind
+
+FORMAT = 1
+"""A field may be added within a format, with an upgrade here that gives it to the files that lack it."""
+
+
+def check_format(content: dict[str, Any], path: Path) -> None:
+    """Refuse the `content` of a JSON file at `path` that a later release wrote."""
+    if content["format"] != FORMAT:
+        raise InputError(f"{path} has format {content['format']}; this smerl reads {FORMAT}. Upgrade smerl.")
+
+
+def upgrade_record(content: dict[str, Any]) -> dict[str, Any]:
+    """The content of a `run.json` with every field. Up to 0.3.0, the keys of its data implied its kind and task."""
+    data = content.get("data", {})
+    if not data:
+        kind, task = Kind.ONLINE, content["problem"]
+    elif "logs" in data:
+        kind, task = Kind.OFFLINE, data["task"]
+    else:
+        kind, task = Kind.GENERATOR if "generative" in data else Kind.SUPERVISED, None
+    return {"kind": kind, "task": task, "data": data, "fingerprints": {}} | content
