@@ -114,7 +114,7 @@ def test_what_needs_classes_says_so():
 
 
 def test_the_example_of_sequential_optimisation_homes_in_on_a_minimum():
-    example = runpy.run_path(str(Path(__file__).parents[3] / "classifiers/optimise.py"))
+    example = runpy.run_path(str(Path(__file__).parents[2] / "classifiers/optimise.py"))
     assert example["branin"](np.array([[np.pi + 5, 2.275]]) / 15) == pytest.approx(0.397887, abs=1e-5)
     assert example["expected_improvement"](np.ones(1), np.full(1, 2), 1) == pytest.approx(2 / (2 * np.pi) ** 0.5)
     values = example["minimise"](lambda x: abs(x[:, 0] - 0.45), 1, 12, seed=0, steps=100)
