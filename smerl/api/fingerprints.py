@@ -4,13 +4,10 @@ from collections.abc import Mapping
 from dataclasses import replace
 
 from smerl.registry import resolve
-from smerl.runs.checksums import digest
+from smerl.runs.checksums import PLANNED_FINGERPRINTS, digest
 from smerl.runs.code import code_fingerprint
 from smerl.runs.folder import RunFolder
 from smerl.runs.record import RunRecord
-
-_PLANNED: dict[str, str] = {}
-"""On a cluster's worker: the fingerprints that the study was planned with, by the task's or the code's name."""
 
 
 def take_as_planned(record: RunRecord, tasks: Mapping[str, str]) -> None:
@@ -19,21 +16,23 @@ def take_as_planned(record: RunRecord, tasks: Mapping[str, str]) -> None:
     A cluster's worker gets its code from the planner, but values in that code may depend on the machine.
     """
     names = {"task": record.problem, "method": record.method, "model": record.config.get("model")}
-    _PLANNED.update({str(names[part]): value for part, value in record.fingerprints.items() if part in names})
-    _PLANNED.update(tasks)
+    PLANNED_FINGERPRINTS.update(
+        {str(names[part]): value for part, value in record.fingerprints.items() if part in names}
+    )
+    PLANNED_FINGERPRINTS.update(tasks)
 
 
 def _of_code(kind: str, name: str | None) -> str | None:
     if not (name and ":" in name):
         return None
-    return _PLANNED.get(name) or code_fingerprint(resolve(kind, name))
+    return PLANNED_FINGERPRINTS.get(name) or code_fingerprint(resolve(kind, name))
 
 
 def task_fingerprint(task: str) -> str:
     """See `smerl.envs.fingerprints`, which is imported late because classifiers need no simulator."""
     from smerl.envs import fingerprints
 
-    return _PLANNED.get(task) or fingerprints.task_fingerprint(task)
+    return fingerprints.task_fingerprint(task)
 
 
 def model_fingerprint(record: RunRecord) -> str | None:

@@ -35,3 +35,7 @@ def fingerprint(path: str | Path) -> str:
         except OSError as error:
             raise InputError(f"Cannot read {file}: {error.strerror}.") from error
     return digest(sums)
+
+
+PLANNED_FINGERPRINTS: dict[str, str] = {}
+"""On a cluster's worker: the fingerprints that the study was planned with, by the task's or the code's name."""

@@ -1,8 +1,7 @@
 """What a person sees while work runs: progress bars and TensorBoard."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import contextmanager
-from pathlib import Path
 from typing import Protocol
 
 from rich.console import Console
@@ -35,19 +34,3 @@ def progress_bars(show: bool | Reporter = True) -> Iterator[Reporter]:
                 bars.update(task.id, completed=done, note=note)
 
         yield report
-
-
-class ScalarLog:
-    """TensorBoard scalars. What an interrupted run logged after `resumed_at` is hidden."""
-
-    def __init__(self, folder: Path, resumed_at: int) -> None:
-        from torch.utils.tensorboard import SummaryWriter
-
-        self._writer = SummaryWriter(str(folder), purge_step=resumed_at + 1, flush_secs=10)
-
-    def write(self, step: int, scalars: Mapping[str, float]) -> None:
-        for tag, value in scalars.items():
-            self._writer.add_scalar(tag, value, step)
-
-    def close(self) -> None:
-        self._writer.close()

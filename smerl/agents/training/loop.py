@@ -10,8 +10,9 @@ from smerl.agents.evaluation.policies import Policies
 from smerl.agents.networks.stored_reach import with_reach
 from smerl.errors import TrainingDiverged
 from smerl.runs.files import read_arrays, reading, write_arrays
+from smerl.runs.fit import ScalarLog
 from smerl.runs.folder import RunFolder
-from smerl.runs.monitor import Reporter, ScalarLog
+from smerl.runs.monitor import Reporter
 
 LOG_EVERY = 1000
 

@@ -23,7 +23,7 @@ from smerl.agents.training.trainer import OnlineTrainer
 from smerl.agents.training.trainers import make_trainer
 from smerl.agents.training.warm_start import read_start
 from smerl.agents.training.world import levels_of, world_name
-from smerl.api.fingerprints import task_fingerprint
+from smerl.envs.fingerprints import task_fingerprint
 from smerl.envs.making import make_env
 from smerl.errors import InputError, check_number
 from smerl.harness.kind import TrainingPlan

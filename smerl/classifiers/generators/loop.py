@@ -17,8 +17,9 @@ from smerl.classifiers.training.updater import moments_of, restore_moments
 from smerl.errors import InputError, TrainingDiverged
 from smerl.learning.devices import arrays_of
 from smerl.runs.files import read_arrays, reading, replacing, write_arrays
+from smerl.runs.fit import ScalarLog
 from smerl.runs.folder import RunFolder
-from smerl.runs.monitor import Reporter, ScalarLog
+from smerl.runs.monitor import Reporter
 
 BLOCK = 10
 

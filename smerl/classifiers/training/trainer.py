@@ -19,8 +19,9 @@ from smerl.classifiers.training.updater import Updater, moments_of, restore_mome
 from smerl.errors import InputError, TrainingDiverged
 from smerl.learning.devices import arrays_of
 from smerl.runs.files import read_arrays, reading, write_arrays
+from smerl.runs.fit import ScalarLog
 from smerl.runs.folder import RunFolder
-from smerl.runs.monitor import Reporter, ScalarLog
+from smerl.runs.monitor import Reporter
 from smerl.settings import names_of
 
 CHECKPOINT_SECONDS = 20
