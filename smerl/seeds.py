@@ -23,6 +23,8 @@ def check_seed(seed: object) -> None:
 
 
 def episode_seeds(use: Use, seed: int, count: int) -> list[int]:
-    """A longer list starts with the shorter one. Values fit the 32 bits that some simulators allow."""
+    """The seeds of `count` episodes. A longer list starts with the shorter one, and values fit
+    the 32 bits that some simulators allow.
+    """
     draws = np.random.SeedSequence([seed, use]).generate_state(count)
     return (draws >> 4 << 4 | use.value).tolist()

@@ -1,4 +1,4 @@
-"""Exporting a run of either domain."""
+"""Exporting a run to ONNX."""
 
 from collections.abc import Collection
 from pathlib import Path
@@ -18,7 +18,15 @@ def export(
     allow: Collection[str] = (),
     overwrite: bool = False,
 ) -> list[str]:
-    """Write the run, or one `candidate` of it, as an ONNX file that needs no smerl. Returns its inputs' names."""
+    """Write a run as an ONNX file that needs no smerl, and return the names of its inputs.
+
+    Args:
+        run: The run's folder.
+        out: The file to write, ending in `.onnx`.
+        candidate: The index of one policy or head to export alone.
+        allow: The user's modules that the run may name.
+        overwrite: Replace `out` if it exists.
+    """
     record = open_record(run, allow)
     kind, folder = kind_of_run(record), RunFolder(run)
     candidates = kind.load(folder, record)

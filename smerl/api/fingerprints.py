@@ -22,10 +22,10 @@ def take_as_planned(record: RunRecord, tasks: Mapping[str, str]) -> None:
     PLANNED_FINGERPRINTS.update(tasks)
 
 
-def _of_code(kind: str, name: str | None) -> str | None:
+def _fingerprint_of(noun: str, name: str | None) -> str | None:
     if not (name and ":" in name):
         return None
-    return PLANNED_FINGERPRINTS.get(name) or code_fingerprint(resolve(kind, name))
+    return PLANNED_FINGERPRINTS.get(name) or code_fingerprint(resolve(noun, name))
 
 
 def task_fingerprint(task: str) -> str:
@@ -36,14 +36,14 @@ def task_fingerprint(task: str) -> str:
 
 
 def model_fingerprint(record: RunRecord) -> str | None:
-    """Of today's code of a classifier's model, if that is the user's. This imports its module."""
-    return _of_code("model", record.config.get("model"))
+    """The fingerprint of the run's model as its code is now, if that is the user's. This imports its module."""
+    return _fingerprint_of("model", record.config.get("model"))
 
 
 def with_fingerprints(record: RunRecord) -> RunRecord:
-    """`record`, with the fingerprints of its code and of its data's contents added."""
+    """Add the fingerprints of the user's code, and of the data's contents, to `record`."""
     added = {
-        "method": _of_code("method", record.method),
+        "method": _fingerprint_of("method", record.method),
         "model": model_fingerprint(record),
         "data": digest(record.data.contents) if record.data.contents else None,
     }
@@ -52,7 +52,7 @@ def with_fingerprints(record: RunRecord) -> RunRecord:
 
 def add_missing_fingerprints(folder: RunFolder, wanted: RunRecord) -> None:
     """Give a run that has none the fingerprints of today, so that a change from now on is noticed."""
-    held = folder.read_record()
-    missing = wanted.fingerprints.keys() - held.fingerprints.keys()
-    if missing and not (missing == {"task"} and held.problem.startswith("smerl/")):
-        folder.write_record(replace(held, fingerprints=wanted.fingerprints | held.fingerprints))
+    stored = folder.read_record()
+    missing = wanted.fingerprints.keys() - stored.fingerprints.keys()
+    if missing and not (missing == {"task"} and stored.problem.startswith("smerl/")):
+        folder.write_record(replace(stored, fingerprints=wanted.fingerprints | stored.fingerprints))

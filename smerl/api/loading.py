@@ -1,4 +1,4 @@
-"""Opening a run of either domain."""
+"""Opening a run of any kind."""
 
 from collections.abc import Collection
 from pathlib import Path
@@ -11,9 +11,11 @@ from smerl.runs.opening import allowed_record, open_record
 
 
 def load(run: str | Path, *, allow: Collection[str] = ()) -> Any:
-    """A run's candidates, policies or classifiers, or its generator, on the CPU.
+    """Open a run's policies, classifiers or generator, on the CPU.
 
-    A run that names a module of the user's opens only if `allow` lists it.
+    Args:
+        run: The run's folder.
+        allow: The user's modules that the run may name. Importing one runs its code, so any other is refused.
     """
     record = allowed_record(run, allow)
     return kind_of_run(record).load(RunFolder(run), record)

@@ -1,4 +1,4 @@
-"""Training one run of either domain."""
+"""Training one run of any kind."""
 
 from collections.abc import Mapping
 from pathlib import Path
@@ -77,17 +77,27 @@ def train(
 ) -> Any:
     """Train `method` on a `task` or on `data` into the folder `out`, and return its candidates.
 
-    `data` is a built-in name, a path or several, arrays as `(x, y)`, a data frame or a torch `Dataset`; for an offline
-    method, a Minari data set or a D4RL file, and `task` then says where it was logged. `settings` are
-    the fields of the method's config, such as `steps`, and of `DataSpec`, such as `label`. The same call again
-    continues an interrupted run, and one with more `steps` extends a finished one.
+    The same call again continues an interrupted run, and one with more `steps` extends a finished one.
+
+    Args:
+        method: A name that `smerl list` shows, or `module:Name`.
+        task: A Gymnasium id, or `module:Id`. For an offline method, the task that the logs come from.
+        data: A built-in name, a path or several, arrays as `(x, y)`, a data frame or a torch `Dataset`. For an offline
+            method, a Minari data set or a D4RL file.
+        out: The run's folder.
+        seed: The same seed gives the same run on a CPU.
+        device: `auto`, `cpu`, `cuda` or `cuda:N`.
+        threads: CPU threads for torch.
+        progress: Show a progress bar; or a function that takes a label, the steps done, their total and a note.
+        **settings: Fields of the method's config, such as `steps`, and flags of the data, such as `label`.
     """
-    training, where = _training_plan(method, task, data, seed, settings, {}), choose_device(str(device))
+    training = _training_plan(method, task, data, seed, settings, {})
+    torch_device = choose_device(str(device))
     folder = RunFolder(out)
     with cpu_threads(threads), writing_to(folder.path, folder.record.name), progress_bars(progress) as report:
         training.continue_in(folder)
         if work_remains(folder, training.record):
-            training.run(folder, where, report)
-            release_memory(where)
+            training.run(folder, torch_device, report)
+            release_memory(torch_device)
         add_missing_fingerprints(folder, training.record)
     return load(out, allow=training.record.modules)

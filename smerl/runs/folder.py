@@ -11,6 +11,8 @@ from smerl.runs.upgrades import FORMAT, check_format, upgrade_record
 
 
 class RunFolder:
+    """The paths of a run's files in the folder `path`. docs/files.md says what each holds."""
+
     def __init__(self, path: str | Path) -> None:
         self.path = Path(path)
         self.record = self.path / "run.json"
@@ -27,10 +29,11 @@ class RunFolder:
         self.tensorboard = self.path / "tensorboard"
 
     def snapshot(self, step: int) -> "RunFolder":
-        """A classifier's weights at that step, as a run of their own."""
+        """The folder of a classifier's weights at `step`, which is a run of its own."""
         return RunFolder(self.path / "snapshots" / str(step))
 
     def snapshots(self) -> dict[int, "RunFolder"]:
+        """The snapshots that exist, by step."""
         steps = sorted(int(path.name) for path in self.path.glob("snapshots/*") if path.name.isdecimal())
         return {step: self.snapshot(step) for step in steps}
 
@@ -42,6 +45,7 @@ class RunFolder:
         write_json(self.record, {"format": FORMAT, **asdict(record), "data": record.data.to_json()})
 
     def read_record(self) -> RunRecord:
+        """The record, brought up to this release's fields. A folder that is no run is refused."""
         if not self.record.is_file():
             cause = f"it has no {self.record.name}" if self.path.is_dir() else "there is no such folder"
             cause = "it is a file" if self.path.is_file() else cause

@@ -1,4 +1,4 @@
-"""What sets one request for a run apart from another."""
+"""Comparing requests for runs: the settings that make a variant, and whether a folder holds the run that is wanted."""
 
 from collections.abc import Mapping
 from dataclasses import MISSING, fields
@@ -11,78 +11,80 @@ from smerl.runs.folder import RunFolder
 from smerl.runs.record import RunRecord
 
 
-def _defaults(method: str) -> dict[str, Any]:
-    """Of the config's class, not of a task: a new setting's default keeps what a run without it did."""
-    config = METHODS[method].Config
-    return plain({field.name: field.default for field in fields(config) if field.default is not MISSING})
+CHANGES = {
+    "task": "on an earlier version of its task: the robot's files, the reward's code or the registration have changed",
+    "method": "of an earlier version of its method's code",
+    "model": "of an earlier version of its model's code",
+    "data": "on other data",
+    "checksums": "on other data",
+    "reference": "whose reference run has changed since",
+    "start_from": "that started from other weights",
+    "origin": "that started from other weights",
+    "generator_weights": "with another generator",
+}
+"""How to describe a run whose fingerprint or checksum of that name is out of date."""
 
 
 def is_off(value: Any) -> bool:
-    """A new setting is off by default, so a record from before it is the same as one that has it off."""
+    """Whether a setting is unused. New settings are off by default, so that earlier records equal later ones."""
     return value is None or value is False or (isinstance(value, list | tuple) and not value)
 
 
-def differences(ours: Mapping[str, Any], theirs: Mapping[str, Any]) -> dict[str, Any]:
-    """Our settings that are not theirs, leaving out those that change no result."""
-    ours, theirs = plain(ours), plain(theirs)
-    ours = {name: x for name, x in ours.items() if name in theirs or not is_off(x)}
-    return {name: x for name, x in ours.items() if x != theirs.get(name) and name not in ("checkpoint_every", "paths")}
+def differences(settings: Mapping[str, Any], baseline: Mapping[str, Any]) -> dict[str, Any]:
+    """The `settings` that differ from `baseline`, except for those that change no result."""
+    baseline = plain(baseline)
+    return {
+        name: value
+        for name, value in plain(settings).items()
+        if value != baseline.get(name)
+        and (name in baseline or not is_off(value))
+        and name not in ("checkpoint_every", "paths")
+    }
 
 
 def variant_text(settings: Mapping[str, Any]) -> str:
+    """The `settings` as the words name=value, as the `variant` column of results shows them."""
     texts = {name: f"{x:.12g}" if isinstance(x, float) else str(x).replace(" ", "") for name, x in settings.items()}
     return " ".join(f"{name}={text}" for name, text in texts.items())
 
 
+def changed_parts(stored: RunRecord, wanted: RunRecord) -> list[str]:
+    """The names of the fingerprints that differ. One that the `stored` record lacks is taken to agree."""
+    return [name for name, value in wanted.fingerprints.items() if stored.fingerprints.get(name, value) != value]
+
+
 def work_remains(folder: RunFolder, wanted: RunRecord) -> bool:
-    """Refuses a folder that holds another run."""
+    """Whether the run `wanted` still has to be trained in `folder`. A folder that holds another run is refused."""
     if folder.selection.exists():
         raise InputError(f"{folder.path} holds a selection. Train into another folder.")
-    held = folder.read_record() if folder.record.exists() else None
-    if held is None or not (folder.checkpoint.exists() or folder.weights.exists()):
+    stored = folder.read_record() if folder.record.exists() else None
+    if stored is None or not (folder.checkpoint.exists() or folder.weights.exists()):
         return True
-    ours, theirs = (
-        {
-            "method": r.method,
-            **r.data.to_json(),
-            "data" if r.data.checksums else "task": r.problem,
-            "seed": r.seed,
-            **r.config,
-        }
-        for r in (wanted, held)
-    )
-    theirs = _defaults(wanted.method) | theirs  # the run may be older than a setting
-    ours.pop("contents", None)  # it is among the fingerprints
-    for name, value in differences(ours, theirs).items():
-        if name != "steps":
-            causes = {"checksums": "on other data", "origin": "that started from other weights"}
-            causes["generator_weights"] = "with another generator"
-            other = causes.get(name, f"with {name} = {theirs.get(name)}, not {value}")
+    stored_request = _class_defaults(wanted.method) | _request(stored)  # the run may be older than a setting
+    for name, value in differences(_request(wanted), stored_request).items():
+        if name not in ("steps", "contents"):  # the contents are among the fingerprints
+            is_checksum = name in ("checksums", "origin", "generator_weights")
+            other = CHANGES[name] if is_checksum else f"with {name} = {stored_request.get(name)}, not {value}"
             raise InputError(
                 f"{folder.path} holds a run {other}. Repeat its settings to continue it, or choose another folder."
             )
-    if changed := changed_parts(held, wanted):
+    if changed := changed_parts(stored, wanted):
         raise InputError(
             f"{folder.path} holds a run {CHANGES[changed[0]]}. Undo that to continue it, or choose another folder."
         )
-    if ours["steps"] == theirs.get("steps") and folder.summary.exists() and folder.weights.exists():
+    if wanted.config["steps"] == stored_request.get("steps") and folder.summary.exists() and folder.weights.exists():
         return False
     if not folder.checkpoint.exists():
         raise InputError(f"{folder.checkpoint} is missing, so the run cannot be continued.")
     return True
 
 
-CHANGES = {
-    "task": "on an earlier version of its task: the robot's files, the reward's code or the registration have changed",
-    "method": "of an earlier version of its method's code",
-    "model": "of an earlier version of its model's code",
-    "data": "on other data",
-    "reference": "whose reference run has changed since",
-    "start_from": "that started from other weights",
-}
-"""How to describe a run whose fingerprint of that name is out of date."""
+def _request(record: RunRecord) -> dict[str, Any]:
+    problem = {"data" if record.data.checksums else "task": record.problem}
+    return {"method": record.method, **record.data.to_json(), **problem, "seed": record.seed, **record.config}
 
 
-def changed_parts(held: RunRecord, wanted: RunRecord) -> list[str]:
-    """The names of the fingerprints that differ. One that `held` lacks, as an older run does, is taken to agree."""
-    return [name for name, value in wanted.fingerprints.items() if held.fingerprints.get(name, value) != value]
+def _class_defaults(method: str) -> dict[str, Any]:
+    """The defaults of the config's class, not those of a task: they keep what a run without the setting did."""
+    config = METHODS[method].Config
+    return plain({field.name: field.default for field in fields(config) if field.default is not MISSING})
