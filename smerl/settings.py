@@ -1,7 +1,7 @@
-"""Frozen config dataclasses that check themselves, and building them from names and values."""
+"""Configs: frozen dataclasses that are composed of groups of settings, and that check their own values."""
 
 import dataclasses
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from types import NoneType, UnionType
 from typing import Any, TypeVar, get_args, get_origin
 
@@ -9,16 +9,47 @@ from smerl.errors import InputError, check_number, unknown
 
 T = TypeVar("T")
 
-_KINDS = {str: "text", bool: "true or false"}
+_TYPE_WORDS = {str: "text", bool: "true or false"}
+
+
+class SettingGroup:
+    """A dataclass of related settings, which help lists under one title.
+
+    A config inherits from its groups, and so stays flat. Dataclasses take fields from the last base first, so list
+    the groups last to first. Never reorder released fields: variants' text and study job keys follow their order.
+    Fields that a subclass without a title adds, such as a method's, belong to no group and come first in help.
+
+    Args:
+        title: The heading in help. It is a class keyword: `class Model(SettingGroup, title="model")`.
+        everyday: The fields that `--help` shows. The others need `--help-all`.
+    """
+
+    def __init_subclass__(cls, title: str | None = None, everyday: Sequence[str] = ()) -> None:
+        cls._group = title, tuple(everyday)  # type: ignore[attr-defined]
+
+    def __post_init__(self) -> None:
+        check_fields(self)
+
+
+def groups_of(config_class: type) -> dict[str | None, dict[str, bool]]:
+    """The config's fields under their groups' titles, or under None, each with whether `--help` shows it."""
+    unclaimed = dict.fromkeys(names_of(config_class), True)
+    groups: dict[str | None, dict[str, bool]] = {None: unclaimed}
+    for base in reversed(config_class.__mro__):
+        title, everyday = vars(base).get("_group", (None, ()))
+        for name in names_of(base) if title else ():
+            if unclaimed.pop(name, False):
+                groups.setdefault(title, {})[name] = name in everyday
+    return groups
 
 
 def within(default: Any, low: float, high: float) -> Any:
-    """A field whose value, or each of whose values, must lie in [low, high]."""
+    """A dataclass field that defaults to `default`, and whose value, or each value, must lie in [`low`, `high`]."""
     return dataclasses.field(default=default, metadata={"range": (low, high)})
 
 
 def check_fields(config: Any) -> None:
-    """Refuse values of the wrong kind or outside their range. Lists become tuples."""
+    """Refuse values in the dataclass `config` that have the wrong type or are out of range. Lists become tuples."""
     for spec in dataclasses.fields(config):
         value = getattr(config, spec.name)
         kinds = set(get_args(spec.type)) if isinstance(spec.type, UnionType) else {spec.type}
@@ -35,21 +66,21 @@ def check_fields(config: Any) -> None:
         for item in items:
             if "range" in spec.metadata:
                 check_number(spec.name, item, *spec.metadata["range"], whole=kinds != {float})
-            for kind, words in _KINDS.items():
+            for kind, words in _TYPE_WORDS.items():
                 if kinds == {kind} and not isinstance(item, kind):
                     raise InputError(f"{spec.name} must be {words}, not {item!r}.")
 
 
-def as_list(given: Any) -> list[Any]:
-    """One value stands for a list of one."""
-    return list(given) if isinstance(given, Iterable) and not isinstance(given, str) else [given]
+def as_list(values: Any) -> list[Any]:
+    """The `values` as a list. A single value, text included, becomes a list of one."""
+    return list(values) if isinstance(values, Iterable) and not isinstance(values, str) else [values]
 
 
 def levels_of(
-    shift: str, given: Any, usual: Iterable[float], most: float, whole: bool = False, least: float = 0
+    shift: str, requested: Any, usual: Iterable[float], most: float, whole: bool = False, least: float = 0
 ) -> tuple[float, ...]:
-    """The levels given, each once, or else the usual ones."""
-    if not (levels := as_list(usual if given is None else given)):
+    """The `requested` levels of a shift, or else its `usual` ones, checked against [`least`, `most`], each once."""
+    if not (levels := as_list(usual if requested is None else requested)):
         raise InputError(f"The shift {shift!r} has no levels.")
     for level in levels:
         check_number(f"A level of {shift}", level, least, most, whole=whole)
@@ -57,11 +88,12 @@ def levels_of(
 
 
 def names_of(config: Any) -> list[str]:
+    """The names of a config's fields, in order."""
     return [field.name for field in dataclasses.fields(config)]
 
 
 def updated(config: T, changes: Mapping[str, Any], kind: str = "setting") -> T:
-    """`config` with `changes`. A misspelt name is refused with the nearest valid one."""
+    """A copy of `config` with `changes`. The error for a misspelt name calls it a `kind`, and suggests the nearest."""
     for name in changes:
         if name not in names_of(config):
             raise unknown(kind, name, names_of(config))
