@@ -11,6 +11,7 @@ from typing import Any
 from torch.utils.data import Dataset
 
 from smerl.classifiers.config import TrainConfig
+from smerl.classifiers.data.builtin import recipes
 from smerl.classifiers.data.builtin.problems import BUILTIN
 from smerl.classifiers.data.examples import Examples, Problem
 from smerl.classifiers.data.problems import checksum, leaving_out, names_of_sources, own_problem, read_rows
@@ -164,7 +165,7 @@ class DataRequest:
     def clean(self) -> tuple[Problem, DataSpec]:
         """What `load` gives, before any nuisance."""
         if self.builtin:
-            problem, spec = BUILTIN[self.builtin].make(self.spec), self.spec
+            problem, spec = getattr(recipes, BUILTIN[self.builtin].recipe)(self.spec), self.spec
         else:
             problem, spec = own_problem(self.rows, self.repeats), self.rows.spec
             problem.notes.extend(notes_on_divided(self.rows, self.repeats))

@@ -1,292 +1,61 @@
-"""The built-in problems. Each has training, validation, test, unlabelled, probe and scoring rows, fixed once for all.
+"""The catalogue of built-in problems. Listing them imports nothing heavy; `recipes.py` builds them."""
 
-No image is in two of them, except that a test image is scored both unshifted and shifted.
-"""
-
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Any
-
-import numpy as np
-import torch
-from torch.nn import functional
-
-from smerl.classifiers.data.builtin import downloads
-from smerl.classifiers.data.builtin.downloads import Images
-from smerl.classifiers.data.examples import Arrays, Examples, Problem, ProblemShift, WorldData
-from smerl.classifiers.data.labels import Names
-from smerl.classifiers.data.problems import own_problem, read_rows
-from smerl.classifiers.data.sources import Reader, concat
-from smerl.classifiers.data.spec import DataSpec
-from smerl.errors import InputError, unknown
-
-Paint = Callable[[np.ndarray, np.ndarray, int], np.ndarray]
-"""From images, their attributes (0 or 1) and the number of their part, to inputs that show the attribute."""
-
-TRAIN, VALIDATION, TARGET, PROBE, TEST = range(5)
-DIGITS = list(map(str, range(10)))
-LEVELS = {"correlation": (0, 1), "rotation": (-360, 360)}
-HEART_COLUMNS = "age sex cp trestbps chol fbs restecg thalach exang oldpeak slope ca thal num"
-ANGLES = ("0", "15", "30", "45", "60", "75")
-KANA = [f"kana {sound}" for sound in ("o", "ki", "su", "tsu", "na", "ha", "ma", "ya", "re", "wo")]
-HALVES, COLOURS = ["0-4", "5-9"], ["red", "green"]
-
-
-def _cut(images: Images, *sizes: int) -> list[Images]:
-    """Shuffled, then these sizes and the rest."""
-    order = np.random.default_rng(0).permutation(len(images.y))
-    return [images.take(rows) for rows in np.split(order, np.cumsum(sizes))]
-
-
-def _examples(images: Images, classes: Sequence[str] = DIGITS, domain: str | None = None) -> Examples:
-    domains = Names(np.zeros(len(images.y), int), [domain]) if domain else None
-    return Examples(Arrays.of(images.x), Names(images.y.astype(int), list(classes)), domain=domains)
-
-
-@dataclass(frozen=True)
-class Shortcut:
-    """Two classes, and an attribute that agrees with the class in a chosen share of rows."""
-
-    parts: Sequence[Images]
-    paint: Paint
-    classes: Sequence[str]
-    attributes: Sequence[str]
-
-    def examples(self, part: int, correlation: float) -> Examples:
-        x, y = self.parts[part]
-        attribute = y.astype(int)
-        for rows in ((y == 0).nonzero()[0], (y == 1).nonzero()[0]):
-            attribute[np.random.default_rng(part).permutation(rows)[: round((1 - correlation) * len(rows))]] ^= 1
-        examples = _examples(Images(self.paint(x, attribute, part), y), self.classes)
-        return replace(examples, attribute=Names(attribute, list(self.attributes)))
-
-    def sweep(self, level: float) -> dict[str, ProblemShift]:
-        def world(correlation: float) -> WorldData:
-            return WorldData(self.examples(PROBE, correlation), self.examples(TEST, correlation))
-
-        return {"correlation": ProblemShift(world, (level,), "share of rows whose shortcut agrees with the label")}
-
-    def problem(self, spec: DataSpec) -> Problem:
-        assert spec.correlation is not None and spec.target_correlation is not None
-        train, validation, test = (self.examples(part, spec.correlation) for part in (TRAIN, VALIDATION, TEST))
-        return Problem(train, validation, test, self.examples(TARGET, spec.target_correlation).inputs, self.sweep(0.5))
-
-
-def _colour(x: np.ndarray, attribute: np.ndarray, part: int) -> np.ndarray:
-    return x * np.eye(2, dtype=np.uint8)[attribute, :, None, None]
-
-
-def toy(spec: DataSpec) -> Problem:
-    """Points in a square. The class is the sign of x, and in training y always has the other sign."""
-    rng = np.random.default_rng(0)
-    points = [rng.uniform(-1, 1, (count, 2)).astype(np.float32) for count in (500, 200, 5000, 1000, 2000)]
-
-    def paint(x: np.ndarray, attribute: np.ndarray, part: int) -> np.ndarray:
-        return np.column_stack([x[:, 0], np.abs(x[:, 1]) * (1 - 2 * attribute)]).astype(np.float32)
-
-    return Shortcut([Images(x, x[:, 0] > 0) for x in points], paint, ["left", "right"], ["up", "down"]).problem(spec)
-
-
-def colored_digits(spec: DataSpec) -> Problem:
-    """scikit-learn's 8×8 digits, under 5 or not. In training the colour gives the class away. No download."""
-    from sklearn.datasets import load_digits
-
-    digits = load_digits()
-    images = Images((digits.images[:, None] * 255 / 16).round().astype(np.uint8), digits.target >= 5)
-    return Shortcut(_cut(images, 700, 100, 500, 100), _colour, HALVES, COLOURS).problem(spec)
-
-
-def correlated_mnist(spec: DataSpec) -> Problem:
-    """The same on MNIST, at 14×14."""
-    train, test = (Images(_resized(x, 14), y >= 5) for x, y in downloads.mnist())
-    return Shortcut([*_cut(train, 35_000, 5000, 19_000), test], _colour, HALVES, COLOURS).problem(spec)
-
-
-def shortcut_mnist(spec: DataSpec) -> Problem:
-    """MNIST's 4 against 9. In training one corner pixel is lit in every 9."""
-
-    def paint(x: np.ndarray, attribute: np.ndarray, part: int) -> np.ndarray:
-        x = x.copy()
-        x[:, 0, 0, 0] = 255 * attribute
-        return x
-
-    train, test = (Images(x, y == 9).take(np.isin(y, (4, 9))) for x, y in downloads.mnist())
-    return Shortcut([*_cut(train, 6000, 1000, 3800), test], paint, ["4", "9"], ["dark", "lit"]).problem(spec)
-
-
-def dominoes(spec: DataSpec) -> Problem:
-    """CIFAR-10's cars against trucks, under an MNIST 0 or 1 that gives the class away in training."""
-    train, test = (Images(x, y == 9).take(np.isin(y, (1, 9))) for x, y in downloads.cifar())
-    vehicles = [*_cut(train, *(round(share * len(train.y)) for share in (0.5, 0.1, 0.35))), test]
-    train, test = (images.take(images.y < 2) for images in downloads.mnist())
-    digits = [*_cut(train, 6000, 1500, 4000), test]
-
-    def paint(x: np.ndarray, attribute: np.ndarray, part: int) -> np.ndarray:
-        top = np.zeros_like(x)
-        for digit in (0, 1):
-            pool = digits[part].x[digits[part].y == digit]
-            top[attribute == digit, :, 2:-2, 2:-2] = pool[np.arange((attribute == digit).sum()) % len(pool)]
-        return np.concatenate([top, x], axis=2)
-
-    return _with_cifars_origin(Shortcut(vehicles, paint, ["car", "truck"], ["0", "1"]).problem(spec))
-
-
-def _with_cifars_origin(problem: Problem) -> Problem:
-    if copy := downloads.cifar_copy():
-        problem.notes.append(f"CIFAR-10 is the local copy {copy.name}, not the publisher's file.")
-    return problem
-
-
-def framed_cifar(spec: DataSpec) -> Problem:
-    """CIFAR-10's animals against its vehicles, in a frame whose colour mostly gives the class away in training."""
-
-    def paint(x: np.ndarray, attribute: np.ndarray, part: int) -> np.ndarray:
-        framed = np.broadcast_to(255 * np.eye(3, dtype=np.uint8)[attribute, :, None, None], x.shape).copy()
-        framed[..., 1:-1, 1:-1] = x[..., 1:-1, 1:-1]
-        return framed
-
-    train, test = (Images(x, np.isin(y, (0, 1, 8, 9))) for x, y in downloads.cifar())
-    parts = [*_cut(train, *(round(share * len(train.y)) for share in (0.7, 0.1, 0.1))), test]
-    return _with_cifars_origin(Shortcut(parts, paint, ["animal", "vehicle"], COLOURS).problem(spec))
-
-
-def colored_mnist(spec: DataSpec) -> Problem:
-    """IRM's Colored MNIST: a quarter of the labels are flipped, and the colour's meaning reverses at test time."""
-    rng, given = np.random.default_rng(0), spec.correlation
-    train, spare = (Images(x[..., ::2, ::2], (y >= 5) ^ (rng.random(len(y)) < 0.25)) for x, y in downloads.mnist())
-    validation, target, probe, inside = _cut(spare, 3000, 3000, 1000)
-    shifted = Shortcut([train, validation, target, probe, train.take(slice(50_000, None))], _colour, HALVES, COLOURS)
-
-    def domains(images: Images) -> Examples:
-        halves = zip(_cut(images, len(images.y) // 2), (0.8, 0.9), strict=True)
-        parts = [
-            (replace(shifted, parts=[half]).examples(0, level if given is None else given), f"{level:.0%}")
-            for half, level in halves
-        ]
-        return concat([replace(part, domain=Names(np.zeros(len(part), int), [name])) for part, name in parts])
-
-    parts = domains(train.take(slice(50_000))), domains(validation), domains(inside)
-    return Problem(*parts, shifted.examples(TARGET, 0.1).inputs, shifted.sweep(0.1))
-
-
-def _resized(x: np.ndarray, side: int) -> np.ndarray:
-    return functional.interpolate(torch.tensor(x).float(), side, mode="bilinear").round().byte().numpy()
-
-
-def _rotated(images: Images, degrees: float) -> Images:
-    cos, sin = np.cos(np.radians(degrees)), np.sin(np.radians(degrees))
-    x = torch.tensor(images.x).float().transpose(0, 1)  # as the channels of one image, they share one grid
-    grid = functional.affine_grid(torch.tensor([[[cos, -sin, 0], [sin, cos, 0]]]).float(), list(x.shape), False)
-    return Images(functional.grid_sample(x, grid, align_corners=False).transpose(0, 1).round().byte().numpy(), images.y)
-
-
-def _rotations(probe: Images, test: Images, *levels: float) -> dict[str, ProblemShift]:
-    def world(degrees: float) -> WorldData:
-        return WorldData(_examples(_rotated(probe, degrees)), _examples(_rotated(test, degrees)))
-
-    return {"rotation": ProblemShift(world, levels, "degrees")}
-
-
-def mnist(spec: DataSpec) -> Problem:
-    """Plain MNIST."""
-    train, test = downloads.mnist()
-    validation, probe, train = _cut(train, 5000, 1000)
-    return Problem(_examples(train), _examples(validation), _examples(test), None, _rotations(probe, test, 15, 30, 45))
-
-
-def rotated_mnist(spec: DataSpec) -> Problem:
-    """MNIST in six domains, turned by 0° to 75°. The last is held out."""
-    for name in (name for name in spec.hold_out if name not in ANGLES):
-        raise unknown("domain", name, ANGLES)
-    if len(spec.hold_out) > 1:
-        raise InputError("rotated-mnist holds out one domain at a time.")
-    kept = [angle for angle in ANGLES if angle not in spec.hold_out]
-
-    def domains(images: Images) -> Examples:
-        parts = zip(kept, _cut(images, *[len(images.y) // len(kept)] * (len(kept) - 1)), strict=True)
-        return concat([_examples(_rotated(part, int(angle)), domain=angle) for angle, part in parts])
-
-    train, test = downloads.mnist()
-    validation, target, probe, train = _cut(train, 5000, 9000, 1000)
-    problem = Problem(domains(train), domains(validation), domains(test))
-    for angle in map(int, spec.hold_out):
-        problem = replace(problem, target=Arrays.of(_rotated(target, angle).x), shifts=_rotations(probe, test, angle))
-    return problem
-
-
-def mnist_usps(spec: DataSpec) -> Problem:
-    """Train on MNIST, and meet the USPS digits, enlarged to 28×28."""
-    train, test = downloads.mnist()
-    validation, train = _cut(train, 5000)
-    pool, scored = (Images(_resized(x, 28), y) for x, y in downloads.usps())
-    probe, target = _cut(pool, 1000)
-    shifts = {"usps": ProblemShift(lambda _: WorldData(_examples(probe), _examples(scored)))}
-    return Problem(_examples(train), _examples(validation), _examples(test), Arrays.of(target.x), shifts)
-
-
-def characters(spec: DataSpec) -> Problem:
-    """Ten digits and ten kana, with 4,800 down to 5 training images each, under a nuisance. The test rows are even."""
-    (digits, spare), kana = downloads.mnist(), downloads.kmnist()
-    parts: list[list[Examples]] = []
-    for number in range(20):
-        if number < 10:
-            x, test = digits.x[digits.y == number], spare.x[spare.y == number]
-        else:
-            x = test = kana.x[kana.y == number - 10]
-        unit = 800 if number in (2, 5) else 100  # KMNIST's test part has too few for the two largest classes
-        images = x[: 6 * unit], x[6 * unit : 7 * unit], test[-300:]
-        parts.append([_examples(Images(own, np.full(len(own), number)), DIGITS + KANA) for own in images])
-    notes = (
-        [f"KMNIST is the local copy {copy.name}, not the publisher's file."]
-        if (copy := downloads.kmnist_copy())
-        else []
-    )
-    train, validation, test = (concat(list(own)) for own in zip(*parts, strict=True))
-    return Problem(train, validation, test, notes=notes)
-
-
-def heart(spec: DataSpec) -> Problem:
-    """Heart disease in four hospitals: cleveland, hungarian, switzerland and va. The last two are held out."""
-    files = downloads.heart()
-    layout = replace(
-        spec,
-        columns=tuple(HEART_COLUMNS.split()),
-        label="num",
-        rename={"0": "healthy", **dict.fromkeys("1234", "ill")},
-        missing=("chol=0", "trestbps=0"),
-    )
-    return own_problem(read_rows(list(files.values()), Reader(layout), list(files)))
 
 
 @dataclass(frozen=True)
 class Builtin:
-    make: Callable[[DataSpec], Problem]
-    shifts: Sequence[str]
+    """A built-in problem.
+
+    Args:
+        recipe: The function in `recipes.py` that builds it from a `DataSpec`.
+        summary: One line for `smerl list`.
+        shifts: The names of its own shifts.
+        flags: The data flags that it takes, with their defaults.
+    """
+
+    recipe: str
+    summary: str
+    shifts: Sequence[str] = ()
     flags: Mapping[str, Any] = field(default_factory=dict)
-    """The data flags that it takes, with their defaults."""
+
+    @property
+    def make(self) -> Any:
+        return type("Problem", (), {"__doc__": self.summary})
 
 
-_SHORTCUT = {"correlation": 1.0, "target_correlation": 0.5}
-
+LEVELS = {"correlation": (0, 1), "rotation": (-360, 360)}
+"""The lowest and the highest level of each shift."""
 SHARE_IMAGES = {"correlated-mnist", "colored-mnist"}
-"""They divide the same images differently, so neither may start from the other."""
+"""These problems split the same images differently, so a run on one may not start from a run on the other."""
+_SHORTCUT = {"correlation": 1.0, "target_correlation": 0.5}
+_CHARACTERS = "Ten digits and ten kana, with 4,800 down to 5 training images each, under a nuisance."
 
+# fmt: off
 BUILTIN = {
-    "toy": Builtin(toy, ["correlation"], _SHORTCUT),
-    "colored-digits": Builtin(colored_digits, ["correlation"], _SHORTCUT),
-    "correlated-mnist": Builtin(correlated_mnist, ["correlation"], _SHORTCUT),
-    "shortcut-mnist": Builtin(shortcut_mnist, ["correlation"], _SHORTCUT),
-    "dominoes": Builtin(dominoes, ["correlation"], _SHORTCUT),
-    "framed-cifar": Builtin(framed_cifar, ["correlation"], _SHORTCUT | {"correlation": 0.95}),
-    "colored-mnist": Builtin(colored_mnist, ["correlation"], {"correlation": None}),
-    "mnist": Builtin(mnist, ["rotation"]),
-    "rotated-mnist": Builtin(rotated_mnist, ["rotation"], {"hold_out": ("75",)}),
-    "mnist-usps": Builtin(mnist_usps, ["usps"]),
-    "long-tail-background": Builtin(characters, [], {"long_tail": 1000.0, "nuisance": "background"}),
-    "long-tail-dilation": Builtin(characters, [], {"long_tail": 1000.0, "nuisance": "dilation"}),
-    "heart": Builtin(
-        heart,
-        [],
-        {"hold_out": ("switzerland", "va"), "categorical": ("cp", "restecg", "slope", "thal"), "split_seed": 0},
-    ),
+    "toy": Builtin("toy", "Points in a square. The class is the sign of x, and in training y has the other sign.",
+        ["correlation"], _SHORTCUT),
+    "colored-digits": Builtin("colored_digits", "Digits of 8×8 pixels, under 5 or not, coloured by class. No download.",
+        ["correlation"], _SHORTCUT),
+    "correlated-mnist": Builtin("correlated_mnist", "MNIST at 14×14, under 5 or not, coloured by class in training.",
+        ["correlation"], _SHORTCUT),
+    "shortcut-mnist": Builtin("shortcut_mnist", "MNIST's 4 against 9. In training one corner pixel is lit in every 9.",
+        ["correlation"], _SHORTCUT),
+    "dominoes": Builtin("dominoes", "CIFAR-10's cars against trucks, under an MNIST digit that gives the class away.",
+        ["correlation"], _SHORTCUT),
+    "framed-cifar": Builtin("framed_cifar", "CIFAR-10's animals against vehicles, in a frame mostly coloured by class.",
+        ["correlation"], _SHORTCUT | {"correlation": 0.95}),
+    "colored-mnist": Builtin("colored_mnist", "IRM's Colored MNIST: noisy labels, and colours that swap at test time.",
+        ["correlation"], {"correlation": None}),
+    "mnist": Builtin("mnist", "Plain MNIST.", ["rotation"]),
+    "rotated-mnist": Builtin("rotated_mnist", "MNIST in six domains, turned by 0° to 75°. The last is held out.",
+        ["rotation"], {"hold_out": ("75",)}),
+    "mnist-usps": Builtin("mnist_usps", "MNIST for training, and the USPS digits at 28×28 as the shift.", ["usps"]),
+    "long-tail-background": Builtin("characters", _CHARACTERS, [], {"long_tail": 1000.0, "nuisance": "background"}),
+    "long-tail-dilation": Builtin("characters", _CHARACTERS, [], {"long_tail": 1000.0, "nuisance": "dilation"}),
+    "heart": Builtin("heart", "Heart disease in four hospitals, of which switzerland and va are held out.",
+        [], {"hold_out": ("switzerland", "va"), "categorical": ("cp", "restecg", "slope", "thal"), "split_seed": 0}),
 }
+# fmt: on
