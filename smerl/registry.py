@@ -180,3 +180,10 @@ DETECTORS = Registry("detector", ["smerl.classifiers.detection.detector:Detector
     },
 })
 # fmt: on
+
+REPORTS = [
+    "smerl.agents.report:ControlReport",
+    "smerl.classifiers.report:SupervisedReport",
+    "smerl.classifiers.report:RegressionReport",
+]
+"""What each domain puts in a report. The first also takes results that have none of the others' main metrics."""

@@ -10,7 +10,6 @@ from smerl.runs.files import plain
 from smerl.runs.folder import RunFolder
 from smerl.runs.record import RunRecord
 
-
 CHANGES = {
     "task": "on an earlier version of its task: the robot's files, the reward's code or the registration have changed",
     "method": "of an earlier version of its method's code",
