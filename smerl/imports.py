@@ -5,8 +5,9 @@ could take such a name, and would be executed.
 """
 
 import inspect
+import json
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from importlib import import_module
 from importlib.machinery import ModuleSpec, PathFinder
 from pathlib import Path
@@ -17,7 +18,7 @@ _DELEGATES = ("gymnasium.envs.registration", "stable_baselines3.common.save_util
 
 
 class _UserModuleFinder:
-    """It comes after Python's own finders, so it shadows nothing that is installed."""
+    """Finds the user's modules. It comes after Python's finders, so it shadows nothing that is installed."""
 
     def __init__(self) -> None:
         self.folders: list[str] = []
@@ -33,10 +34,10 @@ class _UserModuleFinder:
         else:
             beside = self._folder_of.get(name if target else importer.partition(".")[0])  # `target` is being reloaded
             folders = [beside] if beside else []
-        found = [(spec, folder) for folder in folders if (spec := PathFinder.find_spec(name, [folder]))]
-        if not found:
+        matches = [(spec, folder) for folder in folders if (spec := PathFinder.find_spec(name, [folder]))]
+        if not matches:
             return None
-        spec, folder = min(found, key=lambda pair: pair[0].loader is None)  # a module wins over a bare folder
+        spec, folder = min(matches, key=lambda pair: pair[0].loader is None)  # a module wins over a bare folder
         if spec.loader is None:
             spec.submodule_search_locations = [str(Path(folder, name))]
         self._folder_of[name] = folder
@@ -66,9 +67,14 @@ def search_in(*folders: str | Path) -> None:
         sys.meta_path.append(_FINDER)
 
 
-def searched_folders() -> list[str]:
-    """The folders given to `search_in`, in the order in which they are tried."""
-    return list(_FINDER.folders)
+def python_command(main: Callable[[], None]) -> list[str]:
+    """The command for a new Python that calls `main`, finds the same modules as this one, and ignores Ctrl-C."""
+    script = (
+        "import signal, sys; signal.signal(signal.SIGINT, signal.SIG_IGN); sys.path[:] = sys.argv[2:]; "
+        "import json, smerl.imports; smerl.imports.search_in(*json.loads(sys.argv[1])); "
+        f"from {main.__module__} import {main.__name__} as main; main()"
+    )
+    return [sys.executable, "-P", "-c", script, json.dumps(_FINDER.folders), *map(str, sys.path)]
 
 
 def allow_modules(modules: Iterable[str]) -> None:

@@ -1,11 +1,12 @@
 """Rendering a run to a file, with or without a display."""
 
 import os
+import pickle
+import subprocess
 import sys
 from collections.abc import Collection, Iterable, Mapping
 from contextlib import closing
 from ctypes.util import find_library
-from functools import partial
 from importlib.util import find_spec
 from itertools import chain
 from pathlib import Path
@@ -14,14 +15,13 @@ from typing import Any
 from smerl.agents.evaluation.loading import task_for
 from smerl.api.loading import load
 from smerl.errors import InputError, check_number
+from smerl.imports import python_command
 from smerl.runs.files import check_new_file, replacing
-from smerl.runs.monitor import Reporter
 from smerl.runs.opening import open_record
 from smerl.runs.record import POLICY_KINDS
 from smerl.seeds import Use, check_seed, episode_seeds
-from smerl.studies.executors.local import LocalExecutor
 
-PACKAGES = "On Debian or Ubuntu: apt-get install libosmesa6"
+INSTALL_HINT = "On Debian or Ubuntu: apt-get install libosmesa6"
 
 
 def render(
@@ -36,8 +36,21 @@ def render(
     allow: Collection[str] = (),
     overwrite: bool = False,
 ) -> None:
-    """Write one episode of each policy, side by side under all of `shifts`, to a `.gif` or `.mp4` file."""
-    record, out = open_record(run, allow), Path(out)
+    """Write one episode of each policy, side by side under all of `shifts`, to a `.gif` or `.mp4` file.
+
+    Args:
+        run: The folder of a run of policies.
+        out: The file to write.
+        shifts: A level for each shift, by name. All of them apply at once.
+        shift_options: The shifts' other parameters, by shift.
+        seed: The seed of the episode.
+        width: The width of each policy's picture, in pixels.
+        task: A task to play in place of the training task.
+        allow: The user's modules that the run may import.
+        overwrite: Replace `out` if it exists.
+    """
+    out = Path(out)
+    record = open_record(run, allow)
     record.require(*POLICY_KINDS, otherwise=f"{run} holds classifiers. Rendering is for policies.")
     check_seed(seed)
     check_number("width", width, 64, 2048, whole=True)
@@ -46,9 +59,12 @@ def render(
         raise InputError('MP4 needs an extra: in the clone, run pip install ".[video]". GIF does not.')
     world = task_for(record, task), shifts or {}, shift_options
     # MuJoCo fixes its OpenGL backend on import, and a failed context can abort the process; so a new one renders.
-    # Merely unpacking its work imports MuJoCo, so the backend has to be in its environment from the start.
-    with LocalExecutor(1, lambda *_: None, variables=_backend()) as pool:
-        pool.map([partial(_render, run, list(allow), world, seed, width // 8 * 8, out)])
+    request = pickle.dumps((run, list(allow), world, seed, width // 8 * 8, out))
+    child = subprocess.run(python_command(_main), input=request, stdout=subprocess.PIPE, env=os.environ | _backend())
+    if child.stdout:
+        raise pickle.loads(child.stdout)
+    if child.returncode:
+        raise ChildProcessError(f"The process that renders ended with status {child.returncode}.")
 
 
 def _backend() -> dict[str, str]:
@@ -57,12 +73,20 @@ def _backend() -> dict[str, str]:
     for library in ("OSMesa", "EGL"):
         if find_library(library):
             return {"MUJOCO_GL": library.lower()}
-    raise InputError(f"Rendering without a display needs OSMesa or EGL. {PACKAGES}")
+    raise InputError(f"Rendering without a display needs OSMesa or EGL. {INSTALL_HINT}")
 
 
-def _render(
-    run: str | Path, allow: list[str], world: tuple[Any, ...], seed: int, width: int, out: Path, _: Reporter
-) -> None:
+def _main() -> None:
+    """Render the request on stdin, and send an error that is meant for the user to stdout."""
+    with os.fdopen(os.dup(1), "wb") as errors:
+        os.dup2(2, 1)  # a task may print
+        try:
+            _render(*pickle.load(sys.stdin.buffer))
+        except (InputError, OSError) as error:
+            pickle.dump(error, errors)
+
+
+def _render(run: str | Path, allow: list[str], world: tuple[Any, ...], seed: int, width: int, out: Path) -> None:
     try:
         from smerl.agents.evaluation.selection import one_world
         from smerl.agents.evaluation.video import FPS, frames
@@ -74,7 +98,7 @@ def _render(
     except InputError:
         raise
     except Exception as error:  # each backend fails in a way of its own
-        raise InputError(f"MuJoCo cannot render here ({error}). {PACKAGES}, and set MUJOCO_GL=osmesa.") from error
+        raise InputError(f"MuJoCo cannot render here ({error}). {INSTALL_HINT}, and set MUJOCO_GL=osmesa.") from error
     with closing(pictures), replacing(out) as scratch:
         if out.suffix.lower() == ".gif":
             first.save(scratch, "GIF", save_all=True, append_images=pictures, duration=1000 // FPS, loop=0)

@@ -3,29 +3,22 @@
 `multiprocessing`'s pools would fail every job when one worker dies, and run the user's script again in each worker.
 """
 
-import json
 import os
 import pickle
 import signal
 import subprocess
 import sys
 from collections import deque
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from queue import SimpleQueue
 from threading import Thread
 from typing import IO, Any, Self
 
-from smerl.imports import searched_folders
+from smerl.imports import python_command
 from smerl.runs.monitor import Reporter
 from smerl.studies.executors.executor import Failure, Work, attempt
 
-# The parent hears Ctrl-C, and ends its workers.
-_BOOT = (
-    "import signal, sys; signal.signal(signal.SIGINT, signal.SIG_IGN); sys.path[:] = sys.argv[2:]; "
-    "import json, smerl.imports; smerl.imports.search_in(*json.loads(sys.argv[1])); "
-    "from smerl.studies.executors.local import serve; serve()"
-)
 THREAD_VARIABLES = ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS")
 
 
@@ -40,16 +33,9 @@ class LocalExecutor:
         results = pool.map([partial(work, "sac"), partial(work, "smerl")])  # calls work("sac", reporter)
     """
 
-    def __init__(
-        self,
-        workers: int,
-        report: Reporter,
-        threads: int = 1,
-        gpus: Sequence[str] = (),
-        variables: Mapping[str, str] | None = None,
-    ) -> None:
+    def __init__(self, workers: int, report: Reporter, threads: int = 1, gpus: Sequence[str] = ()) -> None:
         self._workers, self._report, self._gpus = workers, report, gpus
-        self._variables = dict.fromkeys(THREAD_VARIABLES, str(threads)) | dict(variables or {})
+        self._variables = dict.fromkeys(THREAD_VARIABLES, str(threads))
         self._waiting: deque[Work] = deque()
         self._busy: dict[int, Work] = {}
         self._processes: dict[int, subprocess.Popen[bytes]] = {}
@@ -115,8 +101,7 @@ class LocalExecutor:
         variables = os.environ | self._variables
         if self._gpus:
             variables["CUDA_VISIBLE_DEVICES"] = self._gpus[slot % len(self._gpus)]
-        command = [sys.executable, "-P", "-c", _BOOT, json.dumps(searched_folders()), *map(str, sys.path)]
-        process = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, env=variables)
+        process = subprocess.Popen(python_command(serve), stdin=subprocess.PIPE, stdout=subprocess.PIPE, env=variables)
         self._processes[slot] = process
         Thread(target=self._listen, args=(slot, process.stdout), daemon=True).start()
         return process
