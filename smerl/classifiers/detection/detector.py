@@ -13,6 +13,8 @@ from smerl.classifiers.data.inputs import Inputs
 from smerl.classifiers.detection.calibration import logits_of
 from smerl.classifiers.method import outputs
 from smerl.classifiers.training.models.networks import Member
+from smerl.errors import InputError
+from smerl.registry import DETECTORS
 
 MOST_FITTED_ROWS = 20_000
 TEXT_MODEL = "google/siglip-base-patch16-224"
@@ -67,15 +69,36 @@ class Context:
 
 
 class Detector:
-    """Building one may train it."""
+    """Scores how suspect each row is, as a mistake or an outlier. A subclass needs only `__call__`.
+
+    Args:
+        context: What the detector may learn from. A subclass that learns does so in its constructor.
+    """
 
     def __init__(self, context: Context) -> None: ...
 
     @classmethod
     def obstacle(cls, heads: Classifiers, attributes: object) -> str | None:
-        """Why it cannot work here, if so."""
+        """Why the detector cannot work on the candidates `heads` with this `--attributes` table, or None if it can."""
         return None
 
     def __call__(self, view: View) -> np.ndarray:
-        """(heads, rows), or (1, rows) if the same for all. Higher is more suspect."""
-        raise NotImplementedError
+        """Score the rows in `view`, higher if more suspect: (candidates, rows), or (rows,) if alike for all."""
+        raise InputError(f"The detector {type(self).__name__} must define __call__(self, view).")
+
+    def explain(self, view: View) -> list[str] | None:
+        """A reason for the score of each row in `view`, which `predict` writes out, or None if there are none."""
+        return None
+
+
+def checked_scores(name: str, detector: Detector, view: View) -> np.ndarray:
+    """The scores that the `detector` called `name` gives to `view`, as (candidates, rows) or (1, rows)."""
+    scores, shape = np.atleast_2d(detector(view)), (len(view.heads), len(view.raw))
+    if scores.shape not in (shape, (1, shape[1])) or scores.dtype.kind not in "fiub":
+        raise InputError(
+            f"The detector {name} must return numbers of shape (candidates, rows) = {shape}, or one for each row. "
+            f"It returned {scores.dtype} of shape {scores.shape}."
+        )
+    if name not in DETECTORS and np.isnan(scores).any():
+        raise InputError(f"The detector {name} returned NaN, which cannot be ranked.")
+    return scores.astype(float) if scores.dtype.kind != "f" else scores

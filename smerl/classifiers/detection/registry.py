@@ -4,37 +4,32 @@ from collections.abc import Sequence
 
 from smerl.classifiers.candidates import Classifiers
 from smerl.classifiers.detection.detector import Detector
-from smerl.classifiers.detection.likelihood_ratio import LikelihoodRatio
-from smerl.classifiers.detection.outputs import DisagreementDetector, Energy, MaxLogit, MaxSoftmax
-from smerl.classifiers.detection.prime import Prime
-from smerl.classifiers.detection.vim import Vim
 from smerl.errors import InputError, unknown
+from smerl.registry import DETECTORS
 
-DETECTORS: dict[str, type[Detector]] = {
-    "max-softmax": MaxSoftmax,
-    "max-logit": MaxLogit,
-    "energy": Energy,
-    "disagreement": DisagreementDetector,
-    "vim": Vim,
-    "likelihood-ratio": LikelihoodRatio,
-    "prime": Prime,
-}
 EVERY_DETECTOR = "all"
-FOR_MISTAKES, FOR_OUTLIERS = "max-softmax", "vim"
+DEFAULT_DETECTORS = ("max-softmax", "vim")
 
 
 def check_names(names: Sequence[str]) -> None:
+    """Refuse a name that is not `all`, a built-in detector, or the `module:Name` of a subclass of `Detector`."""
     for name in names:
-        if name not in (*DETECTORS, EVERY_DETECTOR):
+        if ":" in str(name):
+            DETECTORS[name]
+        elif name not in (*DETECTORS, EVERY_DETECTOR):
             raise unknown("detector", name, [*DETECTORS, EVERY_DETECTOR])
 
 
 def detectors_for(names: Sequence[str], heads: Classifiers, attributes: object) -> dict[str, type[Detector]]:
-    """With no name, the two defaults, and PRIME if it has attributes. `all` is all that can work here."""
+    """The detectors called `names` or else the defaults, and PRIME with `attributes`. `all` is all that can work."""
     check_names(names)
-    obstacles = {name: kind.obstacle(heads, attributes) for name, kind in DETECTORS.items()}
-    named = [name for name in names if name != EVERY_DETECTOR] + ["prime"] * bool(attributes)
-    for name in filter(obstacles.get, named):
-        raise InputError(f"The detector {name} cannot work on this run: {obstacles[name]}.")
-    implied = DETECTORS if EVERY_DETECTOR in names else () if names else (FOR_MISTAKES, FOR_OUTLIERS)
-    return {name: kind for name, kind in DETECTORS.items() if name in (*named, *implied) and not obstacles[name]}
+    named = [name for name in names if name != EVERY_DETECTOR] + (["prime"] if attributes else [])
+    implied = DETECTORS if EVERY_DETECTOR in names else () if names else DEFAULT_DETECTORS
+    detectors = {}
+    for name in dict.fromkeys([*DETECTORS, *named]):  # the built-in ones keep their order, and the user's follow
+        if name in named or name in implied:
+            if not (obstacle := DETECTORS[name].obstacle(heads, attributes)):
+                detectors[name] = DETECTORS[name]
+            elif name in named:
+                raise InputError(f"The detector {name} cannot work on this run: {obstacle}.")
+    return detectors

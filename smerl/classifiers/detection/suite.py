@@ -8,7 +8,7 @@ import numpy as np
 from smerl.classifiers.candidates import Classifiers
 from smerl.classifiers.data.examples import Examples, Raw
 from smerl.classifiers.detection import calibration, metrics
-from smerl.classifiers.detection.detector import Context, Detector, View
+from smerl.classifiers.detection.detector import Context, Detector, View, checked_scores
 from smerl.harness.panels import CurvesPanel, Panel
 
 CURVE_POINTS = 50
@@ -49,7 +49,8 @@ class DetectorSuite:
 
     def _scores(self, view: View) -> dict[str, np.ndarray]:
         shape = len(view.heads), len(view.raw)
-        return {name: np.broadcast_to(np.nan_to_num(own(view)), shape) for name, own in self.detectors.items()}
+        scores = {name: checked_scores(name, detector, view) for name, detector in self.detectors.items()}
+        return {name: np.broadcast_to(np.nan_to_num(values), shape) for name, values in scores.items()}
 
     def see(self, heads: Classifiers, examples: Examples, stored: np.ndarray | None = None) -> DetectorOutputs:
         view, codes = View(heads, examples.inputs, stored), examples.labels.among(heads.names).codes

@@ -16,11 +16,10 @@ from smerl.classifiers.data.inputs import Inputs, batches
 from smerl.classifiers.data.sources import METADATA, is_path
 from smerl.classifiers.data.spec import Source
 from smerl.classifiers.detection.calibration import confidence_at, fit_temperature, in_chunks, logits_of
-from smerl.classifiers.detection.detector import Context, View
+from smerl.classifiers.detection.detector import Context, View, checked_scores
 from smerl.classifiers.detection.metrics import accuracy_threshold
 from smerl.classifiers.detection.outputs import doubt
-from smerl.classifiers.detection.prime import Prime
-from smerl.classifiers.detection.registry import DETECTORS, detectors_for
+from smerl.classifiers.detection.registry import detectors_for
 from smerl.classifiers.evaluation.evaluated_run import EvaluatedRun, open_evaluated_run
 from smerl.classifiers.evaluation.label_files import write_csv
 from smerl.classifiers.method import evaluating
@@ -28,7 +27,8 @@ from smerl.classifiers.regression.pager import REGIMES
 from smerl.classifiers.regression.regressor import Regressor
 from smerl.classifiers.regression.trial import risks
 from smerl.classifiers.shifts.label_shift.class_priors import correct
-from smerl.errors import InputError, check_number, unknown
+from smerl.errors import InputError, check_number
+from smerl.registry import DETECTORS
 from smerl.runs.folder import RunFolder
 from smerl.runs.opening import open_record
 from smerl.runs.record import Kind
@@ -113,8 +113,7 @@ def predict(
     if corrects and abstain is not None:
         raise InputError("--abstain holds for the class mix of the validation rows, so it cannot go with another.")
     if detector:
-        if detector not in DETECTORS:
-            raise unknown("detector", detector, DETECTORS)
+        DETECTORS[detector]  # refuses `all`
         detectors_for([detector], heads, attributes)
     if out is not None:
         _check_not_read(Path(out), [run, data, prior, attributes, trained_on])
@@ -184,8 +183,8 @@ def _classified(
         detector, view = DETECTORS[name](context), View(heads.adapted_to(raw), raw)
         held = subject.world().probe.inputs
         held_view = View(heads.adapted_to(held), held, validation.probabilities)
-        scores, usual = detector(view).mean(0), detector(held_view).mean(0)
-        explanations = detector.explain(view) if isinstance(detector, Prime) else None
+        scores, usual = (checked_scores(name, detector, rows).mean(0) for rows in (view, held_view))
+        explanations = detector.explain(view)
         found = replace(
             found, suspicion=np.searchsorted(np.sort(usual), scores) / len(usual), explanations=explanations
         )

@@ -1,6 +1,7 @@
 """What control and supervised results call things, and how their numbers are written."""
 
 from dataclasses import dataclass, replace
+from typing import Any
 
 from smerl.harness.report.statistics import Estimate
 
@@ -36,6 +37,17 @@ class ResultDomain:
         if self.percent:
             return Estimate(100 * mean, margin and 100 * margin).text(1)
         return str(Estimate(mean, margin))
+
+    def printed_tables(self, comparison: Any) -> list[Any]:
+        """The tables that the terminal shows after the scores."""
+        from smerl.harness.report import failures, long_tail, tables
+
+        printed = failures.tables(comparison) + long_tail.tables(comparison)
+        if self is not CONTROL and len(comparison.shifted) > 1 and len(comparison.series) <= 4:
+            table = tables.by_world(comparison, comparison.metric)
+            header = ["world", *(series.label for series in comparison.series)]
+            printed.insert(0, replace(table, title="In each world", lines=[header, *table.lines[1:]]))
+        return printed
 
 
 def metric_name(metric: str) -> str:

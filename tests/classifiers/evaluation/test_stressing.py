@@ -1,5 +1,6 @@
 """Corruptions, attacks, detectors and abstention, through the commands."""
 
+import re
 from pathlib import Path
 
 import numpy as np
@@ -248,3 +249,47 @@ def test_a_study_stresses_and_detects_and_redoes_that_when_the_outliers_change(s
     assert metric(rows, "outliers/vim/strange/auroc") and metric(rows, "calibration/ece", "fgsm")
     np.save("strange.npy", 255 - bars(31)[0])
     assert [job.split()[0] for job in map(str, preview_study(path, out="out").unfinished)] == ["evaluate"]
+
+
+DETECTOR_FILE = """
+import numpy as np
+from smerl.classifiers.detection.detector import Detector
+
+class Low_Logit(Detector):
+    def __call__(self, view):
+        return -view.logits.max(-1)[0]
+
+class PerClass(Detector):
+    def __call__(self, view):
+        return view.logits
+
+class Missing(Detector):
+    def __call__(self, view):
+        return np.full(len(view.raw), np.nan)
+"""
+
+
+@pytest.fixture
+def detector_file(monkeypatch):
+    Path("own_detectors.py").write_text(DETECTOR_FILE, encoding="utf-8")
+    monkeypatch.syspath_prepend(Path.cwd())
+
+
+def test_a_users_detector_reaches_the_report_and_predictions_like_a_built_in(saved, detector_file, monkeypatch):
+    monkeypatch.setattr("smerl.harness.report.drawing.Chart.svg", lambda chart: "")
+    names = ["own_detectors:Low_Logit", "max-logit"]
+    assert main(["evaluate", str(saved / "erm"), "--detect", *names, "--outliers", "uniform-noise", "--out", "o"]) == 0
+    page = Path("o/report.html").read_text(encoding="utf-8")
+    mine, built_in = (re.findall(f">{name}</td>(.*)", page) for name in names)
+    assert mine == built_in and len(mine) == 2  # mistakes and outliers
+    mine, built_in = (smerl.predict(saved / "erm", bars(20)[0], detector=name).suspicion for name in names)
+    assert mine.tolist() == built_in.tolist()
+
+
+@pytest.mark.parametrize(
+    ("name", "message"),
+    [("PerClass", "must return numbers of shape"), ("Missing", "NaN"), ("np", "not a subclass"), ("No", "Cannot load")],
+)
+def test_a_faulty_detector_is_named(saved, detector_file, name, message):
+    with pytest.raises(InputError, match=message):
+        evaluate(saved / "erm", detect=f"own_detectors:{name}")
