@@ -1,4 +1,4 @@
-"""Every built-in method, generator, selector and detector by name. The user's own go by `module:Name`.
+"""Every built-in method, generator, shift, selector and detector by name. The user's own go by `module:Name`.
 
 Entries are text, so listing them imports nothing. To add a built-in piece, write its file and add one line here.
 """
@@ -151,6 +151,56 @@ GENERATORS = Registry("generator", ["smerl.classifiers.generators.base:Generator
 
 METHODS = ONLINE_METHODS | OFFLINE_METHODS | SUPERVISED_METHODS | GENERATORS
 """Everything that `train` takes."""
+
+CONTROL_SHIFTS = Registry("shift", ["smerl.envs:Shift"], {
+    "Shifts of the physics": {
+        "obstacle": "smerl.envs.shifts.ground:ObstacleShift",
+        "push": "smerl.envs.shifts.forces:PushShift",
+        "motor": "smerl.envs.shifts.motors:MotorShift",
+        "friction": "smerl.envs.shifts.physics:FrictionShift",
+        "terrain": "smerl.envs.shifts.ground:TerrainShift",
+        "slope": "smerl.envs.shifts.physics:SlopeShift",
+        "mass": "smerl.envs.shifts.physics:MassShift",
+        "payload": "smerl.envs.shifts.physics:PayloadShift",
+        "gravity": "smerl.envs.shifts.physics:GravityShift",
+        "damping": "smerl.envs.shifts.physics:DampingShift",
+        "goal": "smerl.envs.shifts.goal:GoalShift",
+    },
+    "Shifts of actions and observations": {
+        "weak-motors": "smerl.envs.shifts.motors:WeakMotorsShift",
+        "stuck-motors": "smerl.envs.shifts.motors:StuckMotorsShift",
+        "action-delay": "smerl.envs.shifts.actions:ActionDelayShift",
+        "action-noise": "smerl.envs.shifts.actions:ActionNoiseShift",
+        "observation-noise": "smerl.envs.shifts.observations:ObservationNoiseShift",
+        "observation-delay": "smerl.envs.shifts.observations:ObservationDelayShift",
+        "dropped-sensors": "smerl.envs.shifts.observations:DroppedSensorsShift",
+    },
+})
+
+CLASSIFIER_SHIFTS = Registry("shift", ["smerl.classifiers.shifts.base:ClassifierShift"], {
+    "Corruptions": {
+        "noise": "smerl.classifiers.shifts.corruptions:Noise",
+        "blur": "smerl.classifiers.shifts.corruptions:Blur",
+        "contrast": "smerl.classifiers.shifts.corruptions:Contrast",
+        "brightness": "smerl.classifiers.shifts.corruptions:Brightness",
+        "pixelate": "smerl.classifiers.shifts.corruptions:Pixelate",
+        "jpeg": "smerl.classifiers.shifts.corruptions:Jpeg",
+        "rotate": "smerl.classifiers.shifts.corruptions:Rotate",
+        "translate": "smerl.classifiers.shifts.corruptions:Translate",
+        "missing": "smerl.classifiers.shifts.corruptions:MissingValues",
+    },
+    "Attacks": {
+        "fgsm": "smerl.classifiers.shifts.attacks:Fgsm",
+        "fgsm-l2": "smerl.classifiers.shifts.attacks:FgsmL2",
+        "pgd": "smerl.classifiers.shifts.attacks:Pgd",
+        "pgd-l2": "smerl.classifiers.shifts.attacks:PgdL2",
+        "square": "smerl.classifiers.shifts.square:Square",
+        "patch": "smerl.classifiers.shifts.patch:Patch",
+    },
+    "Shifts of the classes": {
+        "label-shift": "smerl.classifiers.shifts.label_shift.tilt:LabelShift",
+    },
+})
 
 # Of each sort of selector, the first is the default.
 EPISODE_SELECTORS = Registry("selector", ["smerl.harness.selection.episodes:EpisodeSelector"], {
