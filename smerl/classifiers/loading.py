@@ -21,7 +21,7 @@ def open_classifiers(folder: RunFolder, record: RunRecord) -> Classifiers:
         config = TrainConfig(**{name: value for name, value in record.config.items() if name in names_of(TrainConfig)})
     heads = (Regressor if record.data.flags.get("regression") else Classifiers).read(folder.weights, config)
     heads.folder = folder.path.resolve()
-    if record.method == "erm":
+    if record.method == "erm":  # the weights of 0.3.0 do not say so
         heads.plain = 0
     if folder.summary.exists():
         with reading(folder.summary):

@@ -96,6 +96,8 @@ class Method(nn.Module, Generic[C]):
     needs: ClassVar[tuple[Need, ...]] = ()
     averaged: ClassVar[bool] = False
     """Whether the mean of the candidates is a fair prediction, when none has been selected."""
+    is_plain: ClassVar[bool] = False
+    """Whether the method is the plain baseline, which a selection among runs leaves only on evidence."""
     offers_plain: ClassVar[bool] = False
     """Whether an ERM network is trained beside it, as the last candidate and the selectors' default."""
     graph_safe: ClassVar[bool] = True

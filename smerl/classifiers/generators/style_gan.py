@@ -1,7 +1,6 @@
 """A style-based generator: the non-saturating logistic game, with an R1 penalty, style mixing and averaged weights."""
 
 import copy
-from collections.abc import Sequence
 from dataclasses import dataclass
 
 import torch
@@ -29,11 +28,13 @@ class StyleGanConfig(GeneratorConfig):
 class StyleGan(Generator[StyleGanConfig]):
     """A small StyleGAN2 (Karras et al., 2020) of your images, for sista and smerl invert."""
 
-    Config, betas = StyleGanConfig, (0.0, 0.99)
+    Config = StyleGanConfig
+    betas = (0.0, 0.99)
+    sheet_shows_data = False
 
-    def __init__(self, config: StyleGanConfig, shape: Sequence[int]) -> None:
-        super().__init__(config, shape)
-        self.learner, self.critic = Synthesis(shape, config.width, config.depth), Critic(shape, config.width)
+    def setup(self) -> None:
+        self.learner = Synthesis(self.shape, self.config.width, self.config.depth)
+        self.critic = Critic(self.shape, self.config.width)
         self.synthesis = copy.deepcopy(self.learner).requires_grad_(False)
         """A running mean of the learner over about the last twentieth of its updates."""
 

@@ -83,11 +83,11 @@ class Maker(nn.Module):
 class Translator(Generator[TranslatorConfig]):
     """Learns, with no labels, to draw an image's content in the styles of the others. It is git's generator."""
 
-    Config, betas = TranslatorConfig, (0.5, 0.999)
+    Config = TranslatorConfig
 
-    def __init__(self, config: TranslatorConfig, shape: Sequence[int]) -> None:
-        super().__init__(config, shape)
-        self.maker, self.critic = Maker(config, shape), _reader(shape[0], config.width, 1)
+    def setup(self) -> None:
+        self.maker = Maker(self.config, self.shape)
+        self.critic = _reader(self.shape[0], self.config.width, 1)
 
     def players(self) -> tuple[nn.Module, nn.Module]:
         return self.maker, self.critic

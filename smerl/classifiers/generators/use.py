@@ -1,6 +1,6 @@
 """The generator that a classifier works with: a run that it names, or one that it first trains in its own folder."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from functools import cached_property
 from typing import Any
 
@@ -24,40 +24,70 @@ from smerl.settings import names_of
 
 
 def generator_settings(settings: Mapping[str, Any]) -> dict[str, Any]:
-    """From a classifier's, those of a generator that learns from the same training images."""
+    """Derive from a classifier's `settings` those of a generator that learns from the same training images."""
     flags = {*names_of(DataSpec)} - {*SIDE_SOURCES, *FEATURE_FLAGS} | {"image_size", "drop"}
-    steps = {"steps": own} if (own := settings.get("generator_steps")) else {}
-    return {name: x for name, x in settings.items() if name in flags} | steps
+    steps = {"steps": settings["generator_steps"]} if settings.get("generator_steps") else {}
+    return {name: value for name, value in settings.items() if name in flags} | steps
 
 
 class NamedGenerator:
-    def __init__(self, kind: str, path: str, source: Source, data: DataOrigin, planned: RunRecord | None) -> None:
-        """`data` is the classifier's, whose scored rows the generator must not have seen."""
-        self.path, self.record = path, planned or generator_record(path, kind)
+    """The trained generator that `--generator` names.
+
+    Args:
+        kind: The generator that the method works with, as a built-in name or `module:Name`. The run's must extend it.
+        path: The generator's run.
+        source: The classifier's data.
+        data: Its origin. The generator must not have seen the rows that are scored.
+        planned: The generator's record, if a study has yet to train it.
+        allow: The user's modules that the run may name, beside the one in `kind`.
+    """
+
+    def __init__(
+        self,
+        kind: str,
+        path: str,
+        source: Source,
+        data: DataOrigin,
+        planned: RunRecord | None,
+        allow: Collection[str] = (),
+    ) -> None:
+        allowed = {allow} if isinstance(allow, str) else set(allow)
+        if ":" in kind:
+            allowed.add(kind.partition(":")[0])
+        self.path = path
+        self.record = planned or generator_record(path, kind, allowed)
         check_generator_unseen(data, self.record, source)
 
     @cached_property
     def _opened(self) -> Generator:
-        return open_generator(self.path)
+        return open_generator(self.path, allow=self.record.modules)
 
     def check(self, images: Raw, preparation: Preparation, method: str) -> None:
+        """Refuse a generator whose images the classifier could not take."""
         check_shape(self._opened, preparation)
 
     def ready(self, folder: RunFolder, device: torch.device, report: Reporter) -> Generator:
+        """Return the frozen generator on `device`."""
         return self._opened.to(device)
 
 
 class OwnGenerator:
+    """A generator of the class `kind`, trained inside the classifier's folder on the same split of `source`."""
+
     def __init__(self, kind: str, source: Source, seed: int, settings: Mapping[str, Any], repeats: Repeats) -> None:
-        maker = GENERATORS[kind]
-        self.training = GeneratorTraining(kind, maker, source, seed, generator_settings(settings), repeats)
+        self.generator_class = GENERATORS[kind]
+        settings = generator_settings(settings)
+        self.training = GeneratorTraining(kind, self.generator_class, source, seed, settings, repeats)
 
     def check(self, images: Raw, preparation: Preparation, method: str) -> None:
-        own = self.training
-        check_shape(own.kind(own.config, image_preparation(images, own.request.spec, method).shape), preparation)
+        """Refuse a generator whose images the classifier could not take, before it is trained."""
+        shape = image_preparation(images, self.training.request.spec, method).shape
+        check_shape(self.generator_class(self.training.config, shape), preparation)
 
     def ready(self, folder: RunFolder, device: torch.device, report: Reporter) -> Generator:
-        self.training.continue_in(inner := RunFolder(folder.generator))
-        if work_remains(inner, self.training.record):
-            self.training.run(inner, device, report)
-        return open_generator(inner.path).to(device)
+        """Train the generator unless that is done, and return it, frozen, on `device`."""
+        generator_folder = RunFolder(folder.generator)
+        self.training.continue_in(generator_folder)
+        if work_remains(generator_folder, self.training.record):
+            self.training.run(generator_folder, device, report)
+        return open_generator(generator_folder.path, allow=self.training.record.modules).to(device)

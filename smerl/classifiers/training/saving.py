@@ -84,7 +84,8 @@ class Saver:
     def save(self, folder: RunFolder, step: int, score: float, notes: Sequence[str] = ()) -> None:
         """The summary comes last, since it marks the folder as finished."""
         heads = self.heads()
-        heads.save(folder.weights)
+        is_plain = self.trainer.method.is_plain and heads.network.size == (1, 1)
+        (replace(heads, plain=0) if is_plain else heads).save(folder.weights)
         if isinstance(heads, Regressor):
             validation = heads.estimates(self.worlds[PLAIN].probe.inputs, reused=True)
             trials = [RegressionTrial.of(heads, validation, own, *key) for key, own in self.worlds.items()]

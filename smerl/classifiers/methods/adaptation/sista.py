@@ -12,7 +12,7 @@ from torch.nn.functional import normalize
 
 from smerl.classifiers.data.inputs import InMemory
 from smerl.classifiers.evaluation.inspection import thumbnails
-from smerl.classifiers.generators.config import GenerativeConfig
+from smerl.classifiers.generators.base import GenerativeConfig
 from smerl.classifiers.generators.one_shot import fine_tuned, samples
 from smerl.classifiers.generators.style_gan import StyleGan
 from smerl.classifiers.method import Batch, Method, Need, outputs

@@ -7,4 +7,5 @@ from smerl.classifiers.method import Method
 class Erm(Method[TrainConfig]):
     """Plain training, the baseline."""
 
+    is_plain = True
     regresses = True

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import cross_entropy
 
-from smerl.classifiers.generators.config import GenerativeConfig
+from smerl.classifiers.generators.base import GenerativeConfig
 from smerl.classifiers.generators.styles import style_panels
 from smerl.classifiers.generators.translator import Translator
 from smerl.classifiers.method import Batch
