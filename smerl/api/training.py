@@ -1,6 +1,6 @@
 """Training one run of any kind."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -26,22 +26,10 @@ def setting_names(method: str) -> list[str]:
     return kind_of_method(method).setting_names(METHODS[method])
 
 
-def _training_plan(
-    method: str, task: str | None, data: Any, seed: int, settings: Mapping[str, Any], planned: Mapping[str, RunRecord]
-) -> TrainingPlan:
-    kind = kind_of_method(method)
+def _training_plan(name: str, seed: int, **request: Any) -> TrainingPlan:
+    kind = kind_of_method(name)
     check_seed(seed)
-    training = kind.plan(
-        TrainingRequest(
-            name=method,
-            method=METHODS[method],
-            task=task,
-            data=data,
-            seed=int(seed),
-            settings=settings,
-            planned=planned,
-        )
-    )
+    training = kind.plan(TrainingRequest(name=name, method=METHODS[name], seed=int(seed), **request))
     training.record = with_fingerprints(training.record)
     return training
 
@@ -54,13 +42,16 @@ def plan(
     task: str | None = None,
     data: Any = None,
     seed: int = 0,
+    allow: Collection[str] = (),
     **settings: Any,
 ) -> RunRecord:
     """Check a request as `train` would, and return the record of the run that it would make.
 
     `planned` has the records of runs that its settings name, and that do not exist yet.
     """
-    return _training_plan(method, task, data, seed, settings, planned or {}).record
+    return _training_plan(
+        method, seed, task=task, data=data, settings=settings, planned=planned or {}, allow=allow
+    ).record
 
 
 def train(
@@ -72,6 +63,7 @@ def train(
     seed: int = 0,
     device: str = "auto",
     threads: int = 1,
+    allow: Collection[str] = (),
     progress: bool | Reporter = True,
     **settings: Any,
 ) -> Any:
@@ -88,10 +80,11 @@ def train(
         seed: The same seed gives the same run on a CPU.
         device: `auto`, `cpu`, `cuda` or `cuda:N`.
         threads: CPU threads for torch.
+        allow: The user's modules that the run in `generator` may name.
         progress: Show a progress bar; or a function that takes a label, the steps done, their total and a note.
         **settings: Fields of the method's config, such as `steps`, and flags of the data, such as `label`.
     """
-    training = _training_plan(method, task, data, seed, settings, {})
+    training = _training_plan(method, seed, task=task, data=data, settings=settings, allow=allow)
     torch_device = choose_device(str(device))
     folder = RunFolder(out)
     with cpu_threads(threads), writing_to(folder.path, folder.record.name), progress_bars(progress) as report:

@@ -1,7 +1,7 @@
 """What a kind of run does: it plans and trains, loads, evaluates and exports. Each domain has a `kind.py`."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -28,6 +28,8 @@ class TrainingRequest:
     settings: Mapping[str, Any]
     planned: Mapping[str, RunRecord] = field(default_factory=dict)
     """By setting, the records of runs that the settings name and that a study has yet to train."""
+    allow: Collection[str] = ()
+    """The user's modules that a run in the settings may name."""
 
 
 class TrainingPlan(ABC):

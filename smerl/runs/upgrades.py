@@ -26,3 +26,9 @@ def upgrade_record(content: dict[str, Any]) -> dict[str, Any]:
     else:
         kind, task = Kind.GENERATOR if "generative" in data else Kind.SUPERVISED, None
     return {"kind": kind, "task": task, "data": data, "fingerprints": {}} | content
+
+
+def upgrade_classifier_notes(notes: dict[str, Any]) -> dict[str, Any]:
+    """The notes beside a classifier's weights with every field. Some runs say only whether their labels were text."""
+    label_type = {"dtype": "str", "padded": {}} if notes.get("text_labels") else notes.get("label_type")
+    return {"units": None, "plain": None, "mean": False, "cosines": False} | notes | {"label_type": label_type}
