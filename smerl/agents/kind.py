@@ -8,6 +8,7 @@ from typing import Any
 from smerl.errors import InputError
 from smerl.harness.config import EvaluationConfig
 from smerl.harness.kind import RunKind, TrainingPlan, TrainingRequest
+from smerl.harness.study_rules import StudyRules
 from smerl.registry import METHODS
 from smerl.runs.checksums import digest
 from smerl.runs.folder import RunFolder
@@ -50,6 +51,11 @@ class OnlineKind(PolicyKind):
             raise InputError(f"{request.name} is a control method: give it a --task, and no --data.")
         return ControlTraining(request.name, request.method, request.task, request.seed, request.settings)
 
+    def study_rules(self) -> StudyRules:
+        from smerl.agents.study_rules import PolicyStudyRules
+
+        return PolicyStudyRules()
+
     def validation_score(self, summary: Mapping[str, Any]) -> float:
         return fmean(summary["returns"])
 
@@ -66,6 +72,11 @@ class OfflineKind(PolicyKind):
 
     def setting_names(self, method: Any) -> list[str]:
         return [*super().setting_names(method), "task"]
+
+    def study_rules(self) -> StudyRules:
+        from smerl.agents.study_rules import OfflineStudyRules
+
+        return OfflineStudyRules()
 
     def conditions(self, record: RunRecord) -> dict[str, str]:
         return {f"logs named {record.data.logs}": digest(record.data.checksums["data"])}

@@ -8,6 +8,7 @@ from smerl.classifiers.data.spec import FEATURE_FLAGS, DataSpec
 from smerl.errors import InputError
 from smerl.harness.config import EvaluationConfig
 from smerl.harness.kind import RunKind, TrainingPlan, TrainingRequest
+from smerl.harness.study_rules import StudyRules
 from smerl.runs.checksums import digest
 from smerl.runs.folder import RunFolder
 from smerl.runs.record import RunRecord
@@ -49,6 +50,11 @@ class SupervisedKind(RunKind):
 
         return run_job(folder.path, record, config)
 
+    def study_rules(self) -> StudyRules:
+        from smerl.classifiers.study_rules import SupervisedStudyRules
+
+        return SupervisedStudyRules()
+
     def conditions(self, record: RunRecord) -> dict[str, str]:
         data, checksums = record.data, {}
         if data.flags.get("name"):  # any other name of a problem has the data and its split in it
@@ -88,3 +94,8 @@ class GeneratorKind(RunKind):
 
     def check_evaluation(self, record: RunRecord, config: EvaluationConfig) -> None:
         raise InputError("A generator has no score. Name git or sista, whose generator the study then trains.")
+
+    def study_rules(self) -> StudyRules:
+        from smerl.classifiers.study_rules import DataStudyRules
+
+        return DataStudyRules()

@@ -8,6 +8,7 @@ from typing import Any
 
 from smerl.errors import InputError
 from smerl.harness.config import EvaluationConfig
+from smerl.harness.study_rules import StudyRules
 from smerl.runs.folder import RunFolder
 from smerl.runs.monitor import Reporter
 from smerl.runs.record import RunRecord
@@ -67,6 +68,10 @@ class RunKind(ABC):
     def evaluation(self, folder: RunFolder, record: RunRecord, config: EvaluationConfig) -> Any:
         """The checked evaluation of the run's candidates."""
         raise InputError(f"A run of {record.method} has no score.")
+
+    def study_rules(self) -> StudyRules:
+        """What a study needs to know about runs of this kind."""
+        return StudyRules()
 
     def conditions(self, record: RunRecord) -> dict[str, str]:
         """Checksums of what the run's names leave open. Runs that differ in one must not count as seeds of a method."""
