@@ -2,14 +2,18 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from typing import NamedTuple
+from functools import partial
+from typing import NamedTuple, Self
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from smerl.learning.networks import Mlp
+from smerl.agents.networks.modules import ModuleFactory, build_network
+from smerl.errors import InputError
 from smerl.learning.normaliser import Normaliser
+from smerl.registry import ONLINE_METHODS
+from smerl.runs.record import RunRecord
 
 LOG_STD_RANGE = (-10.0, 2.0)
 
@@ -24,7 +28,7 @@ class Draw(NamedTuple):
 
 
 def draw(output: Tensor, noise: Tensor) -> Draw:
-    """a = tanh(μ + σ·noise) and log π(a), from the network's output (μ, log σ)."""
+    """Compute a = tanh(μ + σ·noise) and log π(a) from the network's output (μ, log σ). It is not differentiable."""
     mean, raw_log_std = output.chunk(2, -1)
     log_std = raw_log_std.clamp(*LOG_STD_RANGE)
     offset = log_std.exp().mul_(noise)
@@ -37,75 +41,85 @@ def draw(output: Tensor, noise: Tensor) -> Draw:
 
 
 class Actor:
+    """One network that holds a policy for each latent. With a `factory`, it is a user's module and not our MLP."""
+
     def __init__(
-        self, features: int, motors: int, latents: int, hidden: Sequence[int], device: torch.device | str = "cpu"
+        self,
+        features: int,
+        motors: int,
+        latents: int,
+        hidden: Sequence[int],
+        device: torch.device | str = "cpu",
+        factory: ModuleFactory | None = None,
     ) -> None:
         self.features, self.motors, self.latents, self.hidden = features, motors, latents, tuple(hidden)
+        self.factory = factory
         self.normaliser = Normaliser(features, device)
         self.codes = torch.zeros(latents, latents, device=device)
-        """What the networks see of each latent: nothing at first, and one-hot once the latents part."""
-        self.network = Mlp([latents + features, *hidden, 2 * motors], device=device)
+        """What the networks see of each latent: zeros during the warm-up, and a one-hot vector after it."""
+        self.network = build_network([latents + features, *hidden, 2 * motors], 1, device, factory)
 
     def inputs(self, observation: Tensor, latent: Tensor) -> Tensor:
         return torch.cat([self.codes.index_select(0, latent), self.normaliser(observation)], -1)
 
     def act(self, observation: Tensor, latent: Tensor, noise: Tensor | None = None) -> Tensor:
-        """Actions in [-1, 1]. Without `noise`, the squashed mean."""
+        """Return actions in [-1, 1]. Without `noise`, they are the squashed mean."""
         mean, log_std = self.network(self.inputs(observation, latent))[0].chunk(2, -1)
         return (mean if noise is None else mean.addcmul(log_std.clamp(*LOG_STD_RANGE).exp(), noise)).tanh()
 
-    def copy_from(self, other: "Actor") -> None:
-        for own, theirs in zip(self.tensors().values(), other.tensors().values(), strict=True):
-            own.copy_(theirs)
+    def blank(self, device: torch.device | str) -> "Actor":
+        """Return an actor of the same architecture, whose weights have yet to be set."""
+        return Actor(self.features, self.motors, self.latents, self.hidden, device, self.factory)
+
+    def copy_from(self, source: "Actor") -> Self:
+        for tensor, values in zip(self.tensors().values(), source.tensors().values(), strict=True):
+            tensor.copy_(values)
+        return self
 
     def copy_to(self, device: torch.device | str) -> "Actor":
-        copy = Actor(self.features, self.motors, self.latents, self.hidden, device)
-        copy.copy_from(self)
-        return copy
+        return self.blank(device).copy_from(self)
 
     def alone(self, latent: int) -> "Actor":
-        """A copy that has only this latent's policy."""
+        """Return a copy that has only this latent's policy."""
         single = Actor(self.features, self.motors, 1, self.hidden, self.codes.device)
         single.adopt(self, latent)
         return single
 
     def adopt(self, source: "Actor", latent: int) -> None:
-        """Act as one latent of `source` does. Our own latents must still be silent."""
-        own, theirs = self.tensors(), source.tensors()
-        for name in own.keys() - {"codes", "weight0", "bias0"}:
-            own[name].copy_(theirs[name])
-        on_latent, on_observation = theirs["weight0"].split([source.latents, source.features])
-        own["weight0"][self.latents :].copy_(on_observation)
-        own["bias0"].copy_(theirs["bias0"] + source.codes[latent] @ on_latent)  # a fixed input is a bias
+        """Act as one latent of `source` does. Both must be MLPs, and this actor's latents must still be inactive."""
+        tensors, source_tensors = self.tensors(), source.tensors()
+        for name in tensors.keys() - {"codes", "weight0", "bias0"}:
+            tensors[name].copy_(source_tensors[name])
+        on_latent, on_observation = source_tensors["weight0"].split([source.latents, source.features])
+        tensors["weight0"][self.latents :].copy_(on_observation)
+        tensors["bias0"].copy_(source_tensors["bias0"] + source.codes[latent] @ on_latent)  # a fixed input is a bias
 
     def tensors(self) -> dict[str, Tensor]:
-        """All that acting needs, under names that other tools can make sense of."""
+        """Return live views of all that acting needs, under names that other tools can make sense of."""
         normaliser = self.normaliser
         tensors = {"codes": self.codes, "mean": normaliser.mean, "scale": normaliser.scale, "reach": normaliser.reach}
+        if self.factory:
+            return tensors | {"motors": torch.tensor(self.motors)} | self.network.tensors("module")
         for number, (weight, bias) in enumerate(self.network.layers):
             tensors |= {f"weight{number}": weight[0], f"bias{number}": bias[0, 0]}
         return tensors
 
-    @classmethod
-    def from_arrays(cls, arrays: Mapping[str, np.ndarray]) -> "Actor":
-        """On the CPU, from the values of `tensors`. Sizes come from the arrays themselves."""
-        widths = [len(arrays[f"bias{n}"]) for n in range(sum(name.startswith("bias") for name in arrays))]
-        actor = cls(len(arrays["mean"]), len(arrays[f"bias{len(widths) - 1}"]) // 2, len(arrays["codes"]), widths[:-1])
-        for name, tensor in actor.tensors().items():
-            tensor.numpy()[...] = arrays[name].reshape(tensor.shape)
-        return actor
+    def load(self, arrays: Mapping[str, np.ndarray]) -> Self:
+        load_tensors(self.tensors(), arrays)
+        return self
 
 
 class ActorSet:
-    """Actors of one policy each, which act as the latents of one."""
+    """Several actors of one policy each, which are used like the latents of a single actor."""
 
     def __init__(self, members: Sequence[Actor]) -> None:
-        self.members, first = list(members), members[0]
+        self.members = list(members)
+        first = members[0]
         self.features, self.motors, self.latents, self.hidden = first.features, first.motors, len(members), first.hidden
         self.codes = torch.eye(len(members), device=first.codes.device)
 
     def act(self, observation: Tensor, latent: Tensor, noise: Tensor | None = None) -> Tensor:
-        """All act on every row, which costs little and leaves no branch for an exporter to trace."""
+        """Every member acts on every row, which costs little and leaves no branch for an exporter to trace."""
         actions = torch.stack([member.act(observation, torch.zeros_like(latent), noise) for member in self.members], 1)
         return actions.gather(1, latent[:, None, None].expand(-1, 1, self.motors))[:, 0]
 
@@ -114,10 +128,37 @@ class ActorSet:
 
 
 def under(arrays: Mapping[str, np.ndarray], prefix: str) -> dict[str, np.ndarray]:
+    """Return the arrays whose names start with `prefix`, without that prefix."""
     return {name.removeprefix(prefix): array for name, array in arrays.items() if name.startswith(prefix)}
 
 
-def read_actor(arrays: Mapping[str, np.ndarray]) -> Actor | ActorSet:
+def load_tensors(tensors: Mapping[str, Tensor], arrays: Mapping[str, np.ndarray]) -> None:
+    """Overwrite each of the `tensors`, in place, with the array of the same name."""
+    for name, tensor in tensors.items():
+        tensor.copy_(torch.from_numpy(arrays[name].reshape(tensor.shape)))
+
+
+def read_actor(arrays: Mapping[str, np.ndarray], record: RunRecord | None = None) -> Actor | ActorSet:
+    """Rebuild an actor on the CPU from the values of its `tensors`.
+
+    A user's network is built by importing the method in `record`, so pass only a record that the user has allowed.
+    """
     count = sum(name.endswith(".codes") for name in arrays)
-    members = [Actor.from_arrays(under(arrays, f"member{i}.")) for i in range(count)]
-    return ActorSet(members) if members else Actor.from_arrays(arrays)
+    members = [_read_single(under(arrays, f"member{i}."), record) for i in range(count)]
+    return ActorSet(members) if members else _read_single(arrays, record)
+
+
+def _read_single(arrays: Mapping[str, np.ndarray], record: RunRecord | None) -> Actor:
+    features, latents = len(arrays["mean"]), len(arrays["codes"])
+    if "motors" not in arrays:
+        *hidden, outputs = (len(arrays[f"bias{n}"]) for n in range(sum(name.startswith("bias") for name in arrays)))
+        return Actor(features, outputs // 2, latents, hidden).load(arrays)
+    if record is None:
+        raise InputError("That run's method builds its own actor_network, and only our MLP can be used here.")
+    method = ONLINE_METHODS[record.method]
+    config = method.Config(**record.config)
+    factory = method.actor_network and partial(method.actor_network, config)
+    actor = Actor(features, int(arrays["motors"]), latents, config.hidden, factory=factory)
+    if {name: x.shape for name, x in actor.tensors().items()} != {name: x.shape for name, x in arrays.items()}:
+        raise InputError(f"The actor_network of {record.method} has changed since the run was trained.")
+    return actor.load(arrays)

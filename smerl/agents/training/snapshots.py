@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from smerl.agents.networks.actor import Actor, ActorSet, under
+from smerl.agents.networks.actor import Actor, ActorSet, read_actor, under
 
 
 class Snapshots:
@@ -27,6 +27,6 @@ class Snapshots:
 
     def restore(self, arrays: Mapping[str, np.ndarray], moments: int, actors: int) -> None:
         self.kept = [
-            [Actor.from_arrays(under(arrays, f"snapshot.member{moment * actors + i}.")) for i in range(actors)]
+            [read_actor(under(arrays, f"snapshot.member{moment * actors + i}.")) for i in range(actors)]
             for moment in range(moments)
         ]
