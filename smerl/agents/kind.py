@@ -1,6 +1,6 @@
 """The kinds of run that train policies: online, on a task, and offline, from logged episodes."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from statistics import fmean
 from typing import Any
@@ -34,6 +34,13 @@ class PolicyKind(RunKind):
         from smerl.agents.evaluation.job import run_job
 
         return run_job(folder.path, record, config)
+
+    def selection(self, runs: Sequence[Path], request: Any) -> Any:
+        from smerl.agents.evaluation.selection import PolicySelection
+
+        if len(runs) > 1:
+            raise InputError(f"{runs[0]} holds policies, and those are chosen from one run at a time.")
+        return PolicySelection(runs[0], request)
 
     def export(self, candidates: Any, folder: RunFolder, path: Path) -> list[str]:
         from smerl.agents.export import export_policies

@@ -1,6 +1,6 @@
 """The kinds of run that learn from a data set: classifiers and regressors, and generators of images."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -65,6 +65,12 @@ class SupervisedKind(RunKind):
         if contents := data.contents.get("data"):
             checksums["contents of the training data"] = digest(contents)
         return checksums
+
+    def selection(self, runs: Sequence[Path], request: Any) -> Any:
+        from smerl.classifiers.evaluation.pool import CandidatePool
+        from smerl.classifiers.evaluation.selection import ClassifierSelection
+
+        return ClassifierSelection(CandidatePool(runs, request.allow), request)
 
     def validation_score(self, summary: Mapping[str, Any]) -> float:
         return float(summary["validation_score"])

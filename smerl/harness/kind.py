@@ -1,7 +1,7 @@
 """What a kind of run does: it plans and trains, loads, evaluates and exports. Each domain has a `kind.py`."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -68,6 +68,10 @@ class RunKind(ABC):
     def evaluation(self, folder: RunFolder, record: RunRecord, config: EvaluationConfig) -> Any:
         """The checked evaluation of the run's candidates."""
         raise InputError(f"A run of {record.method} has no score.")
+
+    def selection(self, runs: Sequence[Path], request: Any) -> Any:
+        """The checked selection among the candidates of `runs`, of which the first is of this kind."""
+        raise InputError(f"{runs[0]} has no candidates to choose among.")
 
     def study_rules(self) -> StudyRules:
         """What a study needs to know about runs of this kind."""

@@ -124,7 +124,8 @@ class RunRecord:
     def modules(self) -> set[str]:
         """The user's modules that the run names: those of its method, its model, its task and its shifts."""
         shifts = [term for name in self.config.get("shifts") or () for term in name.split("+")]
-        names = self.method, str(self.config.get("model")), self.task or "", *shifts
+        tasks = [self.task, self.problem] if self.task else []
+        names = self.method, str(self.config.get("model")), *tasks, *shifts
         return {name.partition(":")[0] for name in names if ":" in name}
 
     def require(self, *kinds: Kind, otherwise: str) -> None:
