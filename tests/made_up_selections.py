@@ -7,7 +7,7 @@ import sys
 
 import numpy as np
 
-from smerl.harness import SELECTORS
+from smerl.registry import EPISODE_SELECTORS
 
 RETURNS = {
     "normal": lambda rng, count: rng.normal(size=count),
@@ -27,7 +27,7 @@ def clear_rate(selector, returns, candidates, best, budget, selections, seed=0):
     for _ in range(selections):
         table = RETURNS[returns](rng, (candidates, budget))
         table[best:] -= 100
-        clear += SELECTORS[selector](candidates, budget).run(table.item).verdict == "clear"
+        clear += EPISODE_SELECTORS[selector](candidates, budget).run(table.item).verdict == "clear"
     return clear / selections
 
 
@@ -35,6 +35,6 @@ if __name__ == "__main__":
     selections, seed = map(int, sys.argv[1:] or (2000, 1))
     print("| candidates | identical | budget | selector |", " | ".join(RETURNS), "|")
     for case in CASES:
-        for selector in SELECTORS:
+        for selector in EPISODE_SELECTORS:
             rates = (f"{100 * clear_rate(selector, name, *case, selections, seed):.1f}" for name in RETURNS)
             print("|", " | ".join([*map(str, case), f"`{selector}`", *rates]), "|", flush=True)

@@ -4,7 +4,7 @@ from collections.abc import Sequence, Sized
 from typing import Any
 
 from smerl.errors import InputError
-from smerl.harness.selection.episodes import Choice
+from smerl.harness.selection.evidence import Choice
 
 
 def select(

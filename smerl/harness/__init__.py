@@ -1,10 +1,14 @@
 """Selecting among candidates, scoring them on fresh data, and reporting. It knows nothing of any domain."""
 
 from smerl.harness.selection.deployment import Deployment
-from smerl.harness.selection.episodes import SELECTORS, Choice, Contenders, Equal, Evidence, Selector
-from smerl.harness.selection.labels import LABEL_SELECTORS, Active, Disagreement, Random
+from smerl.harness.selection.episodes import Contenders, EpisodeSelector, Equal
+from smerl.harness.selection.evidence import Choice, Evidence
+from smerl.harness.selection.labels import Active, Disagreement, LabelSelector, Random
+from smerl.harness.selection.selector import Selector
+from smerl.registry import EPISODE_SELECTORS as SELECTORS  # noqa: F401
+from smerl.registry import LABEL_SELECTORS  # noqa: F401
 
 __all__ = [
-    "LABEL_SELECTORS", "SELECTORS", "Active", "Choice", "Contenders", "Deployment",
-    "Disagreement", "Equal", "Evidence", "Random", "Selector",
+    "Active", "Choice", "Contenders", "Deployment", "Disagreement", "EpisodeSelector",
+    "Equal", "Evidence", "LabelSelector", "Random", "Selector",
 ]  # fmt: skip

@@ -23,15 +23,14 @@ from smerl.errors import InputError
 from smerl.harness.config import EvaluationConfig
 from smerl.harness.folder import Assessment, RunDetails
 from smerl.harness.results import BLIND, FIXED, Row
-from smerl.harness.selection.episodes import SELECTORS, make_selector
+from smerl.harness.selection.episodes import EPISODE_BUDGET, make_selector
 from smerl.harness.selection.probes import SelectorSpec
 from smerl.harness.trial import Outcome, assess
 from smerl.learning.devices import cpu_threads
+from smerl.registry import EPISODE_SELECTORS
 from smerl.runs.folder import RunFolder
 from smerl.runs.monitor import Reporter
 from smerl.runs.record import RunRecord, library_versions
-
-EPISODE_BUDGET = 10
 
 
 def check_protocol(
@@ -48,7 +47,7 @@ def check_protocol(
     for sweep in sweeps.values():
         levels = [sweep.at(level) for level in sweep.levels]
         make_env(task, levels[-1:]).close()  # a motor or a body that this robot lacks
-    rules = protocol.rules(SELECTORS, EPISODE_BUDGET)
+    rules = protocol.selector_specs(EPISODE_SELECTORS, EPISODE_BUDGET)
     for rule in rules:
         make_selector(rule.selector, candidates, rule.budget)
     return sweeps, rules

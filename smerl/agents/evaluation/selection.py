@@ -8,7 +8,6 @@ from typing import Any
 
 import gymnasium as gym
 
-from smerl.agents.evaluation.job import EPISODE_BUDGET
 from smerl.agents.evaluation.loading import open_policies, task_for
 from smerl.agents.evaluation.policies import Policies
 from smerl.agents.evaluation.probing import player, spend_budget
@@ -21,7 +20,10 @@ from smerl.envs.shift import Shift
 from smerl.envs.sweeps.choosing import choose_sweeps
 from smerl.errors import InputError
 from smerl.harness.config import EvaluationConfig
-from smerl.harness.selection.episodes import SELECTORS, Choice, Selector, make_selector
+from smerl.harness.selection.episodes import EPISODE_BUDGET, make_selector
+from smerl.harness.selection.evidence import Choice
+from smerl.harness.selection.selector import Selector
+from smerl.registry import EPISODE_SELECTORS
 from smerl.runs.files import write_json, writing_to
 from smerl.runs.folder import RunFolder
 from smerl.runs.opening import open_record
@@ -43,7 +45,9 @@ def select_policy(
     spec = getattr(env, "spec", None)
     if isinstance(candidates, Policies) and minimum is None and spec:
         minimum = candidates.minimum_on(spec.id)
-    [(selector, budget)] = EvaluationConfig(budget=budget, selector=selector).rules(SELECTORS, EPISODE_BUDGET)
+    [(selector, budget)] = EvaluationConfig(budget=budget, selector=selector).selector_specs(
+        EPISODE_SELECTORS, EPISODE_BUDGET
+    )
     known_returns = _known_returns(candidates, spec.id) if spec else []
     chooser = make_selector(selector, len(candidates), budget, minimum)
     # Only a task that a run was trained on is known to be a simulation, of which more copies may be made.
@@ -89,7 +93,9 @@ def select_run(
     policies = open_policies(RunFolder(run), record.problem) if record else open_external(run, unpickle)
     if isinstance(policies, ExternalPolicies) and not by_hand:
         task = policies.task_as_trained(task)
-    [(selector, budget)] = EvaluationConfig(budget=budget, selector=selector).rules(SELECTORS, EPISODE_BUDGET)
+    [(selector, budget)] = EvaluationConfig(budget=budget, selector=selector).selector_specs(
+        EPISODE_SELECTORS, EPISODE_BUDGET
+    )
     if minimum is None:
         minimum = policies.minimum_on(task)
     chooser = make_selector(selector, len(policies), budget, minimum)

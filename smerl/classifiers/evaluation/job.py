@@ -30,9 +30,10 @@ from smerl.errors import InputError, check_number, unknown
 from smerl.harness.config import EvaluationConfig
 from smerl.harness.folder import Assessment, RunDetails
 from smerl.harness.results import UNSHIFTED, Row
-from smerl.harness.selection.labels import LABEL_BUDGET, LABEL_SELECTORS
+from smerl.harness.selection.labels import LABEL_BUDGET
 from smerl.harness.selection.probes import SelectorSpec
 from smerl.harness.trial import assess
+from smerl.registry import LABEL_SELECTORS
 from smerl.runs.folder import RunFolder
 from smerl.runs.monitor import Reporter
 from smerl.runs.record import RunRecord
@@ -90,7 +91,7 @@ def check_protocol(record: RunRecord, protocol: EvaluationConfig) -> list[Select
             raise InputError(f"The run started from one that learnt from the labels in {name}.")
         if own in sums.get("labelled", ()) and record.config.get("labels", 0) is None:
             raise InputError(f"The run was trained on the labels in {name}, so it cannot be scored on them.")
-    return protocol.rules(LABEL_SELECTORS, LABEL_BUDGET)
+    return protocol.selector_specs(LABEL_SELECTORS, LABEL_BUDGET)
 
 
 def _two_kinds(record: RunRecord, protocol: EvaluationConfig) -> tuple[list[Stress], dict[str, Any]]:

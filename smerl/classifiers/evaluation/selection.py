@@ -27,18 +27,21 @@ from smerl.classifiers.evaluation.pool import CandidatePool, PooledRun
 from smerl.classifiers.evaluation.trial import SupervisedTrial, pooled, read_trials, write_trials
 from smerl.errors import InputError, check_number
 from smerl.harness.config import EvaluationConfig
-from smerl.harness.selection.episodes import Choice
-from smerl.harness.selection.evidence import Evidence
+from smerl.harness.selection.evidence import Choice, Evidence
 from smerl.harness.selection.label_evidence import working_accuracy
-from smerl.harness.selection.labels import LABEL_BUDGET, LABEL_SELECTORS, LabelSelector
+from smerl.harness.selection.labels import LABEL_BUDGET, LabelSelector
 from smerl.harness.selection.probes import SelectorSpec
+from smerl.harness.selection.selector import selector_class
+from smerl.registry import LABEL_SELECTORS
 from smerl.runs.files import plain, read_json, reading, write_json, writing_to
 from smerl.runs.folder import RunFolder
 from smerl.runs.record import RunRecord, SpentLabels
 
 
 def _rule(selector: str | None, budget: int | None, seed: int) -> SelectorSpec:
-    return EvaluationConfig(budget=budget, selector=selector, seed=seed).rules(LABEL_SELECTORS, LABEL_BUDGET)[0]
+    return EvaluationConfig(budget=budget, selector=selector, seed=seed).selector_specs(LABEL_SELECTORS, LABEL_BUDGET)[
+        0
+    ]
 
 
 @dataclass(frozen=True)
@@ -53,7 +56,7 @@ class _Terms:
 
     def selector(self, probabilities: np.ndarray) -> LabelSelector:
         minimum = working_accuracy(probabilities, self.validation_accuracy) if self.minimum is None else self.minimum
-        kind = LABEL_SELECTORS[self.rule.selector]
+        kind = selector_class(self.rule.selector, LABEL_SELECTORS)
         return kind(probabilities, self.rule.budget, seed=self.seed, default=self.default, minimum=minimum)
 
 

@@ -16,6 +16,7 @@ import numpy as np
 
 from smerl.errors import InputError, check_number
 from smerl.harness.selection.episodes import Contenders, EpisodeSelector, make_selector
+from smerl.harness.selection.selector import Selector, selector_name
 from smerl.runs.files import read_json, reading, write_json
 
 WINDOWS = (3, 5, 8)
@@ -26,7 +27,7 @@ MEMORY = 100
 
 @cache
 def _orders(recent: int, earlier: int, wins: int) -> int:
-    """In how many orders of the two sets a recent return beats an earlier one at most `wins` times."""
+    """Count the orders of the two sets in which a recent return beats an earlier one at most `wins` times."""
     if wins < 0 or not (recent and earlier):
         return int(wins >= 0)
     return _orders(recent - 1, earlier, wins - earlier) + _orders(recent, earlier - 1, wins)  # by whose is the highest
@@ -38,20 +39,27 @@ def _most_wins(recent: int, earlier: int) -> int:
 
 
 def has_fallen(returns: list[float]) -> bool:
-    """Whether the last few rank below the rest, by Mann and Whitney's exact test. A tie is no fall."""
+    """Return whether the last few returns rank below the rest, by Mann and Whitney's exact test. A tie is no fall."""
     values = np.array(returns)
     windows = (size for size in WINDOWS if size < len(values))
     return any((values[-n:, None] >= values[:-n]).sum() <= _most_wins(n, len(values) - n) for n in windows)
 
 
 class Deployment:
-    """It starts with `chosen` or, without one, with a selection. Each alarm starts another, of `budget` episodes."""
+    """A candidate in use, whose returns are watched. When they fall, an alarm starts a new selection.
+
+    Args:
+        candidates: The number of candidates.
+        budget: The episodes that each selection may spend.
+        chosen: The candidate to start with. Without one, it starts with a selection.
+        selector: A selector's name or class.
+    """
 
     def __init__(
-        self, candidates: int, budget: int = 10, chosen: int | None = None, selector: str = "contenders"
+        self, candidates: int, budget: int = 10, chosen: int | None = None, selector: str | type = "contenders"
     ) -> None:
-        self._settings = {"candidates": candidates, "budget": budget, "chosen": chosen, "selector": selector}
-        self._rule = selector, candidates, budget
+        name = selector_name(selector)
+        self._settings = {"candidates": candidates, "budget": budget, "chosen": chosen, "selector": name}
         self._selector: EpisodeSelector | None = self._new_selector()
         if chosen is not None:
             check_number("chosen", chosen, 0, candidates - 1, whole=True)
@@ -64,7 +72,7 @@ class Deployment:
         self._watched: list[float] = []
 
     def _new_selector(self) -> EpisodeSelector:
-        selector = make_selector(*self._rule)
+        selector = make_selector(*(self._settings[key] for key in ("selector", "candidates", "budget")))
         if isinstance(selector, Contenders):
             selector.confirms = False  # no verdict is read here, so no episode is spent on one
         return selector
@@ -74,12 +82,13 @@ class Deployment:
         return self._selector is not None
 
     def ask(self) -> int:
-        """The candidate for the next episode. It stays the same until you `tell`."""
+        """Return the candidate for the next episode. It stays the same until you `tell`."""
         candidate = self._selector.ask() if self._selector else self.chosen
         assert candidate is not None, "a selector that is done is dropped"
         return candidate
 
     def tell(self, candidate: int, outcome: float) -> None:
+        """Record the return, `outcome`, of the episode that `candidate` was asked to play."""
         if candidate != self.ask():
             raise InputError(f"Candidate {self.ask()} was asked for, not {candidate}.")
         check_number("An episode's outcome", outcome)
@@ -87,21 +96,26 @@ class Deployment:
         if self._selector:
             self._selector.tell(candidate, outcome)
             if self._selector.ask() is None:
-                self.chosen, self._selector = self._selector.evidence().chosen, None
+                self.chosen = self._selector.evidence().chosen
+                self._selector = None
             return
         # A winner's probes flatter it, so only later episodes are its yardstick.
         self._watched = [*self._watched[1 - MEMORY :], float(outcome)]
         if has_fallen(self._watched):
             self.alarms.append(len(self.returns))
-            self._selector, self._watched = self._new_selector(), []
+            self._selector = self._new_selector()
+            self._watched = []
 
     def save(self, path: str | Path) -> None:
+        """Write the settings and every return so far to the JSON file `path`."""
         write_json(Path(path), {"settings": self._settings, "returns": self.returns})
 
     @classmethod
     def load(cls, path: str | Path) -> Self:
+        """Return the deployment that was saved in `path`. If its selector is your own, import that first."""
         state = read_json(Path(path))
         with reading(Path(path)):
+            Selector.defined(state["settings"]["selector"])  # a file must not make us import a module
             deployment = cls(**state["settings"])
             for outcome in state["returns"]:
                 deployment.tell(deployment.ask(), outcome)

@@ -1,20 +1,28 @@
-"""What a selector's episodes or labels say about its choice."""
+"""A choice among candidates, and what the episodes that led to it show."""
 
-from dataclasses import dataclass
-from itertools import count
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from itertools import combinations, count
+from math import comb
+from pathlib import Path
 from statistics import fmean
-from typing import Literal
+from typing import Any, Literal
 
-from smerl.harness.selection.leads import lead_p_value, streak_chance
+import numpy as np
+from scipy.special import stdtr
 
 Verdict = Literal["clear", "too-close", "none-works"]
 
 SURE = 0.975
 """The confidence at which a choice is clear: that of a two-sided test at 5%."""
+SHUFFLES = 2000
+T_FACTOR, SHUFFLE_FACTOR = 4, 2
+"""Selectors stop trying a candidate once it looks bad, which flatters every lead. These factors on the two p values
+make up for that in simulation."""
 
 
 def episodes_for_each_rival(candidates: int, budget: int) -> int | None:
-    """The fewest with which a candidate that has the rest of `budget`, and wins every episode, is clearly the best."""
+    """Return the fewest episodes for each rival that let an unbeaten leader, with the rest, be clearly the best."""
     for each in range(2, budget // candidates + 1):
         if streak_chance(budget - each * (candidates - 1), each) <= 1 - SURE:
             return each
@@ -23,6 +31,8 @@ def episodes_for_each_rival(candidates: int, budget: int) -> int | None:
 
 @dataclass(frozen=True)
 class Evidence:
+    """The outcomes that a selector saw, its choice, and how sure that choice is."""
+
     outcomes: list[list[float]]
     """What each candidate scored in each of its episodes. The winner's are biased upwards by having won."""
     chosen: int
@@ -31,7 +41,7 @@ class Evidence:
 
     @property
     def means(self) -> list[float]:
-        return [fmean(own) for own in self.outcomes]
+        return [fmean(returns) for returns in self.outcomes]
 
     @property
     def episodes(self) -> int:
@@ -39,7 +49,7 @@ class Evidence:
 
     @property
     def confidence(self) -> float:
-        """1 - p of the choice's lead over its closest rival, one-sided. 0.5 is a coin toss."""
+        """One minus the one-sided p value of the lead over the closest rival. 0.5 is a coin toss."""
         rivals = (returns for index, returns in enumerate(self.outcomes) if index != self.chosen)
         return 1 - max((lead_p_value(self.outcomes[self.chosen], returns) for returns in rivals), default=0.0)
 
@@ -59,3 +69,63 @@ class Evidence:
             hint = f" Among {candidates} candidates, that takes {needed} or more." if self.episodes < needed else ""
             return f"Too close to call. {lead}, but {self.episodes} episodes do not show that it is the best.{hint}"
         return f"{lead}, clearly the best." if len(self.outcomes) > 1 else f"{lead}; it is the only one."
+
+
+@dataclass(frozen=True)
+class Choice:
+    """The result of `smerl.select`."""
+
+    index: int
+    candidate: Any
+    evidence: Evidence | None
+    """None for a head that was chosen by its number."""
+    names: list[str] = field(default_factory=list)
+    """The name of each candidate, or an empty one where its number says all."""
+    notes: list[str] = field(default_factory=list)
+    """What the user should know about the data and the candidates."""
+    run: Path | None = None
+    """The folder in which the candidate was saved as a run, if it was."""
+
+
+def streak_chance(wins: int, losses: int) -> float:
+    """The highest chance, at any rate of falls, of `wins` episodes without a fall and then `losses` with one."""
+    episodes = wins + losses
+    return (wins / episodes) ** wins * (losses / episodes) ** losses
+
+
+def lead_p_value(leader: Sequence[float], rival: Sequence[float]) -> float:
+    """Return the one-sided p value, at most 0.5, of the lead of the `leader`'s returns over the `rival`'s.
+
+    A t test alone is fooled by returns that are mostly good and sometimes terrible: two falls in a row look like a bad
+    policy. So the lead must also be one that the order of the episodes would seldom give by chance.
+    """
+    ahead, behind = np.array(leader), np.array(rival)
+    if len(ahead) + len(behind) < 3 or ahead.mean() <= behind.mean():
+        return 0.5
+    if (by_t := T_FACTOR * _t_test(ahead, behind)) >= 0.5:
+        return 0.5
+    if ahead.min() > behind.max():
+        by_order = streak_chance(len(ahead), len(behind))
+    else:
+        by_order = SHUFFLE_FACTOR * _permutation_test(ahead, behind)
+    return min(0.5, max(by_t, by_order))
+
+
+def _t_test(ahead: np.ndarray, behind: np.ndarray) -> float:
+    freedom = len(ahead) + len(behind) - 2
+    variance = (len(ahead) * ahead.var() + len(behind) * behind.var()) / freedom
+    error = np.sqrt(variance * (1 / len(ahead) + 1 / len(behind)))
+    floor = 1e-9 * (1 + max(abs(ahead.mean()), abs(behind.mean())))  # rounding alone never makes a lead
+    return float(stdtr(freedom, (behind.mean() - ahead.mean()) / (error + floor)))
+
+
+def _permutation_test(ahead: np.ndarray, behind: np.ndarray) -> float:
+    """The share of the ways to deal the returns out in which those `behind` add up to no more than they do."""
+    returns = np.r_[behind, ahead]
+    count = len(behind)
+    if comb(len(returns), count) <= SHUFFLES:
+        sums = np.array(list(map(sum, combinations(returns.tolist(), count))))
+    else:
+        rng = np.random.default_rng(0)
+        sums = np.array([behind.sum(), *(rng.choice(returns, count, replace=False).sum() for _ in range(SHUFFLES))])
+    return float((sums <= behind.sum() + 1e-12 * np.abs(returns).sum()).mean())

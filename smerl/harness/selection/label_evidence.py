@@ -13,13 +13,13 @@ CEILING_CONFIDENCE = 0.95
 
 
 def sign_test(leads: np.ndarray) -> np.ndarray:
-    """One-sided p values for (pairs, labels), where a lead is 1 for a win, -1 for a loss and 0 for a tie."""
+    """Return a one-sided p value for each pair. `leads` is (pairs, labels): 1 for a win, -1 a loss, 0 a tie."""
     wins, losses = (leads > 0).sum(1), (leads < 0).sum(1)
     return bdtr(losses, wins + losses, 0.5)
 
 
 def beating_default(right: np.ndarray, default: int) -> np.ndarray:
-    """Which candidates lead the default by more than luck explains. `right` is (candidates, labels).
+    """Return which candidates lead the default by more than luck explains. `right` is (candidates, labels).
 
     With two rivals it takes 3 wins to none, or 11 to 5. That is less than a clear verdict takes, because a rival that
     passes by luck is seldom much worse.
@@ -30,7 +30,7 @@ def beating_default(right: np.ndarray, default: int) -> np.ndarray:
 
 
 def accuracy_ceiling(right: np.ndarray, sampled: np.ndarray, share: float) -> float:
-    """An upper confidence bound on the best candidate's accuracy over all rows, whether asked for or not.
+    """Return an upper confidence bound on the best candidate's accuracy over all rows, whether asked for or not.
 
     The rows fall into two strata: the `share` of them that the selector favours, and the rest. `sampled` says which
     labels are from the first. Each stratum has a Clopper-Pearson bound, which is 1 if it has no label.
@@ -45,7 +45,7 @@ def accuracy_ceiling(right: np.ndarray, sampled: np.ndarray, share: float) -> fl
 
 
 def working_accuracy(probabilities: np.ndarray, expected: float | None = None) -> float:
-    """The accuracy under which a classifier does not work: halfway from a guess to what is `expected` of it.
+    """Return the accuracy below which a classifier does not work: halfway from a guess to what is `expected` of it.
 
     That is its validation accuracy or, if unknown, the mean confidence of the least confident candidate.
     """
@@ -56,7 +56,7 @@ def working_accuracy(probabilities: np.ndarray, expected: float | None = None) -
 
 @dataclass(frozen=True)
 class LabelEvidence(Evidence):
-    """Outcomes are 1 for right and 0 for wrong. Every candidate met the same rows, so they are compared in pairs."""
+    """Evidence from labels: 1 for right and 0 for wrong. All candidates met the same rows, so tests are paired."""
 
     default: int | None = None
     """The candidate that is kept unless the labels speak against it."""
@@ -73,7 +73,7 @@ class LabelEvidence(Evidence):
 
     @property
     def confidence(self) -> float:
-        """1 - p of a one-sided sign test against the closest rival, and never under a coin toss's 0.5.
+        """One minus the p value of a one-sided sign test against the closest rival, and never below 0.5.
 
         Any candidate but the best could have won by luck, so p is multiplied by their number (Bonferroni).
         """

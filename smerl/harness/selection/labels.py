@@ -1,4 +1,4 @@
-"""Selectors that ask for labels. One label speaks to every candidate.
+"""Selectors that choose among classifiers by asking for labels. Each label tests every candidate.
 
 >>> selector = Disagreement([head.predict_proba(rows) for head in heads], budget=16, classes=heads.classes)
 >>> while (row := selector.ask()) is not None:
@@ -13,23 +13,30 @@ from typing import Any, ClassVar, Self
 import numpy as np
 
 from smerl.errors import InputError, check_number
-from smerl.harness.selection.episodes import MAX_BUDGET, Selector
 from smerl.harness.selection.label_evidence import LabelEvidence, accuracy_ceiling, beating_default, working_accuracy
+from smerl.harness.selection.selector import MAX_BUDGET, Selector
+from smerl.registry import LABEL_SELECTORS
 
 LABEL_BUDGET = 16
 
 
 class LabelSelector(Selector):
-    """It sees the candidates' `probabilities`, (candidates, rows, classes), on unlabelled rows, which costs nothing.
+    """A selector that asks for the labels of the rows with the highest `priority`.
 
-    The choice is the candidate that is right most often on the rows asked for; in a tie, the one that gave the labels
-    the highest likelihood. If the index of a `default` candidate is given, it is chosen unless a rival beats it in a
-    sign test. `minimum` is the accuracy under which a candidate does not work: by default, halfway from a guess to the
-    candidates' own confidence. `classes` names the last axis, and `seed` fixes the rows that are asked for.
+    It chooses the candidate that is right most often on them; in a tie, the one that gave them the highest likelihood.
+
+    Args:
+        probabilities: The candidates' probabilities on unlabelled rows, as (candidates, rows, classes).
+        budget: The most labels that it may ask for.
+        classes: The names of the last axis. A first class of None stands for labels that no candidate knows.
+        seed: Fixes the order of rows with the same priority.
+        default: The index of a candidate that is chosen unless a rival beats it in a sign test.
+        minimum: The accuracy below which a candidate does not work. By default it is halfway from a guess to the
+            candidates' own confidence.
     """
 
-    unbiased: ClassVar[bool] = True
-    """Whether the rows asked for rank the candidates as all rows would, but for chance."""
+    unbiased: ClassVar[bool] = False
+    """Whether the rows asked for rank the candidates as all rows would. Only then can a verdict be `clear`."""
 
     def __init__(
         self,
@@ -55,11 +62,11 @@ class LabelSelector(Selector):
             check_number("The minimum accuracy", minimum, 0, 1)
         self.default = default
         self.minimum = working_accuracy(probabilities) if minimum is None else minimum
-        worth = self._worth(probabilities)
-        shuffled = np.random.default_rng(seed).permutation(len(worth))
-        order = shuffled[np.argsort(-worth[shuffled], kind="stable")[:budget]]
+        priorities = self._priorities(probabilities)
+        shuffled = np.random.default_rng(seed).permutation(len(priorities))
+        order = shuffled[np.argsort(-priorities[shuffled], kind="stable")[:budget]]
         # The questions are a random sample of the favoured rows or, once those have run out, of the rest.
-        favoured = worth >= (worth[order[0]] if self.unbiased else worth[order[-1]])
+        favoured = priorities >= (priorities[order[0]] if self.unbiased else priorities[order[-1]])
         self._favoured: list[int] = order[favoured[order]].tolist()
         self._favoured_share = float(favoured.mean())
         self.questions: list[int] = order.tolist()
@@ -67,21 +74,29 @@ class LabelSelector(Selector):
         self.answers: dict[int, int] = {}
         self._beliefs = dict(zip(self.questions, probabilities[:, order].swapaxes(0, 1), strict=True))
 
-    @staticmethod
     @abstractmethod
-    def _worth(probabilities: np.ndarray) -> np.ndarray:
-        """For each row. The highest are asked for first, and equal ones in random order."""
+    def priority(self, probabilities: np.ndarray) -> np.ndarray:
+        """Return a number for each row of `probabilities`, (candidates, rows, classes). The highest are asked for."""
+
+    def _priorities(self, probabilities: np.ndarray) -> np.ndarray:
+        if self.name in LABEL_SELECTORS:
+            return self.priority(probabilities)
+        of_real_classes = probabilities[..., 1:] if self.classes[0] is None else probabilities
+        priorities = np.asarray(self.priority(of_real_classes), float)
+        if priorities.shape != probabilities.shape[1:2] or np.isnan(priorities).any():
+            raise InputError(f"The priority of {self.name} must be one number for each row, and never NaN.")
+        return priorities
 
     @property
     def spent(self) -> int:
+        """The number of labels so far."""
         return len(self.answers)
 
     def ask(self) -> int | None:
-        """The row to label next, or None when done. It stays the same until you `tell`."""
         return next((row for row in self.questions if row not in self.answers), None)
 
     def tell(self, row: int, label: Any) -> None:
-        """A label that is not among `classes` counts against every candidate."""
+        """Record the `label` of `row`. A label that is not among `classes` counts against every candidate."""
         if row not in self._beliefs:
             raise InputError(f"Row {row} was not asked for.")
         self.answers[row] = self.classes.index(label) if label in self.classes else -1
@@ -134,7 +149,8 @@ class LabelSelector(Selector):
         selector.minimum = state.get("minimum", 0.0)
         selector._favoured = state.get("favoured", state["rows"])
         selector._favoured_share = state.get("favoured_share", 1.0)
-        selector.questions, selector.answers = state["rows"], dict(state["told"])
+        selector.questions = state["rows"]
+        selector.answers = dict(state["told"])
         selector._beliefs = dict(zip(state["rows"], beliefs, strict=True))
         return selector
 
@@ -143,9 +159,9 @@ class Disagreement(LabelSelector):
     """Random rows from among those on which the candidates predict different classes."""
 
     name = "disagreement"
+    unbiased = True
 
-    @staticmethod
-    def _worth(probabilities: np.ndarray) -> np.ndarray:
+    def priority(self, probabilities: np.ndarray) -> np.ndarray:
         # Only these rows make accuracies differ, so a fair sample of them ranks the candidates without bias.
         predictions = probabilities.argmax(-1)
         return (predictions != predictions[0]).any(0).astype(float)
@@ -155,10 +171,8 @@ class Active(LabelSelector):
     """The rows on which the candidates' probabilities lie furthest apart: the rule of the DivDis paper."""
 
     name = "active"
-    unbiased = False
 
-    @staticmethod
-    def _worth(probabilities: np.ndarray) -> np.ndarray:
+    def priority(self, probabilities: np.ndarray) -> np.ndarray:
         # The sum of |a - b| over all pairs: in sorted order, each counts once for every value that it passes.
         passed = 2 * np.arange(len(probabilities)) - len(probabilities) + 1
         return np.tensordot(passed, np.sort(probabilities, axis=0), 1).sum(-1)
@@ -168,10 +182,7 @@ class Random(LabelSelector):
     """Random rows."""
 
     name = "random"
+    unbiased = True
 
-    @staticmethod
-    def _worth(probabilities: np.ndarray) -> np.ndarray:
+    def priority(self, probabilities: np.ndarray) -> np.ndarray:
         return np.zeros(probabilities.shape[1])
-
-
-LABEL_SELECTORS: dict[str, type[LabelSelector]] = {kind.name: kind for kind in (Disagreement, Active, Random)}

@@ -9,43 +9,50 @@ import numpy as np
 from smerl.harness.selection.episodes import EpisodeSelector, make_selector
 from smerl.harness.selection.evidence import Evidence
 from smerl.harness.selection.label_evidence import working_accuracy
-from smerl.harness.selection.labels import LABEL_SELECTORS
+from smerl.harness.selection.selector import selector_class
+from smerl.registry import LABEL_SELECTORS
 
 
 class SelectorSpec(NamedTuple):
+    """A selector's name, and the number of episodes or labels that it may spend."""
+
     selector: str
     budget: int
 
 
 class Probes(Protocol):
+    """The episodes or labels of a trial that a selector may buy."""
+
     @property
     def outcomes(self) -> np.ndarray:
-        """(candidates, count). Higher is better. Only the oracle sees them all."""
+        """Every outcome, as (candidates, count). Higher is better, and only the oracle sees them all."""
 
     @property
     def cost(self) -> int:
-        """The budget that would buy them all."""
+        """The budget that would buy every outcome."""
 
     @property
     def budgets(self) -> Sequence[int]:
-        """Those worth a point on a curve of score against budget."""
+        """The budgets that get a point on the curve of score against budget."""
 
-    def select(self, rule: SelectorSpec, rng: np.random.Generator | None = None) -> Evidence:
-        """With `rng`, on another draw of the same probes."""
+    def select(self, spec: SelectorSpec, rng: np.random.Generator | None = None) -> Evidence:
+        """Run the selector of `spec` on the probes or, with `rng`, on another draw of them."""
 
 
 class NoChoice:
-    """Of a lone candidate, on which nothing is spent."""
+    """The probes of a lone candidate, on which nothing is spent."""
 
-    outcomes, cost, budgets = np.zeros((1, 1)), 0, ()
+    outcomes = np.zeros((1, 1))
+    cost = 0
+    budgets = ()
 
-    def select(self, rule: SelectorSpec, rng: np.random.Generator | None = None) -> Evidence:
+    def select(self, spec: SelectorSpec, rng: np.random.Generator | None = None) -> Evidence:
         return Evidence([[0.0]], 0)
 
 
 @dataclass(frozen=True)
 class EpisodeProbes:
-    """A unit of budget buys one cell of `outcomes`."""
+    """The returns of probe episodes. A unit of budget buys one cell of `outcomes`."""
 
     outcomes: np.ndarray
     minimum: float | None = None
@@ -58,8 +65,8 @@ class EpisodeProbes:
     def budgets(self) -> list[int]:
         return [each * len(self.outcomes) for each in (1, 2, 4)]
 
-    def select(self, rule: SelectorSpec, rng: np.random.Generator | None = None) -> Evidence:
-        return self.answer(make_selector(rule.selector, len(self.outcomes), rule.budget, self.minimum), rng)
+    def select(self, spec: SelectorSpec, rng: np.random.Generator | None = None) -> Evidence:
+        return self.answer(make_selector(spec.selector, len(self.outcomes), spec.budget, self.minimum), rng)
 
     def answer(self, selector: EpisodeSelector, rng: np.random.Generator | None) -> Evidence:
         count = self.outcomes.shape[1]
@@ -90,14 +97,15 @@ class LabelProbes:
     def cost(self) -> int:
         return len(self.labels)
 
-    def select(self, rule: SelectorSpec, rng: np.random.Generator | None = None) -> Evidence:
+    def select(self, spec: SelectorSpec, rng: np.random.Generator | None = None) -> Evidence:
         rows = np.arange(len(self.labels))
         if rng is not None:  # half of the pool, or a selector without chance would repeat itself
-            rows = rng.permutation(rows)[: max(rule.budget, min(len(rows) // 2, 1000))]
-        classes = range(-1, self.unlabelled.shape[2])  # -1, which no candidate predicts, is a class new to them all
+            rows = rng.permutation(rows)[: max(spec.budget, min(len(rows) // 2, 1000))]
+        classes = [None, *range(self.unlabelled.shape[2])]  # None is the label -1, a class new to every candidate
         unlabelled = np.pad(self.unlabelled[:, rows], ((0, 0), (0, 0), (1, 0)))
         minimum = working_accuracy(unlabelled[..., 1:], self.expected) if self.minimum is None else self.minimum
-        selector = LABEL_SELECTORS[rule.selector](
-            unlabelled, max(1, rule.budget), classes, self.seed, default=self.default, minimum=minimum
+        selector = selector_class(spec.selector, LABEL_SELECTORS)(
+            unlabelled, max(1, spec.budget), classes, self.seed, default=self.default, minimum=minimum
         )
-        return selector.run(self.labels[rows].item)
+        labels = self.labels[rows]
+        return selector.run(lambda row: None if labels[row] == -1 else labels.item(row))

@@ -5,11 +5,12 @@ from hypothesis import strategies as st
 from scipy.stats import binomtest
 
 from smerl import InputError
-from smerl.harness import LABEL_SELECTORS, Active, Disagreement, Random, Selector
+from smerl.harness import Active, Disagreement, Random, Selector
 from smerl.harness.results import Row
 from smerl.harness.selection.label_evidence import LabelEvidence
 from smerl.harness.selection.probes import LabelProbes, SelectorSpec
 from smerl.harness.trial import Scores, assess
+from smerl.registry import LABEL_SELECTORS
 
 selectors = st.sampled_from(list(LABEL_SELECTORS.values()))
 

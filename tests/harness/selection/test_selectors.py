@@ -6,10 +6,11 @@ from made_up_selections import clear_rate
 from scipy import stats
 
 from smerl import InputError
-from smerl.harness import SELECTORS, Contenders, Equal, Evidence, Selector
+from smerl.harness import Contenders, Equal, Evidence, Selector
+from smerl.registry import EPISODE_SELECTORS
 
 outcomes = st.lists(st.floats(-1e6, 1e6), min_size=30, max_size=30)
-any_selector = st.sampled_from(list(SELECTORS.values()))
+any_selector = st.sampled_from(list(EPISODE_SELECTORS.values()))
 
 
 @given(any_selector, st.integers(1, 6), st.integers(0, 24), outcomes)
