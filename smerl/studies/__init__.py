@@ -1,1 +1,1 @@
-"""Joins the rest: names become objects, and runs are trained, loaded, evaluated and selected from."""
+"""Studies: reading a study file, planning its jobs, scheduling them, and running them locally or on Ray."""

@@ -14,6 +14,7 @@ from smerl.runs.files import plain, read_arrays, reading, write_arrays
 
 
 def write_assessment(path: Path, assessment: Assessment) -> None:
+    """Save `assessment` as one safetensors file."""
     outcomes, details = assessment.outcomes, assessment.details
     arrays = {f"{n}.{part}": getattr(o, part) for n, o in enumerate(outcomes) for part in ("probes", "scores")}
     described = vars(details) | {"panels": list(map(panel_to_json, details.panels))}
@@ -21,6 +22,7 @@ def write_assessment(path: Path, assessment: Assessment) -> None:
 
 
 def read_assessment(path: Path) -> Assessment:
+    """Read a file that `write_assessment` wrote."""
     arrays, notes = read_arrays(path)
     with reading(path):
         outcomes = [
@@ -32,35 +34,34 @@ def read_assessment(path: Path) -> Assessment:
 
 
 def annotated(assessment: Assessment, tag: str, notes: Sequence[str]) -> Assessment:
-    """With `tag` after its variant, and further notes."""
+    """`assessment` with `tag` after its variant, and `notes` after its notes."""
     variant = f"{assessment.key[1]} {tag}".strip()
     outcomes = [replace(o, rows=[row._replace(variant=variant) for row in o.rows]) for o in assessment.outcomes]
     return Assessment(outcomes, replace(assessment.details, notes=[*assessment.details.notes, *notes]))
 
 
 def joined(assessments: Iterable[Assessment]) -> list[Assessment]:
-    """One for each run. Two experiments may score a run in the same world, and its rows must not count twice."""
+    """Join the assessments of each run into one. Rows that two experiments both scored count once."""
     runs: dict[RunKey, Assessment] = {}
     for assessment in assessments:
-        held = runs.get(assessment.key)
-        runs[assessment.key] = _join(held, assessment) if held else assessment
+        earlier = runs.get(assessment.key)
+        runs[assessment.key] = _join(earlier, assessment) if earlier else assessment
     return list(runs.values())
 
 
 def _join(first: Assessment, second: Assessment) -> Assessment:
     worlds: dict[tuple[Any, ...], Outcome] = {}
     for outcome in (*first.outcomes, *second.outcomes):
-        held = worlds.setdefault(world := outcome.rows[0][:6], outcome)
-        seen = set(map(_cell, held.rows))
+        earlier = worlds.setdefault(world := outcome.rows[0][:6], outcome)
+        seen = set(map(_cell, earlier.rows))
         new = [row for row in outcome.rows if _cell(row) not in seen]
-        worlds[world] = replace(held, rows=held.rows + new)
-    ours, theirs = first.details, second.details
+        worlds[world] = replace(earlier, rows=earlier.rows + new)
     details = replace(
-        ours,
-        units=ours.units | theirs.units,
-        conditions=combined(ours.conditions, theirs.conditions),
-        notes=list(dict.fromkeys(ours.notes + theirs.notes)),
-        panels=ours.panels + [panel for panel in theirs.panels if panel not in ours.panels],
+        first.details,
+        units=first.details.units | second.details.units,
+        conditions=combined(first.details.conditions, second.details.conditions),
+        notes=list(dict.fromkeys(first.details.notes + second.details.notes)),
+        panels=first.details.panels + [panel for panel in second.details.panels if panel not in first.details.panels],
     )
     return Assessment(list(worlds.values()), details)
 

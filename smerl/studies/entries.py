@@ -1,6 +1,6 @@
 """What a study's plan is made of: for each method and problem, the points that compete and the jobs that they need."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from smerl.harness.results import TUNED_ON_SHIFTS
@@ -10,12 +10,12 @@ from smerl.studies.studyfile import LEAVE_ONE_OUT, Experiment
 
 @dataclass(frozen=True)
 class Point:
-    """One setting of a grid, ready for any seed."""
+    """One combination of a grid's values, whose jobs can be given any seed."""
 
     label: str
     job: EvaluationJob
-    stand_ins: Sequence[EvaluationJob] = ()
-    """The same setting with each training domain left out, and scored on that."""
+    left_out: Sequence[EvaluationJob] = ()
+    """For each training domain, the same setting trained without that domain and scored on it."""
 
     def evaluation(self, seed: int) -> EvaluationJob:
         return _with_seed(self.job, seed)
@@ -41,6 +41,7 @@ class Entry:
 
     @property
     def contested(self) -> bool:
+        """Whether it has several points, of which only the best is reported."""
         return len(self.points) > 1 and self.experiment.decide not in ("none", "labels")
 
     @property
@@ -48,41 +49,36 @@ class Entry:
         marks = {"shifts": TUNED_ON_SHIFTS, LEAVE_ONE_OUT: LEAVE_ONE_OUT} if self.contested else {}
         return f"{self.experiment.tag} {marks.get(self.experiment.decide, '')}".strip()
 
-    def trials(self, point: Point, seed: int) -> list[Job]:
-        """The jobs whose mean score speaks for `point`."""
-        if point.stand_ins:
-            return [_with_seed(job, seed) for job in point.stand_ins]
+    def deciding_jobs(self, point: Point, seed: int) -> list[Job]:
+        """The jobs whose mean score is the score of `point` on `seed`."""
+        if point.left_out:
+            return [_with_seed(job, seed) for job in point.left_out]
         job = point.evaluation(seed)
         return [job if self.experiment.decide == "shifts" else job.training]
 
     def reported(self, points: Sequence[Point]) -> list[EvaluationJob]:
         return [point.evaluation(seed) for point in points for seed in self.experiment.seeds]
 
-    def opening(self) -> list[Job]:
+    def first_jobs(self) -> list[Job]:
         """The jobs that wait for no decision."""
         if self.contested:
             seeds = self.experiment.tuning_seeds
-            return [job for point in self.points for seed in seeds for job in self.trials(point, seed)]
+            return [job for point in self.points for seed in seeds for job in self.deciding_jobs(point, seed)]
         return [job.training if self.pooled else job for job in self.reported(self.points)]
 
 
 def pools(entries: Sequence[Entry]) -> dict[Entry, list[list[Entry]]]:
-    """Each pooled entry's own; and with the last method of an experiment on a problem, that of all its methods."""
-    found = {entry: [[entry]] for entry in entries if entry.pooled}
+    """The pools to report after each entry: that of its points and, after a problem's last method, that of them all."""
+    pools_by_entry = {entry: [[entry]] for entry in entries if entry.pooled}
     peers: dict[tuple[int, str], list[Entry]] = {}
-    for entry in found:
+    for entry in pools_by_entry:
         peers.setdefault((entry.number, entry.problem), []).append(entry)
-    for group in (group for group in peers.values() if group[1:]):
-        found[group[-1]].append(group)
-    return found
+    for group in peers.values():
+        if len(group) > 1:
+            pools_by_entry[group[-1]].append(group)
+    return pools_by_entry
 
 
 def with_trainings(jobs: Sequence[Job]) -> list[Job]:
-    """Each job once, after the trainings that it needs."""
-    return list({str(own): own for job in jobs for own in _after_needs(job)}.values())
-
-
-def _after_needs(job: Job) -> Iterator[Job]:
-    for need in job.needs:
-        yield from _after_needs(need)
-    yield job
+    """List each of `jobs` once, after the trainings that it needs."""
+    return list({str(step): step for job in jobs for step in (*with_trainings(job.needs), job)}.values())

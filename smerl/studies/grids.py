@@ -1,52 +1,55 @@
-"""Deciding a grid, and saying how it was decided."""
+"""Deciding a grid by its points' scores, or pooling its points for a choice on target labels."""
 
 import csv
 import io
 import math
 import re
-from collections.abc import Container, Sequence
+from collections.abc import Container, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from statistics import fmean
 
+from smerl.api.conditions import inputs_of, with_conditions
 from smerl.api.loading import validation_score
+from smerl.errors import InputError
+from smerl.harness.folder import Assessment
 from smerl.harness.report.comparison import compare
+from smerl.runs.checksums import digest
 from smerl.runs.files import write_text
-from smerl.runs.record import Kind
-from smerl.studies.assessments import read_assessment
+from smerl.studies.assessments import read_assessment, write_assessment
 from smerl.studies.entries import Entry, Point
 from smerl.studies.jobs import EvaluationJob, Job
 
 
 @dataclass(frozen=True)
 class Decision:
+    """The scores of a grid's points, and the winner among them."""
+
     entry: Entry
     scores: list[list[float]]
-    """(points, tuning seeds). A failed job's is NaN."""
+    """The score of each point on each tuning seed. It is NaN where a job failed."""
 
     @property
     def means(self) -> list[float]:
-        return [fmean(own) for own in self.scores]
+        return [fmean(by_seed) for by_seed in self.scores]
 
     @property
     def winner(self) -> Point | None:
-        """The best point that has every seed's score; of equals, the first."""
-        scored = [
-            (mean, point) for mean, point in zip(self.means, self.entry.points, strict=True) if math.isfinite(mean)
-        ]
-        return max(scored, key=lambda pair: pair[0])[1] if scored else None
+        """The best point that has every seed's score; of equal points, the first."""
+        means = {index: mean for index, mean in enumerate(self.means) if math.isfinite(mean)}
+        return self.entry.points[max(means, key=means.__getitem__)] if means else None
 
     def note(self) -> str:
+        """The report's sentence on how the winner was chosen, and among which points."""
         experiment, points, winner = self.entry.experiment, self.entry.points, self.winner
         assert winner, "only a winner is reported"
         among = "; ".join(point.label for point in points[:12]) + ("; …" if len(points) > 12 else "")
-        basis = "validation score" if winner.job.training.record.kind is Kind.SUPERVISED else "unshifted return"
-        if winner.job.training.record.config.get("shifts"):
-            basis = "return in its training world"
+        basis = winner.job.training.rules.validation_basis(winner.job.training.record)
         if experiment.decide == "shifts":
             basis = "score ON THE SCORED SHIFTS, which flatters it,"
-        if winner.stand_ins:
-            basis = f"score on each of {len(winner.stand_ins)} training domains, when that was left out,"
+        if winner.left_out:
+            basis = f"score on each of {len(winner.left_out)} training domains, when that was left out,"
         seeds = ", ".join(map(str, experiment.tuning_seeds))
         note = (
             f"{winner.label} was chosen by its mean {basis} over seeds {seeds}, among {len(points)} points ({among})."
@@ -57,8 +60,10 @@ class Decision:
 
 
 def decide(entry: Entry, failed: Container[str]) -> Decision:
+    """Score the points of `entry`, whose deciding jobs have all ended. `failed` names those that gave no result."""
+
     def score(point: Point, seed: int) -> float:
-        return fmean(math.nan if str(job) in failed else _score(job) for job in entry.trials(point, seed))
+        return fmean(math.nan if str(job) in failed else _score(job) for job in entry.deciding_jobs(point, seed))
 
     return Decision(entry, [[score(point, seed) for seed in entry.experiment.tuning_seeds] for point in entry.points])
 
@@ -72,7 +77,7 @@ def _score(job: Job) -> float:
 
 
 def write_decisions(path: Path, decisions: Sequence[Decision]) -> None:
-    """A line for each point and tuning seed."""
+    """Write a CSV file with a line for each point and tuning seed."""
     text = io.StringIO()
     writer = csv.writer(text)
     writer.writerow(["experiment", "method", "problem", "point", "decided_on", "seed", "score", "mean", "chosen"])
@@ -83,7 +88,29 @@ def write_decisions(path: Path, decisions: Sequence[Decision]) -> None:
             problem = re.sub(r"^(?=[=+\-@\t\r])", "'", record.problem)  # a file's name must not run as a formula
             start = [entry.number, record.method, problem, point.label, entry.experiment.decide]
             for seed, score in zip(entry.experiment.tuning_seeds, scores, strict=True):
-                writer.writerow(
-                    [*start, seed, *("" if math.isnan(x) else x for x in (score, mean)), int(point is winner)]
-                )
+                cells = ["" if math.isnan(value) else value for value in (score, mean)]
+                writer.writerow([*start, seed, *cells, int(point is winner)])
     write_text(path, text.getvalue())
+
+
+def pooled_assessments(pool: Sequence[Entry], lost: Container[str], out: Path) -> Iterator[Assessment]:
+    """Assess `pool` on each seed that has all its runs. That needs many runs at once, so no worker does it."""
+    for seed in pool[0].experiment.seeds:
+        jobs = [point.evaluation(seed) for entry in pool for point in entry.points]
+        if not any(str(job.training) in lost for job in jobs):
+            yield _pooled_assessment(jobs, out / "pools")
+
+
+def _pooled_assessment(jobs: Sequence[EvaluationJob], folder: Path) -> Assessment:
+    path = folder / f"{digest([[job.training.name, job.key] for job in jobs])}.safetensors"
+    conditions = jobs[0].conditions
+    if path.exists() and all(job.training.folder.summary.stat().st_mtime <= path.stat().st_mtime for job in jobs):
+        with suppress(InputError):  # damaged, and cheap to make again
+            saved = read_assessment(path)
+            if inputs_of(saved.details.conditions or conditions) == inputs_of(conditions):
+                return with_conditions(saved, conditions)
+    config = jobs[0].config.allowing(module for job in jobs for module in job.modules)
+    folder.mkdir(exist_ok=True)
+    assessment = jobs[0].training.rules.assess_pool([job.training.folder.path for job in jobs], config)
+    write_assessment(path, with_conditions(assessment, conditions))
+    return read_assessment(path)

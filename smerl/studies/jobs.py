@@ -10,19 +10,21 @@ from typing import Any
 
 from smerl.api.conditions import TASK, ConditionsReader, inputs_of, with_conditions
 from smerl.api.evaluation import make_job
-from smerl.api.training import PATH_SETTINGS, plan, train
+from smerl.api.kinds import kind_of_run
+from smerl.api.training import plan, train
 from smerl.errors import InputError
 from smerl.harness.conditions import Conditions
 from smerl.harness.config import EvaluationConfig
 from smerl.harness.folder import Assessment
+from smerl.harness.study_rules import StudyRules
 from smerl.runs.folder import RunFolder
 from smerl.runs.monitor import Reporter
-from smerl.runs.record import DataOrigin, RunRecord
+from smerl.runs.record import RunRecord
 from smerl.runs.variants import changed_parts, differences
 from smerl.studies.assessments import read_assessment, write_assessment
 
 Move = Callable[[str], str]
-"""From an input's absolute path to another place that holds it."""
+"""Maps an input's absolute path to another place that holds the same contents."""
 
 
 def moved(content: Any, move: Move) -> Any:
@@ -34,13 +36,10 @@ def moved(content: Any, move: Move) -> Any:
     return move(content) if isinstance(content, str) and Path(content).is_absolute() else content
 
 
-def _with_moved(table: Mapping[str, Any], move: Move) -> dict[str, Any]:
-    return {name: moved(x, move) if name in (*PATH_SETTINGS, "paths") else x for name, x in table.items()}
-
-
-def with_files_moved(protocol: EvaluationConfig, move: Move) -> EvaluationConfig:
+def with_files_moved(config: EvaluationConfig, move: Move) -> EvaluationConfig:
+    """`config` with the path of every file that it reads moved."""
     names = "data", "outliers", "attributes", "text_model", "translator", "shift_options"
-    return replace(protocol, **{name: moved(getattr(protocol, name), move) for name in names})
+    return replace(config, **{name: moved(getattr(config, name), move) for name in names})
 
 
 def _slug(text: str) -> str:
@@ -49,12 +48,14 @@ def _slug(text: str) -> str:
 
 @dataclass(frozen=True, kw_only=True)
 class TrainingJob:
+    """Trains one run, in the folder `runs / name`."""
+
     record: RunRecord
     source: dict[str, Any]
     """`task` or `data`, as `train` takes it."""
     settings: dict[str, Any]
     key: str
-    """Of all that decides the result, except the seed."""
+    """A digest of everything that decides the result, except the seed."""
     runs: Path
     device: str = "auto"
     threads: int = 1
@@ -69,13 +70,17 @@ class TrainingJob:
         record = self.record
         # A config ends with the method's own settings, which say the most.
         settings = [_slug(setting) for setting in reversed(record.variant.split())]
-        shown = "_".join(settings[: sum(length <= 50 for length in accumulate(len(x) + 1 for x in settings))])
+        shown = "_".join(settings[: sum(length <= 50 for length in accumulate(len(s) + 1 for s in settings))])
         words = record.problem.rpartition("/")[2], record.method, shown, self.key, f"seed{record.seed}"
         return "_".join(filter(None, map(_slug, words)))
 
     @cached_property
     def folder(self) -> RunFolder:
         return RunFolder(self.runs / self.name)
+
+    @property
+    def rules(self) -> StudyRules:
+        return kind_of_run(self.record).study_rules()
 
     @property
     def needs(self) -> list["TrainingJob"]:
@@ -87,10 +92,8 @@ class TrainingJob:
 
     @property
     def modules(self) -> set[str]:
-        return self.record.modules
-
-    def inputs(self) -> set[str]:
-        return _inputs(self)
+        """The user's modules that a worker must import, including those of the runs that this one uses."""
+        return self.record.modules.union(*(job.modules for job in self.needs))
 
     def done(self) -> bool:
         if not all(path.exists() for path in (self.folder.record, self.folder.weights, self.folder.summary)):
@@ -107,48 +110,49 @@ class TrainingJob:
         return replace(self, origins=origins, record=record, settings=self.settings | paths)
 
     def moved(self, runs: Path, move: Move) -> "TrainingJob":
-        """The same job on another machine."""
-        config, data = (_with_moved(table, move) for table in (self.record.config, self.record.data.to_json()))
-        record, source = replace(self.record, config=config, data=DataOrigin.from_json(data)), moved(self.source, move)
-        settings = _with_moved(self.settings, move)
-        return replace(self, runs=runs, record=record, source=source, settings=settings, origins={})
+        """The same job on another machine, which keeps runs in `runs` and inputs where `move` says."""
+        config, settings = (
+            {name: moved(value, move) if name in self.rules.path_settings else value for name, value in table.items()}
+            for table in (self.record.config, self.settings)
+        )
+        data = replace(self.record.data, paths=moved(self.record.data.paths, move))
+        record = replace(self.record, config=config, data=data)
+        return replace(self, runs=runs, record=record, source=moved(self.source, move), settings=settings, origins={})
 
     def restate_paths(self) -> None:
-        """A run's record must say where its inputs are now: they, or the run, may have moved."""
+        """Make the stored record say where the run's inputs are now, since they or the run may have moved."""
         if self.folder.record.exists():
-            held, ours = self.folder.read_record(), self.record
-            config = held.config | {name: ours.config[name] for name in PATH_SETTINGS if name in ours.config}
-            data = replace(held.data, paths=ours.data.paths)
-            if (config, data) != (held.config, held.data):
-                self.folder.write_record(replace(held, config=config, data=data))
+            stored = self.folder.read_record()
+            paths = {name: value for name, value in self.record.config.items() if name in self.rules.path_settings}
+            data = replace(stored.data, paths=self.record.data.paths)
+            if (restated := replace(stored, config=stored.config | paths, data=data)) != stored:
+                self.folder.write_record(restated)
 
     def __call__(self, report: Reporter) -> None:
-        method, request = self.record.method, {"seed": self.record.seed, **self.source, **self.settings}
-        now = plan(method, **request)  # the folder's name must not promise another run than it gets
+        request = {"seed": self.record.seed, **self.source, **self.settings}
+        now = plan(self.record.method, **request)  # the folder's name must not promise another run than it gets
         if now.data.checksums != self.record.data.checksums:
             raise InputError("Its data changed after the study had started.")
         if changed := changed_parts(self.record, now):
             raise InputError(f"Its {changed[0]} changed after the study had started.")
-        for name in sorted(differences(now.config, self.record.config).keys() - set(PATH_SETTINGS)):
-            raise InputError(f"Its worker has another default for {name}: the code differs from what was planned.")
+        if changed := sorted(differences(now.config, self.record.config).keys() - set(self.rules.path_settings)):
+            raise InputError(
+                f"Its worker has another default for {changed[0]}: the code differs from what was planned."
+            )
         self.restate_paths()
-        train(
-            method,
-            out=self.folder.path,
-            device=self.device,
-            threads=self.threads,
-            progress=_as(self, report),
-            **request,
-        )
+        report = _labelled(self, report)
+        train(now.method, out=self.folder.path, device=self.device, threads=self.threads, progress=report, **request)
 
 
 @dataclass(frozen=True, kw_only=True)
 class EvaluationJob:
+    """Evaluates the run of one training job, and keeps the assessment in that run's folder."""
+
     training: TrainingJob
-    protocol: EvaluationConfig
+    config: EvaluationConfig
     key: str
     conditions: Conditions = field(default_factory=dict)
-    """As they were when the study was planned."""
+    """What the scores depend on, as it was when the study was planned."""
 
     def __str__(self) -> str:
         return f"evaluate {self.training.name} ({self.key[:6]})"
@@ -158,9 +162,14 @@ class EvaluationJob:
         return [self.training]
 
     @property
+    def scored_on(self) -> str:
+        """The problem that its results name."""
+        return self.config.task or self.training.record.problem
+
+    @property
     def scored_tasks(self) -> dict[str, str]:
         """The planned fingerprint of the task that it plays, by its id. Empty for a classifier."""
-        task = self.protocol.task or self.training.record.task
+        task = self.config.task or self.training.record.task
         return {task: self.conditions["common"][TASK]} if task else {}
 
     @property
@@ -169,50 +178,44 @@ class EvaluationJob:
 
     @property
     def modules(self) -> set[str]:
-        task = self.protocol.task or ""
+        task = self.config.task or ""
         return self.training.modules | ({task.partition(":")[0]} if ":" in task else set())
-
-    def inputs(self) -> set[str]:
-        return _inputs(self)
 
     def done(self) -> bool:
         try:
-            held = read_assessment(self.file).details.conditions
+            stored = read_assessment(self.file).details.conditions
         except InputError:  # absent; or damaged, and cheap to make again
             return False
-        return not held or inputs_of(held) == inputs_of(self.conditions)
+        return not stored or inputs_of(stored) == inputs_of(self.conditions)
 
     def assessment(self) -> Assessment:
-        """The finished job's. One that was saved without its conditions gets today's, so that a change is noticed."""
+        """The saved assessment. If it has no conditions it gets today's, so that a later change is noticed."""
         saved = read_assessment(self.file)
         assessment = with_conditions(saved, self.conditions)
-        if not saved.details.conditions and (self.protocol.data or self.modules):
+        if not saved.details.conditions and (self.config.data or self.modules):
             write_assessment(self.file, assessment)
         return assessment
 
     def moved(self, runs: Path, move: Move) -> "EvaluationJob":
-        return replace(self, training=self.training.moved(runs, move), protocol=with_files_moved(self.protocol, move))
+        return replace(self, training=self.training.moved(runs, move), config=with_files_moved(self.config, move))
 
     def __call__(self, report: Reporter) -> None:
         self.training.restate_paths()
-        if inputs_of(ConditionsReader()(self.protocol, self.training.record)) != inputs_of(self.conditions):
+        if inputs_of(ConditionsReader()(self.config, self.training.record)) != inputs_of(self.conditions):
             raise InputError("Its task or data changed after the study had started.")
-        assessment = make_job(self.training.folder.path, self.protocol).run(_as(self, report))
+        assessment = make_job(self.training.folder.path, self.config).run(_labelled(self, report))
         write_assessment(self.file, with_conditions(assessment, self.conditions))
 
 
 Job = TrainingJob | EvaluationJob
 
 
-def _inputs(job: Job) -> set[str]:
-    """The files and folders that it reads, which are those that `moved` meets."""
-    met: dict[str, str] = {}
-    job.moved(Path(), lambda path: met.setdefault(path, path))
-    return set(met)
+def input_paths(job: Job) -> set[str]:
+    """The files and folders that `job` reads, which are those that it would move."""
+    paths: dict[str, str] = {}
+    job.moved(Path(), lambda path: paths.setdefault(path, path))
+    return set(paths)
 
 
-def _as(job: Job, report: Reporter) -> Reporter:
-    def relabelled(label: str, done: int, total: int, note: str = "") -> None:
-        report(str(job), done, total, note)
-
-    return relabelled
+def _labelled(job: Job, report: Reporter) -> Reporter:
+    return lambda label, done, total, note="": report(str(job), done, total, note)

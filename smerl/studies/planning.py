@@ -1,4 +1,4 @@
-"""From a study to its jobs. Everything is checked here, before any work starts."""
+"""Turning a study into jobs. Everything is checked here, before any work starts."""
 
 import math
 from collections.abc import Collection, Mapping, Sequence
@@ -9,300 +9,252 @@ from typing import Any
 
 from smerl.api import training
 from smerl.api.conditions import ConditionsReader
-from smerl.api.kinds import kind_of_run
-from smerl.classifiers.config import ARCHITECTURE
-from smerl.classifiers.data.examples import Problem
-from smerl.classifiers.data.request import DataRequest
-from smerl.classifiers.data.sources import Reader
-from smerl.classifiers.data.spec import FEATURE_FLAGS, DataSpec
-from smerl.classifiers.evaluation.job import has_shifts
-from smerl.classifiers.evaluation.pool import PooledRun, check_unspent
-from smerl.classifiers.evaluation.pooled_evaluation import pooled_key
-from smerl.classifiers.generators.use import generator_settings
-from smerl.classifiers.loading import open_finished
-from smerl.classifiers.method import Need
-from smerl.classifiers.shifts.stresses import STRESSES
-from smerl.classifiers.training.assembly import check_needs
-from smerl.classifiers.training.run import RUN_SETTINGS
-from smerl.errors import InputError, unknown
-from smerl.harness.config import EvaluationConfig, shift_names
+from smerl.api.kinds import kind_of_method
+from smerl.errors import InputError
+from smerl.harness.config import EvaluationConfig
+from smerl.harness.shift_requests import shift_names
+from smerl.harness.study_rules import NO_WARM_START, StudyRules
 from smerl.imports import search_in
-from smerl.registry import METHODS
 from smerl.runs.checksums import digest, fingerprint
 from smerl.runs.folder import RunFolder
-from smerl.runs.record import Kind, RunRecord
+from smerl.runs.record import RunRecord
 from smerl.runs.variants import changed_parts, is_off, variant_text
-from smerl.settings import names_of, updated
-from smerl.studies import studyfile
-from smerl.studies.domains import Domains, holding_out
 from smerl.studies.entries import Entry, Point, pools
-from smerl.studies.jobs import EvaluationJob, Move, TrainingJob, with_files_moved
+from smerl.studies.jobs import EvaluationJob, TrainingJob, with_files_moved
 from smerl.studies.layers import check_layer, points_of, settings_for, with_paths
-from smerl.studies.studyfile import LEAVE_ONE_OUT, Experiment, Study, located
+from smerl.studies.studyfile import LEAVE_ONE_OUT, Experiment, Layer, Study, StudyProblem, located
 
 MAX_JOBS = 100_000
 
 
 def plan_study(study: Study, out: Path, device: str = "auto", threads: int = 1) -> list[Entry]:
+    """Check `study`, and return an entry for each of its methods and problems, with jobs that write under `out`."""
     search_in(study.path.resolve().parent)
     for number, experiment in enumerate(study.experiments, 1):
         with located(f"{study.path}, experiment {number}"):
             for layer in (experiment.layer, *(problem.layer for problem in experiment.problems)):
                 check_layer(layer, experiment.methods)
     with located(study.path):
-        check_layer(study.layer, list(dict.fromkeys(m for e in study.experiments for m in e.methods)))
+        check_layer(study.layer, [method for experiment in study.experiments for method in experiment.methods])
         _check_size(study)
 
-    planner, entries = _Planner(study, out.resolve() / "runs", device, threads), []
+    planner = _Planner(study, out.resolve() / "runs", device, threads)
+    entries = []
     for number, experiment in enumerate(study.experiments, 1):
         for problem, method in product(experiment.problems, experiment.methods):
             with located(f"{study.path}, experiment {number}, {method}"):
-                rivals = planner.rivals(experiment, problem, method)
-            entries += [Entry(number, experiment, key, points) for key, points in rivals.items()]
+                points_by_problem = planner.points(experiment, problem, method)
+            entries += [Entry(number, experiment, key, points) for key, points in points_by_problem.items()]
     with located(study.path):
-        _check_distinct(entries)
+        _check_distinct_names(entries)
+        _check_distinct_pools(entries)
+        _check_scored_alike(entries)
     return entries
 
 
 class _Planner:
     def __init__(self, study: Study, runs: Path, device: str, threads: int) -> None:
-        self._study, self._base = study, study.path.resolve().parent
+        self._study = study
+        self._base = study.path.resolve().parent
         self._job = partial(TrainingJob, runs=runs, device=device, threads=threads)
-        self._checksum, self._check_data, self._domains = cache(fingerprint), _DataCheck(), Domains()
-        self._count, self._read_conditions = 0, ConditionsReader()
-        self._existing: dict[str, list[RunFolder]] = {}
+        self._job_count = 0
+        self._checksum = cache(fingerprint)
+        self._read_conditions = ConditionsReader()
+        self._rules_of_kind = cache(lambda kind: kind.study_rules())
+        self._folders_by_key: dict[str, list[RunFolder]] = {}
         for path in runs.glob("*_seed*"):
-            self._existing.setdefault(path.name.split("_")[-2], []).append(RunFolder(path))
+            self._folders_by_key.setdefault(path.name.split("_")[-2], []).append(RunFolder(path))
 
-    def rivals(self, experiment: Experiment, problem: studyfile.StudyProblem, method: str) -> dict[str, list[Point]]:
-        """By problem: a grid over a flag such as `correlation` makes several, whose scores must not compete."""
+    def points(self, experiment: Experiment, problem: StudyProblem, method: str) -> dict[str, list[Point]]:
+        """The grid's points by problem. A grid over a flag such as `correlation` makes several, which do not compete."""
+        rules = self._rules(method)
         source: dict[str, Any] = {"task": problem.task} if problem.data is None else {"data": problem.data}
         fixed, grid = settings_for(method, [self._study.layer, experiment.layer, problem.layer])
-        rivals: dict[str, dict[str, Point]] = {}
-        for point in points_of(grid):
-            given = with_paths(fixed | point, self._base)
-            turns = self._domains.to_hold_out(method, problem.data, given) if experiment.rotate else ()
-            for settings in [holding_out(given, domain) for domain in turns] or [given]:
+        leaves_out = experiment.decide == LEAVE_ONE_OUT and any(len(values) > 1 for values in grid.values())
+        points: dict[str, dict[str, Point]] = {}
+        for values in points_of(grid):
+            requested = with_paths(fixed | values, self._base, rules)
+            for settings in rules.rotation(problem.data, requested) if experiment.rotate else [requested]:
                 job = self._training(experiment, method, source, settings)
-                protocol = _checked(experiment, job, grid)
-                self._check_data(job, protocol)
-                stand_ins = []
-                if experiment.decide == LEAVE_ONE_OUT and any(values[1:] for values in grid.values()):
-                    inside = EvaluationConfig(
-                        budget=protocol.budget, selector=protocol.selector, seed=protocol.seed, allow=protocol.allow
-                    )
-                    for domain in self._domains.to_leave_out(method, problem.data, settings):
-                        other = self._training(experiment, method, source, settings | {"leave_out": domain})
-                        self._check_data(other, inside)
-                        stand_ins.append(self._evaluation(other, inside))
-                own = Point(variant_text(point), self._evaluation(job, protocol), stand_ins)
-                rivals.setdefault(_problem_key(job.record), {}).setdefault(job.key, own)
-        return {key: list(points.values()) for key, points in rivals.items()}
+                config = experiment.evaluation.allowing(job.record.modules)
+                kind_of_method(method).check_evaluation(job.record, config)
+                _check_decision(experiment.decide, job, config, grid)
+                evaluation = self._evaluation(job, config)
+                left_out_config = EvaluationConfig(
+                    budget=config.budget, selector=config.selector, seed=config.seed, allow=config.allow
+                )
+                left_out = [
+                    self._evaluation(self._training(experiment, method, source, fold), left_out_config)
+                    for fold in (rules.leave_one_out(method, problem.data, settings) if leaves_out else ())
+                ]
+                point = Point(variant_text(values), evaluation, left_out)
+                points.setdefault(rules.problem_key(job.record), {}).setdefault(job.key, point)
+        return {key: list(points_by_job.values()) for key, points_by_job in points.items()}
+
+    def _rules(self, method: str) -> StudyRules:
+        return self._rules_of_kind(kind_of_method(method))
 
     def _training(
         self, experiment: Experiment, method: str, source: dict[str, Any], settings: dict[str, Any]
     ) -> TrainingJob:
-        self._count += len(experiment.tuning_seeds)
-        if self._count > MAX_JOBS:  # domains and starts multiply the jobs that the file shows
+        self._job_count += len(experiment.tuning_seeds)
+        if self._job_count > MAX_JOBS:  # domains and warm starts multiply the jobs that the file shows
             raise InputError(f"It asks for more than {MAX_JOBS:,} jobs, which is the limit. Shrink its grids.")
-        kind, origins = METHODS[method], {}
-        if isinstance(start := settings.get("start_from"), dict):
+        rules = self._rules(method)
+        origins = {}
+        if isinstance(settings.get("start_from"), dict):
             with located("start_from"):
-                origins["start_from"] = self._origin(experiment, method, source, settings, dict(start))
-        if kind.kind is Kind.SUPERVISED and kind.generator and not settings.get("generator"):  # so that runs share it
-            origins["generator"] = self._training(experiment, kind.generator, source, generator_settings(settings))
-            settings = settings | {"generator_steps": None}
-        settings = settings | {name: str(job.folder.path) for name, job in origins.items()}
+                origins["start_from"] = self._warm_start(experiment, method, source, settings)
+        prerequisites, settings = rules.prerequisites(method, settings)
+        for name, prerequisite in prerequisites.items():
+            origins[name] = self._training(experiment, prerequisite.method, source, prerequisite.settings)
+        settings |= {name: str(job.folder.path) for name, job in origins.items()}
         planned = {name: job.record for name, job in origins.items()}
         record = training.plan(method, planned, seed=experiment.seeds[0], **source | settings)
-        if record.kind is Kind.OFFLINE:  # an id in this machine's store must travel as a path
-            source = {"data": record.data.paths["data"][0]}
         key = self._key(record, origins)
-        return self._job(record=record, source=source, settings=settings, key=key, origins=origins)
+        return self._job(
+            record=record, source=rules.source(record, source), settings=settings, key=key, origins=origins
+        )
 
     def _key(self, record: RunRecord, origins: Mapping[str, TrainingJob]) -> str:
-        """It covers the user's task, code and images. Runs named without those stay in use until those change."""
+        """The key covers the user's task, code and images. A run keyed without those stays in use until they change."""
         plain_key = _training_key(record, origins)
         parts = ["method", "model", "data", *(["task"] if ":" in record.problem else [])]
         fingerprints = {name: value for name, value in record.fingerprints.items() if name in parts}
         if not fingerprints:
             return plain_key
-        key, older = digest([plain_key, fingerprints]), self._existing.get(plain_key, [])
-        if key in self._existing or not older:
+        key = digest([plain_key, fingerprints])
+        if key in self._folders_by_key or plain_key not in self._folders_by_key:
             return key
-        records = (folder.read_record() for folder in older if folder.record.exists())
-        return key if any(changed_parts(held, record) for held in records) else plain_key
+        stored_records = (folder.read_record() for folder in self._folders_by_key[plain_key] if folder.record.exists())
+        return key if any(changed_parts(stored, record) for stored in stored_records) else plain_key
 
-    def _origin(
-        self, experiment: Experiment, method: str, source: dict[str, Any], settings: dict[str, Any], own: dict[str, Any]
+    def _warm_start(
+        self, experiment: Experiment, method: str, source: dict[str, Any], settings: dict[str, Any]
     ) -> TrainingJob:
-        """It has the data's flags and the architecture of the run that starts from it."""
-        if not isinstance(first := own.pop("method", None), str):
+        first_settings = dict(settings["start_from"])
+        if not isinstance(first_method := first_settings.pop("method", None), str):
             raise InputError('As a table it names a method, as in start_from = { method = "rfc", steps = 1000 }.')
-        if not all(METHODS[name].kind is Kind.SUPERVISED for name in (first, method)):
-            raise InputError("Only classifiers can start from a run of the same study. Give a run's folder.")
-        check_layer(studyfile.Layer(own, {}), [first])
-        shared = {name: x for name, x in settings.items() if name in (*ARCHITECTURE, *names_of(DataSpec))}
-        if Need.TARGET not in METHODS[first].needs:
-            shared.pop("target_corruption", None)
-        job = self._training(experiment, first, source, shared | with_paths(own, self._base))
+        rules = self._rules(first_method)
+        if rules is not self._rules(method):
+            raise InputError(NO_WARM_START)
+        shared = rules.warm_start_settings(first_method, settings)
+        check_layer(Layer(first_settings, {}), [first_method])
+        job = self._training(experiment, first_method, source, shared | with_paths(first_settings, self._base, rules))
         self._check_data(job, EvaluationConfig())
         return job
 
-    def _evaluation(self, job: TrainingJob, protocol: EvaluationConfig) -> EvaluationJob:
-        key, conditions = _protocol_key(protocol, self._checksum), self._read_conditions(protocol, job.record)
-        return EvaluationJob(training=job, protocol=protocol, key=key, conditions=conditions)
+    def _evaluation(self, job: TrainingJob, config: EvaluationConfig) -> EvaluationJob:
+        self._check_data(job, config)
+        shift_order = list(config.shifts or ())  # it is the order of the rows
+        key = digest([_in_use(vars(with_files_moved(config, self._checksum))), shift_order])
+        return EvaluationJob(training=job, config=config, key=key, conditions=self._read_conditions(config, job.record))
+
+    def _check_data(self, job: TrainingJob, config: EvaluationConfig) -> None:
+        """Read the user's data now, so that a misspelt column stops the study and not each of its jobs."""
+        if not job.done():
+            self._rules(job.record.method).check_data(job.record, job.source.get("data"), job.settings, config)
 
 
 def _check_size(study: Study) -> None:
-    """By counting alone, since listing a billion points would never end."""
+    """Count the jobs without listing them, since listing a billion points would never end."""
     jobs = 0
     for experiment in study.experiments:
-        seeds, tuning = len(experiment.seeds), len(experiment.tuning_seeds)
+        seeds, tuning_seeds = len(experiment.seeds), len(experiment.tuning_seeds)
+        per_point = {"none": 2 * seeds, "labels": seeds, "shifts": 2 * tuning_seeds}.get(
+            experiment.decide, tuning_seeds
+        )
         for problem, method in product(experiment.problems, experiment.methods):
             _, grid = settings_for(method, [study.layer, experiment.layer, problem.layer])
-            rivals = math.prod(map(len, grid.values())) - 1
-            jobs += 2 * seeds + rivals * {"none": 2 * seeds, "labels": seeds, "shifts": 2 * tuning}.get(
-                experiment.decide, tuning
-            )
+            jobs += 2 * seeds + (math.prod(map(len, grid.values())) - 1) * per_point
             if jobs > MAX_JOBS:
                 raise InputError(f"It asks for {jobs:,} jobs or more, and the limit is {MAX_JOBS:,}. Shrink its grids.")
 
 
+def _check_decision(decide: str, job: TrainingJob, config: EvaluationConfig, grid: Collection[str]) -> None:
+    has_shifted_world = config.data or (config.shifts != {} and job.rules.has_shifts(job.record))
+    if decide == "labels":
+        _check_poolable(job)
+        if not has_shifted_world:
+            raise InputError('decide = "labels" needs target labels: hold a domain out, or give evaluate_on.')
+    if grid and decide == "shifts" and not has_shifted_world:
+        raise InputError('decide = "shifts" needs at least one shift.')
+    if grid and decide == "validation":
+        job.rules.check_validation_grid(grid)
+
+
 def _check_poolable(job: TrainingJob) -> None:
-    if job.record.kind is not Kind.SUPERVISED or job.record.data.flags.get("regression"):
-        raise InputError('decide = "labels" is for classifiers.')
-    if Need.TARGET_LABELS in METHODS[job.record.method].needs:
-        raise InputError(f"{job.record.method} has spent target labels already, so it cannot be pooled.")
+    job.rules.check_poolable(job.record, start_is_planned="start_from" in job.origins)
     if "start_from" in job.origins:
         _check_poolable(job.origins["start_from"])
-    elif start := job.record.config["start_from"]:
-        origin = PooledRun(RunFolder(start), RunFolder(start).read_record())
-        check_unspent(origin, open_finished(*origin))
-
-
-def _checked(experiment: Experiment, job: TrainingJob, grid: Collection[str]) -> EvaluationConfig:
-    record = job.record
-    protocol = experiment.protocol.allowing(record.modules)
-    kind_of_run(record).check_evaluation(record, protocol)
-    lacks_shifts = protocol.shifts == {} or (record.kind is Kind.SUPERVISED and not has_shifts(record))
-    if experiment.decide == "labels":
-        _check_poolable(job)
-        if lacks_shifts and not protocol.data:
-            raise InputError('decide = "labels" needs target labels: hold a domain out, or give evaluate_on.')
-    if grid and experiment.decide == "shifts" and lacks_shifts and not protocol.data:
-        raise InputError('decide = "shifts" needs at least one shift.')
-    if record.kind is Kind.OFFLINE and grid and experiment.decide == "validation":
-        raise InputError(
-            "An offline run has no return to decide a grid by. To choose on the budget of episodes, move the grid "
-            'to config.over; to report every point, use decide = "none".'
-        )
-    if {"shifts", "shift_options"} & {*grid} and experiment.decide == "validation":
-        raise InputError('Runs in different worlds cannot compete on their own returns. Use decide = "none".')
-    if "checkpoint" in grid and experiment.decide == "validation":
-        raise InputError('Checkpoint rules score on different scales, so they cannot compete. Use decide = "none".')
-    return protocol
-
-
-class _DataCheck:
-    """Reads the user's own data, so that a misspelt column stops the study and not each of its jobs."""
-
-    def __init__(self) -> None:
-        self._latest: dict[str, tuple[Problem, DataSpec]] = {}  # one at a time, since it may be large
-        self._read: set[str] = set()
-
-    def __call__(self, job: TrainingJob, protocol: EvaluationConfig) -> None:
-        record = job.record
-        if record.kind is not Kind.SUPERVISED or record.data.builtin or job.done():
-            return
-        request = DataRequest(job.source["data"], {k: x for k, x in job.settings.items() if k not in record.config})
-        if (key := digest(record.data.to_json())) not in self._latest:
-            self._latest = {key: request.load()}
-        problem, spec = self._latest[key]
-        needs = METHODS[record.method].needs
-        check_needs(record.method, needs, record.config["checkpoint"], problem, request.offered)
-        for name in (name for name in protocol.shifts or () if name not in (*problem.shifts, *STRESSES)):
-            raise unknown("shift", name, problem.shifts)
-        for source in protocol.data:
-            if (seen := digest([key, source, protocol.data_options])) not in self._read:
-                Reader(updated(spec, protocol.data_options or {}), getattr(problem.train.inputs, "names", [])).labelled(
-                    source
-                )
-                self._read.add(seen)
-
-
-def _problem_key(record: RunRecord) -> str:
-    """By all that changes the scored rows, which a `name` can hide."""
-    others = *FEATURE_FLAGS, "paths", "checksums", "contents", "origin", "generator_weights"
-    return digest(
-        [record.problem, {name: value for name, value in record.data.to_json().items() if name not in others}]
-    )
 
 
 def _training_key(record: RunRecord, origins: Mapping[str, TrainingJob]) -> str:
     """A setting that is off does not count, so a later version can add one and still find its jobs done."""
     config = _in_use(record.config, "checkpoint_every")
-    if isinstance(config.get("reference"), str):
-        config["reference"] = fingerprint(RunFolder(config["reference"]).summary)
-    for name in filter(config.get, RUN_SETTINGS):
-        config[name] = origins[name].key if name in origins else fingerprint(RunFolder(config[name]).weights)
+    for name, file in kind_of_method(record.method).study_rules().run_files(config).items():
+        config[name] = origins[name].key if name in origins else fingerprint(file)
     return digest([record.method, record.problem, config, _in_use(record.data.to_json(), "paths", "contents")])
 
 
 def _in_use(table: Mapping[str, Any], *ignored: str) -> dict[str, Any]:
-    return {name: x for name, x in table.items() if name not in ignored and not is_off(x)}
+    return {name: value for name, value in table.items() if name not in ignored and not is_off(value)}
 
 
-def _protocol_key(protocol: EvaluationConfig, checksum: Move) -> str:
-    """The order of the shifts counts, since it is the order of the rows."""
-    return digest([_in_use(vars(with_files_moved(protocol, checksum))), list(protocol.shifts or ())])
-
-
-def _check_distinct(entries: Sequence[Entry]) -> None:
-    """A problem's lines are compared, so all must be scored alike; and lines of one name must be one training."""
-    scorings: dict[str, dict[int, EvaluationConfig]] = {}
-    trainings: dict[tuple[str, ...], tuple[Entry, str]] = {}
-    for entry, job in [(own, point.job) for own in entries for point in own.points]:
+def _check_distinct_names(entries: Sequence[Entry]) -> None:
+    """Lines of the table that have one name must come from one training."""
+    first_by_name: dict[tuple[str, ...], tuple[Entry, str]] = {}
+    for entry, job in [(entry, point.job) for entry in entries for point in entry.points]:
         record = job.training.record
-        scored_on = job.protocol.task or record.problem
-        scorings.setdefault(scored_on, {})[entry.number] = job.protocol
-        line = record.method, record.problem, scored_on, record.variant, entry.tag
-        first, key = trainings.setdefault(line, (entry, job.training.key))
+        name = record.method, record.problem, job.scored_on, record.variant, entry.tag
+        first, key = first_by_name.setdefault(name, (entry, job.training.key))
         if key != job.training.key and not (first is entry and entry.contested) and not entry.pooled:
             raise InputError(
                 f"Runs of {record.method} on {record.problem} in experiments {first.number} and {entry.number} are "
                 "trained on different data, and the table could not tell them apart. Give each a `name` or a `tag`."
             )
-    _check_pools_distinct(entries)
-    for problem, protocols in scorings.items():
-        for (first_number, ours), (second_number, theirs) in combinations(protocols.items(), 2):
-            if not _scored_alike(ours, theirs):
+
+
+def _check_distinct_pools(entries: Sequence[Entry]) -> None:
+    first_by_name: dict[tuple[Any, ...], tuple[int, list[str]]] = {}
+    for pool in chain.from_iterable(pools(entries).values()):
+        jobs = [point.job.training for entry in pool for point in entry.points]
+        keys = [job.key for job in jobs]
+        row = jobs[0].rules.pool_key([job.record for job in jobs])
+        first_number, first_keys = first_by_name.setdefault((*row[:3], pool[0].tag), (pool[0].number, keys))
+        if first_keys != keys:
+            raise InputError(
+                f"Experiments {first_number} and {pool[0].number} pool different runs of {row.method} on "
+                f"{row.problem}, and the table could not tell them apart. Give each a `tag`."
+            )
+
+
+def _check_scored_alike(entries: Sequence[Entry]) -> None:
+    """The table compares all the lines of a problem, so every experiment must score it in the same way."""
+    configs_by_problem: dict[str, dict[int, EvaluationConfig]] = {}
+    for entry in entries:
+        for point in entry.points:
+            configs_by_problem.setdefault(point.job.scored_on, {})[entry.number] = point.job.config
+    for problem, configs in configs_by_problem.items():
+        for first, second in combinations(configs, 2):
+            if not _scored_alike(configs[first], configs[second]):
                 raise InputError(
-                    f"Experiments {first_number} and {second_number} score {problem} with different episodes, seeds, "
+                    f"Experiments {first} and {second} score {problem} with different episodes, seeds, "
                     "options or files of one name, and the table would compare them. Make them separate studies."
                 )
 
 
-def _check_pools_distinct(entries: Sequence[Entry]) -> None:
-    lines: dict[tuple[Any, ...], tuple[int, list[str]]] = {}
-    for group in chain.from_iterable(pools(entries).values()):
-        jobs, entry = [point.job.training for own in group for point in own.points], group[0]
-        line, keys = (*pooled_key([job.record for job in jobs])[:3], entry.tag), [job.key for job in jobs]
-        if (first := lines.setdefault(line, (entry.number, keys)))[1] != keys:
-            raise InputError(
-                f"Experiments {first[0]} and {entry.number} pool different runs of {line[0]} on {line[2]}, and the "
-                "table could not tell them apart. Give each a `tag`."
-            )
-
-
-def _scored_alike(ours: EvaluationConfig, theirs: EvaluationConfig) -> bool:
-    options = [protocol.shift_options or {} for protocol in (ours, theirs)]
-    names = *options[0], *options[1]
-    shared = [name for name in names if all(p.shifts is None or name in shift_names(p.shifts) for p in (ours, theirs))]
-    namesakes = any(a != b and Path(a).stem == Path(b).stem for a, b in product(ours.data, theirs.data))
+def _scored_alike(first: EvaluationConfig, second: EvaluationConfig) -> bool:
+    first_options, second_options = first.shift_options or {}, second.shift_options or {}
+    shared_shifts = [
+        name
+        for name in (*first_options, *second_options)
+        if all(config.shifts is None or name in shift_names(config.shifts) for config in (first, second))
+    ]
+    has_namesakes = any(a != b and Path(a).stem == Path(b).stem for a, b in product(first.data, second.data))
     return (
-        (ours.episodes, ours.seed) == (theirs.episodes, theirs.seed)
-        and all(options[0].get(name) == options[1].get(name) for name in shared)
-        and not namesakes
-        and (ours.data_options == theirs.data_options or not set(ours.data) & set(theirs.data))
+        (first.episodes, first.seed) == (second.episodes, second.seed)
+        and all(first_options.get(name) == second_options.get(name) for name in shared_shifts)
+        and not has_namesakes
+        and (first.data_options == second.data_options or not set(first.data) & set(second.data))
     )

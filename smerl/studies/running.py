@@ -22,25 +22,27 @@ from smerl.studies.assessments import annotated, joined
 from smerl.studies.entries import pools
 from smerl.studies.executors.executor import Executor, Failure
 from smerl.studies.executors.local import LocalExecutor, usable_cores
-from smerl.studies.grids import write_decisions
+from smerl.studies.grids import pooled_assessments, write_decisions
 from smerl.studies.planning import plan_study
-from smerl.studies.pools import pooled_assessments
 from smerl.studies.schedule import Schedule
 from smerl.studies.studyfile import read_study
 
 MARKER, GRIDS, FAILURES = "study.json", "grids.csv", "failures.txt"
 _SIGNATURES = {GRIDS: rb"\A\W*experiment\W+method\W+problem", FAILURES: rb"\A(train|evaluate|the grid of) \S+.*: "}
 GPU_SHARE = 0.25
-"""By default. Each worker takes memory on its GPU, for a CUDA context if for nothing else."""
+"""The default share of a GPU for a job. Each worker takes memory there, if only for its CUDA context."""
 
 
 @dataclass(frozen=True)
 class StudyResult:
+    """What `run_study` returns."""
+
     rows: list[Row]
+    """The rows of `results.csv`."""
     ran: list[str]
     """The jobs that this call worked on, in the plan's order."""
     failures: dict[str, str]
-    """Causes, by job."""
+    """The cause of each failure, by the job's name."""
 
 
 class JobsFailed(ChildProcessError):
@@ -48,7 +50,7 @@ class JobsFailed(ChildProcessError):
 
     def __init__(self, result: StudyResult, out: Path, kept_earlier: bool = False) -> None:
         causes = [f"  {job}: {cause}" for job, cause in result.failures.items()]
-        shown = "\n".join(causes[:10] + [f"  and {len(causes) - 10:,} more"] * (len(causes) > 10))
+        shown = "\n".join(causes[:10]) + (f"\n  and {len(causes) - 10:,} more" if len(causes) > 10 else "")
         details = f" Tracebacks are in {out / FAILURES}." if (out / FAILURES).exists() else ""
         if kept_earlier:
             details += f" The table and the report in {out} are still those of an earlier command."
@@ -82,7 +84,7 @@ def run_study(
         device: `auto`, `cpu`, `cuda` or `cuda:N`.
         cpus: Cores, and so threads, for each job.
         gpus: The share of a GPU for each job.
-        progress: Show a progress bar.
+        progress: Whether to show a progress bar, or a function that receives the progress.
 
     Raises:
         JobsFailed: Once every other job has finished and its results are written.
@@ -96,45 +98,49 @@ def run_study(
             raise InputError("gpus was given, but the device is cpu.")
         device = "cuda" if device == "auto" else device
     if ray is None:
-        cards = _cards(device)
+        gpu_names = _gpu_names(device)
         room = usable_cores() // cpus
-        workers = workers or max(1, min(room, len(cards) * math.floor(1 / (gpus or GPU_SHARE))) if cards else room)
-        device = "cuda" if cards else "cpu"
+        if gpu_names:
+            room = min(room, len(gpu_names) * math.floor(1 / (gpus or GPU_SHARE)))
+        workers = workers or max(1, room)
+        device = "cuda" if gpu_names else "cpu"
     else:
         from smerl.studies.executors import cluster
 
         device, gpus = cluster.check_request(ray, device, gpus)
 
-    read, out = read_study(study), Path(out)
-    entries = plan_study(read, out, device, cpus)
+    out = Path(out)
+    study_file = read_study(study)
+    entries = plan_study(study_file, out, device, cpus)
     with writing_to(out, MARKER):
         ResultsFolder(out).check_report_is_ours()
         for name, signature in _SIGNATURES.items():
             check_replaceable(out / name, signature)
-        write_json(out / MARKER, {"format": FORMAT, "study": read.path.name, "versions": library_versions()})
+        write_json(out / MARKER, {"format": FORMAT, "study": study_file.path.name, "versions": library_versions()})
         schedule = Schedule(entries)
         for name, job in schedule.jobs.items():
             if name not in schedule.unfinished and job.training is job:
                 add_missing_fingerprints(job.training.folder, job.training.record)
         with progress_bars(progress) as report:
-            tally = _Tally(schedule, report)
+            bar = _StudyProgress(schedule, report)
             if schedule.unfinished:
                 executor: Executor
                 if ray is None:
-                    executor = LocalExecutor(workers or 1, tally, cpus, cards)
+                    executor = LocalExecutor(workers or 1, bar, cpus, gpu_names)
                 else:
-                    executor = cluster.RayExecutor(ray, workers, tally, cpus, gpus or 0, read.include)
+                    executor = cluster.RayExecutor(ray, workers, bar, cpus, gpus or 0, study_file.include)
                 with closing(executor):
-                    tally.show()
-                    schedule.run(executor, tally.ended)
+                    bar.show()
+                    schedule.run(executor, bar.ended)
         failures = {name: schedule.failures[name] for name in sorted(schedule.failures)}
-        for entry in (entry for entry, decision in schedule.decisions.items() if not (decision.winner or failures)):
-            failures[f"the grid of experiment {entry.number}"] = Failure("No point has a score. Is there a shift?")
+        unscored = [entry.number for entry, decision in schedule.decisions.items() if not decision.winner]
+        if unscored and not failures:
+            failures[f"the grid of experiment {unscored[0]}"] = Failure("No point has a score. Is there a shift?")
         (out / FAILURES).unlink(missing_ok=True)
         if failures:
             with suppress(OSError):  # on a full disk, the causes still reach the user
                 write_text(out / FAILURES, "\n".join(f"{job}: {f.cause}\n{f.trace}" for job, f in failures.items()))
-        ran = [name for name in schedule.jobs if name in tally.ran]
+        ran = [name for name in schedule.jobs if name in bar.ran]
         has_table = ResultsFolder(out).table.exists()
         cannot_write = any(failure.kind is OSError for failure in failures.values())
         rows = [] if has_table and cannot_write else _publish(schedule, out)
@@ -144,20 +150,22 @@ def run_study(
     return result
 
 
-def _cards(device: str) -> list[str]:
+def _gpu_names(device: str) -> list[str]:
     """The GPUs that local workers share out, as `CUDA_VISIBLE_DEVICES` names them."""
     if (chosen := choose_device(str(device))).type == "cpu":
         return []
-    count, visible = torch.cuda.device_count(), os.environ.get("CUDA_VISIBLE_DEVICES")
+    count = torch.cuda.device_count()
+    visible = os.environ.get("CUDA_VISIBLE_DEVICES")
     names = visible.split(",")[:count] if visible else list(map(str, range(count)))
     return names if chosen.index is None else [names[chosen.index]]
 
 
-class _Tally:
+class _StudyProgress:
     """One bar for the whole study, since it may have thousands of jobs. Its note says how far the running ones are."""
 
     def __init__(self, schedule: Schedule, report: Reporter) -> None:
-        self._schedule, self._report = schedule, report
+        self._schedule = schedule
+        self._report = report
         self._total = len(schedule.unfinished) + sum(schedule.undecided().values())
         self._running: dict[str, float] = {}
         self.ran: set[str] = set()
@@ -175,22 +183,22 @@ class _Tally:
         schedule = self._schedule
         done = min(len(self.ran), self._total - 1) if schedule.unfinished else self._total
         shares = " ".join(f"{share:.0%}" for share in list(self._running.values())[:8])
-        notes = f"{len(schedule.failures)} failed" * bool(schedule.failures), f"running: {shares}" * bool(shares)
+        notes = f"{len(schedule.failures)} failed" if schedule.failures else "", f"running: {shares}" if shares else ""
         self._report("jobs", done, self._total, ", ".join(filter(None, notes)))
 
 
 def _publish(schedule: Schedule, out: Path) -> list[Row]:
-    """In the order of the study file, whatever order the jobs ended in. With no result, earlier ones stay."""
-    assessments, decisions, folder = [], [], ResultsFolder(out)
-    groups = pools(schedule.entries)
+    """Write the table and the report in the study file's order. If no job gave a result, earlier ones stay."""
+    folder = ResultsFolder(out)
+    pools_by_entry = pools(schedule.entries)
+    decisions = [schedule.decisions[entry] for entry in schedule.entries if entry in schedule.decisions]
+    assessments = []
     for entry in schedule.entries:
-        if decision := schedule.decisions.get(entry):
-            decisions.append(decision)
+        decision = schedule.decisions.get(entry)
         notes = [decision.note()] if decision and decision.winner else []
         assessments += [annotated(job.assessment(), entry.tag, notes) for job in schedule.reported(entry)]
-        for group in groups.get(entry, ()):
-            found = pooled_assessments(group, schedule.lost, out)
-            assessments += [annotated(assessment, entry.tag, ()) for assessment in found]
+        for pool in pools_by_entry.get(entry, ()):
+            assessments += [annotated(pooled, entry.tag, ()) for pooled in pooled_assessments(pool, schedule.lost, out)]
     if not assessments and folder.table.exists():
         return []
     rows = folder.write(joined(assessments)) if assessments else []

@@ -9,7 +9,7 @@ from smerl.studies.jobs import EvaluationJob, Job
 
 
 class Schedule:
-    """What the folder already holds is never submitted, so a dry run is a schedule that is never run."""
+    """The state of a study's jobs. Those that are done are never submitted, and a dry run only builds the schedule."""
 
     def __init__(self, entries: Sequence[Entry]) -> None:
         self.entries = entries
@@ -21,18 +21,18 @@ class Schedule:
         self.decisions: dict[Entry, Decision] = {}
         self._ready: list[Job] = []
         self._followers: dict[str, list[Job]] = {}
-        self._trials: dict[Entry, set[str]] = {}
+        self._deciding_jobs: dict[Entry, set[str]] = {}
         for entry in entries:
-            self._want(opening := entry.opening())
+            self._add(jobs := entry.first_jobs())
             if entry.contested:
-                self._trials[entry] = set(map(str, opening))
+                self._deciding_jobs[entry] = set(map(str, jobs))
         self._decide()
 
     def undecided(self) -> dict[Entry, int]:
         """The grids that are still open, each with the most jobs that its winner will add."""
         return {
             entry: sum(str(job) not in self.jobs for job in with_trainings(entry.reported(entry.points[:1])))
-            for entry in self._trials
+            for entry in self._deciding_jobs
         }
 
     def reported(self, entry: Entry) -> list[EvaluationJob]:
@@ -43,6 +43,7 @@ class Schedule:
         return [job for job in entry.reported(points) if str(job) not in self.lost]
 
     def run(self, executor: Executor, ended: Callable[[str], None]) -> None:
+        """Run every unfinished job on `executor`, and call `ended` with the name of each as it ends."""
         self._submit(executor)
         for job, result in executor.finished():
             name = str(job)
@@ -70,9 +71,10 @@ class Schedule:
             executor.submit(job)
         self._ready.clear()
 
-    def _want(self, jobs: Sequence[Job]) -> None:
+    def _add(self, jobs: Sequence[Job]) -> None:
         for job in with_trainings(jobs):
-            name, needs = str(job), list(map(str, job.needs))
+            name = str(job)
+            needs = list(map(str, job.needs))
             if self.jobs.setdefault(name, job) is not job or job.done():
                 continue
             if self.lost.intersection(needs):
@@ -85,7 +87,7 @@ class Schedule:
                 self._ready.append(job)
 
     def _decide(self) -> None:
-        for entry in [entry for entry, trials in self._trials.items() if trials.isdisjoint(self.unfinished)]:
-            del self._trials[entry]
+        for entry in [entry for entry, jobs in self._deciding_jobs.items() if jobs.isdisjoint(self.unfinished)]:
+            del self._deciding_jobs[entry]
             self.decisions[entry] = decide(entry, self.lost)
-            self._want(self.reported(entry))
+            self._add(self.reported(entry))

@@ -13,12 +13,13 @@ from smerl.classifiers.data.builtin.problems import BUILTIN
 from smerl.classifiers.data.spec import DataSpec
 from smerl.classifiers.detection.outliers import OUTLIERS
 from smerl.errors import InputError, check_number, unknown
-from smerl.harness.config import EvaluationConfig, shift_names
+from smerl.harness.config import EvaluationConfig
+from smerl.harness.shift_requests import shift_names
 from smerl.seeds import check_seed
 from smerl.settings import names_of
 
 # An experiment's key replaces the top-level default of every key in its group.
-GROUPS = (
+KEY_GROUPS = (
     ("task", "tasks", "data", "datasets"),
     ("budget", "budgets"),
     ("selector", "selectors"),
@@ -27,7 +28,7 @@ GROUPS = (
     *((key,) for key in ("shifts", "shift_options", "suite", "evaluate_on", "data_options", "rotate")),
     *((key,) for key in ("detect", "outliers", "attributes", "text_model", "translator")),
 )
-KEYS = (*(key for group in GROUPS for key in group), "config", "grid", *names_of(DataSpec))
+KEYS = (*(key for group in KEY_GROUPS for key in group), "config", "grid", *names_of(DataSpec))
 LEAVE_ONE_OUT = "leave-one-domain-out"
 DECISIONS = ("validation", LEAVE_ONE_OUT, "labels", "shifts", "none")
 
@@ -42,6 +43,8 @@ class Layer:
 
 @dataclass(frozen=True, kw_only=True)
 class StudyProblem:
+    """A task or a data set, with the settings that were written beside it."""
+
     task: str | None = None
     data: str | list[str] | None = None
     layer: Layer
@@ -49,6 +52,8 @@ class StudyProblem:
 
 @dataclass(frozen=True, kw_only=True)
 class Experiment:
+    """One [[experiment]] table, with the defaults from the top of the file filled in."""
+
     problems: list[StudyProblem]
     methods: list[str]
     seeds: list[int]
@@ -57,11 +62,13 @@ class Experiment:
     rotate: bool
     tag: str
     layer: Layer
-    protocol: EvaluationConfig
+    evaluation: EvaluationConfig
 
 
 @dataclass(frozen=True, kw_only=True)
 class Study:
+    """A study file that has been read, with its paths made absolute."""
+
     path: Path
     layer: Layer
     experiments: list[Experiment]
@@ -71,7 +78,7 @@ class Study:
 
 @contextmanager
 def located(place: object) -> Iterator[None]:
-    """Says where bad input was found."""
+    """Start the message of any `InputError` in the block with `place`."""
     try:
         yield
     except InputError as error:
@@ -79,30 +86,33 @@ def located(place: object) -> Iterator[None]:
 
 
 def read_study(path: str | Path) -> Study:
-    content, base = _read_toml(Path(path)), Path(path).resolve().parent
+    """Read the study file at `path`, and check its keys and the types of their values."""
+    content = _read_toml(Path(path))
+    base = Path(path).resolve().parent
     with located(path):
         _check_keys(content, (*KEYS, "experiment", "include"))
         tables = content.pop("experiment", None)
         if not (tables and isinstance(tables, list) and all(isinstance(table, dict) for table in tables)):
             raise InputError("A study needs at least one [[experiment]], written with double brackets.")
         include = [path_from(base, text) for text in _listed(content, "include", str)]
-        for missing in (text for text in include if not Path(text).exists()):
-            raise InputError(f"{missing} is missing.")
+        if missing := [text for text in include if not Path(text).exists()]:
+            raise InputError(f"{missing[0]} is missing.")
         layer = _layer(content)
     experiments = []
     for number, table in enumerate(tables, 1):
         with located(f"{path}, experiment {number}"):
             _check_keys(table, KEYS)
-            inherited = {k: content[k] for group in GROUPS if not table.keys() & group for k in group if k in content}
+            unset_keys = [key for group in KEY_GROUPS if not table.keys() & group for key in group]
+            inherited = {key: content[key] for key in unset_keys if key in content}
             if "shifts" in table and "suite" not in inherited | table and "shift_options" in inherited:
-                asked = shift_names(_shifts(table)[0] or ())  # defaults for others are no error
+                asked = shift_names(_shifts(table)[0] or ())  # default options for other shifts are no error
                 inherited["shift_options"] = {k: x for k, x in _shifts(inherited)[1].items() if k in asked}
             experiments.append(_experiment(inherited | table, _layer(table), base))
     return Study(path=Path(path), layer=layer, experiments=experiments, include=include)
 
 
 def read_suite(path: Path) -> tuple[dict[str, Any] | None, dict[str, Any]]:
-    """A suite's shifts, and their options."""
+    """Read the shifts in the suite file at `path`, and their options."""
     content = _read_toml(path)
     with located(path):
         _check_keys(content, ("shifts", "shift_options"))
@@ -112,22 +122,26 @@ def read_suite(path: Path) -> tuple[dict[str, Any] | None, dict[str, Any]]:
 
 
 def path_from(base: Path, text: str) -> str:
-    """With variables and `~` expanded, and relative to `base`."""
+    """The absolute path that `text` names from the folder `base`, with variables and `~` expanded."""
     for name in re.findall(r"\$\{?(\w+)", text):
         if not os.environ.get(name):
             raise InputError(f"The path {text} needs the environment variable {name}, which is not set.")
     return os.path.abspath(base / os.path.expanduser(os.path.expandvars(text)))  # noqa: PTH100, PTH111
 
 
-def source_from(base: Path, given: Any) -> Any:
-    """Paths are resolved. Numbers are left, and so is a word or a Minari id that names no file."""
-    if isinstance(given, list):
-        return [source_from(base, item) for item in given]
-    if not isinstance(given, str) or (
-        re.fullmatch(r"[\w-]*|\w[\w/-]*-v\d+", given) and not (given and (base / given).exists())
-    ):
-        return given
-    return path_from(base, given)
+def source_from(base: Path, value: Any) -> Any:
+    """`value` with its paths resolved from `base`. A number, or a word or Minari id that names no file, is kept."""
+    if isinstance(value, list):
+        return [source_from(base, item) for item in value]
+    if not (isinstance(value, str) and value):
+        return value
+    is_name = re.fullmatch(r"[\w-]+|\w[\w/-]*-v\d+", value) and not (base / value).exists()
+    return value if is_name else path_from(base, value)
+
+
+def folder_from(base: Path, value: Any) -> Any:
+    """The absolute path of the folder that `value` names from `base`. Anything else, such as a hub's name, is kept."""
+    return path_from(base, value) if isinstance(value, str) and value and (base / value).is_dir() else value
 
 
 def _read_toml(path: Path) -> dict[str, Any]:
@@ -147,17 +161,17 @@ def _check_keys(table: Mapping[str, Any], keys: Collection[str]) -> None:
 
 
 def _one_of(table: Mapping[str, Any], *keys: str) -> str:
-    """The one among `keys` that is given, or else the first."""
-    given = [key for key in keys if key in table]
-    if len(given) > 1:
-        raise InputError(f"Give either {given[0]} or {given[1]}, not both.")
-    return (given or keys)[0]
+    """The one of `keys` that is in `table`, or else the first."""
+    present = [key for key in keys if key in table]
+    if len(present) > 1:
+        raise InputError(f"Give either {present[0]} or {present[1]}, not both.")
+    return (present or keys)[0]
 
 
 def _listed(table: Mapping[str, Any], key: str, kind: Any) -> list[Any]:
     """One value stands for a list of one."""
-    given = table.get(key, [])
-    items = given if isinstance(given, list) else [given]
+    value = table.get(key, [])
+    items = value if isinstance(value, list) else [value]
     if key in table and not items:
         raise InputError(f"{key} is empty.")
     for item in items:
@@ -175,9 +189,10 @@ def _typed(table: Mapping[str, Any], key: str, kind: type, default: Any = None) 
 
 def _layer(table: Mapping[str, Any]) -> Layer:
     """The data's flags are settings like the others, which may also stand beside `data`."""
-    config, flags = _typed(table, "config", dict, {}), {key: table[key] for key in names_of(DataSpec) if key in table}
-    for key in flags.keys() & config.keys():
-        raise InputError(f"{key} is given both in config and beside it.")
+    config = _typed(table, "config", dict, {})
+    flags = {key: table[key] for key in names_of(DataSpec) if key in table}
+    if repeated := flags.keys() & config.keys():
+        raise InputError(f"{min(repeated)} is given both in config and beside it.")
     return Layer(flags | config, _typed(table, "grid", dict, {}))
 
 
@@ -205,7 +220,7 @@ def _experiment(table: Mapping[str, Any], layer: Layer, base: Path) -> Experimen
         rotate=_typed(table, "rotate", bool, False),
         tag=_typed(table, "tag", str, "").strip(),
         layer=layer,
-        protocol=_protocol(table, base),
+        evaluation=_evaluation_config(table, base),
     )
 
 
@@ -216,14 +231,14 @@ def _problems(table: Mapping[str, Any], base: Path) -> list[StudyProblem]:
     if key in ("task", "tasks"):
         return [StudyProblem(task=task, layer=Layer({}, {})) for task in _listed(table, key, str)]
     problems = []
-    for given in [table[key]] if key == "data" else _listed(table, key, str | list | dict):
-        flags = dict(given) if isinstance(given, dict) else {"data": given}
+    for dataset in [table[key]] if key == "data" else _listed(table, key, str | list | dict):
+        flags = dict(dataset) if isinstance(dataset, dict) else {"data": dataset}
         if not (names := _listed(flags, "data", str)):
             raise InputError('A data set with flags is written { data = "file.csv", label = "y" }.')
         del flags["data"]
-        data = (
-            source_from(base, names) if names[1:] else names[0] if names[0] in BUILTIN else source_from(base, names[0])
-        )
+        data = names if len(names) > 1 else names[0]
+        if data not in list(BUILTIN):
+            data = source_from(base, data)
         problems.append(StudyProblem(data=data, layer=Layer(flags, {})))
     return problems
 
@@ -241,15 +256,15 @@ def _shifts(table: Mapping[str, Any]) -> tuple[dict[str, Any] | None, dict[str, 
     return table.get("shifts"), options
 
 
-def _protocol(table: Mapping[str, Any], base: Path) -> EvaluationConfig:
+def _evaluation_config(table: Mapping[str, Any], base: Path) -> EvaluationConfig:
     shifts, options = _shifts(table)
     if suite := _typed(table, "suite", str):
         suite_shifts, suite_options = read_suite(Path(path_from(base, suite)))
         shifts = (suite_shifts or {}) | (shifts or {})
-        options = suite_options | {name: suite_options.get(name, {}) | own for name, own in options.items()}
+        options = suite_options | {name: suite_options.get(name, {}) | values for name, values in options.items()}
     return EvaluationConfig(
         shifts=shifts,
-        shift_options={name: _with_source(own, base) for name, own in options.items()} or None,
+        shift_options={name: _with_source(values, base) for name, values in options.items()} or None,
         budget=table.get(_one_of(table, "budget", "budgets")),
         selector=table.get(_one_of(table, "selector", "selectors")),
         episodes=table.get("episodes", EvaluationConfig.episodes),
@@ -261,9 +276,7 @@ def _protocol(table: Mapping[str, Any], base: Path) -> EvaluationConfig:
         outliers=[name if name in OUTLIERS else source_from(base, name) for name in _listed(table, "outliers", str)],
         attributes=path_from(base, text) if (text := _typed(table, "attributes", str)) else None,
         translator=path_from(base, text) if (text := _typed(table, "translator", str)) else None,
-        text_model=path_from(base, model)
-        if (model := _typed(table, "text_model", str)) and (base / model).is_dir()
-        else model,
+        text_model=folder_from(base, _typed(table, "text_model", str)),
     )
 
 

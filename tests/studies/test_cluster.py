@@ -2,6 +2,7 @@ import os
 import socket
 import subprocess
 import sys
+from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -10,10 +11,11 @@ from loopback_ray import LoopbackRay
 from tiny_studies import OTHER_TABLE, TABLE, experiment, study
 
 import smerl
+from smerl.classifiers.study_rules import DataStudyRules
 from smerl.cli import main
 from smerl.harness.results import read_results
 from smerl.runs.folder import RunFolder
-from smerl.studies.executors import transfer as parcels
+from smerl.studies.executors import transfer
 from smerl.studies.running import preview_study
 
 needs_ray = pytest.mark.skipif(not find_spec("ray"), reason="it needs the ray extra")
@@ -101,27 +103,28 @@ def test_a_missing_extra_is_named(monkeypatch, capsys):
 
 
 def test_files_survive_being_cut_into_batches(monkeypatch):
-    monkeypatch.setattr(parcels, "BATCH_BYTES", 4)
+    monkeypatch.setattr(transfer, "BATCH_BYTES", 4)
     contents = {"empty": b"", "exact": b"12345678", "deep/odd": b"123456789"}
     for number, content in enumerate(contents.values()):
         Path(str(number)).write_bytes(content)
-    batches = list(parcels.pack((name, Path(str(number))) for number, name in enumerate(contents)))
-    parcels.unpack(batches, Path("copy"))
+    batches = list(transfer.pack((name, Path(str(number))) for number, name in enumerate(contents)))
+    transfer.unpack(batches, Path("copy"))
     assert {name: Path("copy", name).read_bytes() for name in contents} == contents
     assert max(sum(len(piece) for _, piece in batch) for batch in batches) < 8
 
 
 def test_a_run_in_transit_looks_finished_only_at_its_end():
     job = next(iter(preview_study(study(experiment()), out="out").jobs.values()))
-    there, changes = job.folder, parcels.Changes(job.folder)
+    there, changes = job.folder, transfer.Changes(job.folder)
     job(lambda *_: None)
     here = RunFolder("here")
-    parcels.apply(changes.take(final=False), here)
+    transfer.apply(changes.take(final=False), here)
     assert here.checkpoint.read_bytes() == there.checkpoint.read_bytes() and not here.summary.exists()
     assert list(changes.take(final=True)) == ["summary.json"]
 
 
 def test_a_table_of_images_travels_with_its_folder(tmp_path):
-    assert parcels.carrier_of(tmp_path / "birds/metadata.csv", []) == tmp_path / "birds"
-    assert parcels.carrier_of(tmp_path / "birds/lists/a.csv", [str(tmp_path / "birds")]) == tmp_path / "birds"
-    assert parcels.carrier_of(tmp_path / "a.csv", [str(tmp_path / "birds")]) == tmp_path / "a.csv"
+    carrier_of = partial(transfer.carrier_of, rules=DataStudyRules())
+    assert carrier_of(tmp_path / "birds/metadata.csv", []) == tmp_path / "birds"
+    assert carrier_of(tmp_path / "birds/lists/a.csv", [str(tmp_path / "birds")]) == tmp_path / "birds"
+    assert carrier_of(tmp_path / "a.csv", [str(tmp_path / "birds")]) == tmp_path / "a.csv"

@@ -93,14 +93,14 @@ def test_the_most_specific_setting_wins_and_a_shared_one_goes_to_the_methods_tha
 def test_an_experiment_overrides_defaults_under_either_spelling():
     top = f'task = "{POINT}"\nmethods = ["sac"]\nbudgets = [3, 4]\nshifts = ["push"]\n'
     own = f'[[experiment]]\n[[experiment]]\ntasks = ["{CHEETAH}"]\nbudget = 7'
-    found = [(j.training.record.problem, j.protocol.budget) for j in jobs(top, own, kind=EvaluationJob).values()]
+    found = [(j.training.record.problem, j.config.budget) for j in jobs(top, own, kind=EvaluationJob).values()]
     assert found == [(POINT, [3, 4]), (CHEETAH, 7)]
 
 
 def test_a_suite_is_found_beside_the_study_and_can_be_added_to():
     study("shifts = { push = [1], motor = [2] }\nshift_options.motor.motors = [1]", path="in/suite.toml", start="")
     (job,) = jobs(experiment('suite = "suite.toml"'), path="in/study.toml", kind=EvaluationJob).values()
-    assert (job.protocol.shifts, job.protocol.shift_options) == (
+    assert (job.config.shifts, job.config.shift_options) == (
         {"push": [1], "motor": [10]},
         {"motor": {"motors": [1]}},
     )
@@ -252,8 +252,8 @@ def test_each_default_at_the_top_reaches_an_experiment_that_sets_its_neighbour()
     [job] = jobs(
         top + f'[[experiment]]\ntask = "{POINT}"\nmethods = "sac"\nshifts = "motor"', kind=EvaluationJob
     ).values()
-    assert job.protocol.shift_options == {"motor": {"motors": [0]}}
+    assert job.config.shift_options == {"motor": {"motors": [0]}}
     write_table("a.csv", patients()), write_table("b.csv", patients(seed=1))
     own = supervised('data = "a.csv"\nlabel = "state"\ndata_options.separator = ","')
     [job] = jobs('evaluate_on = "b.csv"\n' + own, start="", kind=EvaluationJob).values()
-    assert [Path(path).name for path in job.protocol.data] == ["b.csv"]
+    assert [Path(path).name for path in job.config.data] == ["b.csv"]

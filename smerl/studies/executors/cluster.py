@@ -1,4 +1,8 @@
-"""The Ray executor. A job takes its files along, works in a scratch folder, and streams what it writes back."""
+"""The Ray executor. A job takes its files along, works in a scratch folder, and streams what it writes back.
+
+Modules travel as the data does. Ray's `py_modules` cannot put a file such as `robot.xml` beside a module, and takes
+local paths only in `ray.init`, which the user may have called already.
+"""
 
 import logging
 import os
@@ -14,11 +18,12 @@ from typing import Any, NamedTuple
 
 from smerl.api.fingerprints import take_as_planned
 from smerl.errors import InputError, unknown
+from smerl.harness.study_rules import StudyRules
 from smerl.runs.checksums import digest, files_in, fingerprint
 from smerl.runs.monitor import Reporter
 from smerl.studies.executors.executor import Failure, attempt
 from smerl.studies.executors.transfer import Changes, apply, cached, carrier_of, module_files, pack, run_files, unpack
-from smerl.studies.jobs import EvaluationJob, Job
+from smerl.studies.jobs import EvaluationJob, Job, input_paths
 
 try:
     import ray
@@ -26,17 +31,18 @@ except ImportError as error:
     raise InputError('--ray needs the ray extra: in the clone, run pip install ".[ray]".') from error
 
 ATTEMPTS = 4
-"""For a job whose worker or node is lost. Ray cannot always say which it was. A job that raises is not retried."""
+"""How often a job is started if its worker or node is lost. A job that raises is not retried."""
 
 
 class Parcel(NamedTuple):
+    """Files in Ray's object store. The batches are references, so a node that has cached `key` fetches nothing."""
+
     key: str
     batches: list[Any]
-    """References, so that a node which has the files fetches nothing."""
 
 
 def check_request(address: str, device: str, gpus: float | None) -> tuple[str, float]:
-    """The device in a worker, and the GPUs to reserve. Ray shows a job only the GPU that it reserved."""
+    """Check the options for a cluster, and return the device that a job uses and the GPUs that it reserves."""
     if device not in ("auto", "cpu", "cuda"):
         raise unknown("device for a cluster", device, ("auto", "cpu", "cuda"))
     host, _, port = address.rpartition(":")
@@ -46,16 +52,21 @@ def check_request(address: str, device: str, gpus: float | None) -> tuple[str, f
 
 
 class RayExecutor:
+    """Runs a study's jobs on the cluster at `address`, each with `cpus` and `gpus`. `include` lists further files."""
+
     def __init__(
         self, address: str, workers: int | None, report: Reporter, cpus: int, gpus: float, include: Sequence[str]
     ) -> None:
-        self._ours = not ray.is_initialized()
-        if self._ours:
+        self._owns_connection = not ray.is_initialized()
+        if self._owns_connection:
             _connect(address)
         nodes = [node["Resources"] for node in ray.nodes() if node["Alive"]]
         if not any(node.get("CPU", 0) >= cpus and node.get("GPU", 0) >= gpus for node in nodes):
             print(f"No node has {cpus} CPUs and {gpus:g} GPUs for a job. Waiting for one to join.", file=sys.stderr)
-        self._workers, self._report, self._cpus, self._include = workers, report, cpus, include
+        self._workers = workers
+        self._report = report
+        self._cpus = cpus
+        self._include = include
         # Ray's own retries would start from the old checkpoint. A GPU worker takes one job: a CUDA error spoils it.
         self._remote = ray.remote(num_cpus=cpus, num_gpus=gpus, max_retries=0, max_calls=1 if gpus else 0)(_work)
         self._waiting: deque[Job] = deque()
@@ -81,26 +92,28 @@ class RayExecutor:
     def close(self) -> None:
         for stream in self._streams:
             ray.cancel(stream, force=True)
-        if self._ours:
+        if self._owns_connection:
             ray.shutdown()
 
     def _room(self) -> int:
-        """More than fit, so that no worker idles and an autoscaler sees the demand."""
+        """How many jobs to submit. It is more than fit, so that no worker idles and an autoscaler sees demand."""
         return self._workers or 2 * int(ray.cluster_resources().get("CPU", 0)) // self._cpus + 4
 
     def _start(self, job: Job) -> Any:
-        folder, modules = job.training.folder, frozenset(job.modules)
+        folder = job.training.folder
+        modules = frozenset(job.modules)
         if modules not in self._modules:
             files = module_files(modules, self._include)
             self._modules[modules] = _parcel(digest({name: fingerprint(file) for name, file in files}), files)
-        unused = ("assessment-", folder.tensorboard.name, *[folder.checkpoint.name] * isinstance(job, EvaluationJob))
-        held = _parcel("", ((name, file) for name, file in run_files(folder) if not name.startswith(unused)))
+        unused = ("assessment-", folder.tensorboard.name, *([] if job is job.training else [folder.checkpoint.name]))
+        run = _parcel("", ((name, file) for name, file in run_files(folder) if not name.startswith(unused)))
         self._attempts[str(job)] += 1
-        return self._remote.remote(job, held, self._modules[modules], {p: self._input(p) for p in job.inputs()})
+        inputs = {path: self._input(Path(path).resolve(), job.training.rules) for path in input_paths(job)}
+        return self._remote.remote(job, run, self._modules[modules], inputs)
 
-    def _input(self, given: str) -> tuple[Parcel, str]:
-        """Its parcel, and its place in that. Its folder's name goes along, since that can name a domain."""
-        carrier = carrier_of(path := Path(given).resolve(), self._include)
+    def _input(self, path: Path, rules: StudyRules) -> tuple[Parcel, str]:
+        """The input's parcel, and its place in it. The parent folder's name goes along, since it can name a domain."""
+        carrier = carrier_of(path, self._include, rules)
         above = Path(carrier.parent.name)
         if carrier not in self._inputs:
             files = (((above / name).as_posix(), file) for name, file in files_in(carrier))
@@ -152,8 +165,8 @@ def _parcel(key: str, files: Iterable[tuple[str, Path]]) -> Parcel:
     return Parcel(key, [ray.put(batch) for batch in pack(files)])
 
 
-def _work(job: Job, held: Parcel, modules: Parcel, inputs: dict[str, tuple[Parcel, str]]) -> Iterator[tuple[Any, ...]]:
-    """On a node. Each message has the progress, the changed files, whether the job has ended, and its result."""
+def _work(job: Job, run: Parcel, modules: Parcel, inputs: dict[str, tuple[Parcel, str]]) -> Iterator[tuple[Any, ...]]:
+    """Run `job` on a node. Each message has its progress, the changed files, whether it has ended, and its result."""
     if (code := str(cached(modules.key, map(ray.get, modules.batches)))) not in sys.path:
         sys.path.insert(0, code)
     take_as_planned(job.training.record, job.scored_tasks if isinstance(job, EvaluationJob) else {})
@@ -165,8 +178,9 @@ def _work(job: Job, held: Parcel, modules: Parcel, inputs: dict[str, tuple[Parce
 
     with TemporaryDirectory(prefix="smerl-") as scratch, ThreadPoolExecutor(1) as thread:
         job = job.moved(Path(scratch), lambda path: str(places[path]))
-        unpack(map(ray.get, held.batches), job.training.folder.path)
-        changes, outcome = Changes(job.training.folder), thread.submit(attempt, job, report)
+        unpack(map(ray.get, run.batches), job.training.folder.path)
+        changes = Changes(job.training.folder)
+        outcome = thread.submit(attempt, job, report)
         while not wait([outcome], timeout=1).done:
             yield latest[0], changes.take(final=False), False, None
         yield (), changes.take(final=True), True, outcome.result()

@@ -9,29 +9,32 @@ from smerl.errors import InputError, TrainingDiverged
 from smerl.runs.monitor import Reporter
 
 Work = Callable[[Reporter], Any]
-"""It travels to another process, so it is a module's function, a `partial` of one, or a callable record."""
+"""Work is pickled, so it must be a module's function, a `partial` of one, or a callable dataclass."""
 
 
 @dataclass(frozen=True)
 class Failure:
+    """How a piece of work failed: a one-line cause, a traceback, and the kind of error to raise for it."""
+
     cause: str
     trace: str = ""
     kind: type[Exception] = ChildProcessError
-    """What to raise for it."""
 
 
 class Executor(Protocol):
+    """Runs pieces of work in other processes."""
+
     def submit(self, work: Any) -> None: ...
 
     def finished(self) -> Iterator[tuple[Any, Any]]:
-        """Each piece of work as it ends, with its result or `Failure`. More may be submitted on the way."""
+        """Yield each piece of work as it ends, with its result or `Failure`. More may be submitted meanwhile."""
 
     def close(self) -> None:
         """End the workers, whatever they are doing."""
 
 
 def attempt(work: Work, report: Reporter) -> Any:
-    """The work's result, or its `Failure`."""
+    """Run `work`, and return its result or its `Failure`."""
     try:
         return work(report)
     except (Exception, SystemExit) as error:

@@ -1,6 +1,7 @@
 """The local executor: worker processes that are reused, replaced when they die, and end with their parent.
 
 `multiprocessing`'s pools would fail every job when one worker dies, and run the user's script again in each worker.
+loky's also fail every job, their busy workers outlive a killed parent, and they carry no progress.
 """
 
 import os
@@ -23,18 +24,17 @@ THREAD_VARIABLES = ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"
 
 
 def usable_cores() -> int:
+    """The number of cores that this process may run on."""
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 class LocalExecutor:
-    """Up to `workers` processes with `threads` each, which share out the `gpus` named and pass progress to `report`.
-
-    with progress_bars() as report, LocalExecutor(2, report) as pool:
-        results = pool.map([partial(work, "sac"), partial(work, "smerl")])  # calls work("sac", reporter)
-    """
+    """Runs work in up to `workers` processes of `threads` each, which share the `gpus` and send `report` progress."""
 
     def __init__(self, workers: int, report: Reporter, threads: int = 1, gpus: Sequence[str] = ()) -> None:
-        self._workers, self._report, self._gpus = workers, report, gpus
+        self._workers = workers
+        self._report = report
+        self._gpus = gpus
         self._variables = dict.fromkeys(THREAD_VARIABLES, str(threads))
         self._waiting: deque[Work] = deque()
         self._busy: dict[int, Work] = {}
@@ -51,28 +51,29 @@ class LocalExecutor:
         self._waiting.append(work)
 
     def finished(self) -> Iterator[tuple[Any, Any]]:
-        last_words: dict[int, Failure] = {}
+        fatal_failures: dict[int, Failure] = {}
         while self._waiting or self._busy:
-            self._hand_out()
+            self._dispatch()
             slot, kind, content = self._messages.get()
             if kind == "progress":
                 self._report(*content)
                 continue
             if kind == "died":
-                content = last_words.pop(slot, None) or Failure(_obituary(self._processes[slot].wait()))
+                content = fatal_failures.pop(slot, None) or Failure(_cause_of_exit(self._processes[slot].wait()))
                 self._end(slot)
             elif self._gpus and isinstance(content, Failure) and content.kind is ChildProcessError:
-                last_words[slot] = content  # after a CUDA error, every later job in that process would fail too
+                fatal_failures[slot] = content  # after a CUDA error, every later job in that process would fail too
                 self._processes[slot].kill()
                 continue
             if slot in self._busy:
                 work = self._busy.pop(slot)
-                self._hand_out()
+                self._dispatch()
                 yield work, content
 
     def map(self, works: Iterable[Work]) -> list[Any]:
-        """The results in order. The first failure is raised."""
-        works, results = list(works), {}
+        """Run all `works`, and return their results in order. The first failure is raised."""
+        works = list(works)
+        results = {}
         self._waiting.extend(works)
         for work, result in self.finished():
             if isinstance(result, Failure):
@@ -88,7 +89,7 @@ class LocalExecutor:
         for slot in list(self._processes):
             self._end(slot)
 
-    def _hand_out(self) -> None:
+    def _dispatch(self) -> None:
         for slot in range(self._workers):
             if self._waiting and slot not in self._busy:
                 self._busy[slot] = self._waiting.popleft()
@@ -113,20 +114,19 @@ class LocalExecutor:
                 self._messages.put((slot, kind, content))
         self._messages.put((slot, "died", None))
 
-    def _end(self, slot: int) -> int:
+    def _end(self, slot: int) -> None:
         process = self._processes.pop(slot)
         assert process.stdin
         with suppress(OSError):
             process.stdin.close()
-        return process.wait()
+        process.wait()
 
 
-def _obituary(status: int) -> str:
+def _cause_of_exit(status: int) -> str:
     if status >= 0:
         return f"Its worker exited with status {status}."
-    return f"Its worker was ended by signal {-status} ({signal.strsignal(-status)})." + (
-        " The usual cause is a lack of memory; try fewer --workers." if status == -9 else ""
-    )
+    hint = " The usual cause is a lack of memory; try fewer --workers." if status == -9 else ""
+    return f"Its worker was ended by signal {-status} ({signal.strsignal(-status)}).{hint}"
 
 
 def _send(pipe: IO[bytes], message: object) -> None:
@@ -135,8 +135,8 @@ def _send(pipe: IO[bytes], message: object) -> None:
 
 
 def serve() -> None:
-    """A worker's life. It keeps the two pipes to itself, so that a job's `print` cannot garble them."""
-    orders, answers = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
+    """Run a worker. It takes over stdin and stdout for its messages, so that a job's `print` cannot garble them."""
+    requests, replies = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     os.dup2(2, 1)
     inbox: SimpleQueue[bytes] = SimpleQueue()
@@ -144,16 +144,16 @@ def serve() -> None:
     def listen() -> None:
         try:
             while True:
-                inbox.put(pickle.load(orders))
+                inbox.put(pickle.load(requests))
         finally:
             os._exit(1)  # the parent is gone, and an orphan would keep its run locked
 
     def report(label: str, done: int, total: int, note: str = "") -> None:
-        _send(answers, ("progress", (label, done, total, note)))
+        _send(replies, ("progress", (label, done, total, note)))
 
     Thread(target=listen, daemon=True).start()
     while True:
         # Unpacking imports modules, which can fail like the work itself.
         result = attempt(lambda report: pickle.loads(inbox.get())(report), report)
         sys.stdout.flush()
-        _send(answers, ("result", result))
+        _send(replies, ("result", result))

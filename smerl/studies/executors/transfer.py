@@ -9,20 +9,20 @@ from contextlib import suppress
 from pathlib import Path
 
 from smerl.classifiers.data.builtin.downloads import cache_folder
-from smerl.classifiers.data.sources import METADATA
+from smerl.harness.study_rules import StudyRules
 from smerl.runs.checksums import files_in
 from smerl.runs.files import replacing
 from smerl.runs.folder import RunFolder
 
-Batch = list[tuple[str, bytes]]
+FilePieces = list[tuple[str, bytes]]
 """Pieces of files, by name. A large file's pieces follow one another."""
 
 BATCH_BYTES = 32 << 20
 
 
-def pack(files: Iterable[tuple[str, Path]]) -> Iterator[Batch]:
-    """In batches of a bounded size, since a data set may be larger than memory."""
-    batch: Batch = []
+def pack(files: Iterable[tuple[str, Path]]) -> Iterator[FilePieces]:
+    """Read the named `files` in batches of a bounded size, since a data set may be larger than memory."""
+    batch: FilePieces = []
     size = 0
     for name, path in files:
         with path.open("rb") as stream:
@@ -36,7 +36,8 @@ def pack(files: Iterable[tuple[str, Path]]) -> Iterator[Batch]:
     yield batch
 
 
-def unpack(batches: Iterable[Batch], folder: Path) -> None:
+def unpack(batches: Iterable[FilePieces], folder: Path) -> None:
+    """Write the files in `batches` under `folder`."""
     for batch in batches:
         for name, piece in batch:
             (folder / name).parent.mkdir(parents=True, exist_ok=True)
@@ -44,7 +45,7 @@ def unpack(batches: Iterable[Batch], folder: Path) -> None:
                 stream.write(piece)
 
 
-def cached(key: str, batches: Iterable[Batch]) -> Path:
+def cached(key: str, batches: Iterable[FilePieces]) -> Path:
     """A folder on this machine with these files. They are fetched once, and the folder appears only when whole."""
     folder = cache_folder() / "inputs" / key
     if not folder.exists():
@@ -59,14 +60,14 @@ def cached(key: str, batches: Iterable[Batch]) -> Path:
     return folder
 
 
-def carrier_of(path: Path, include: Sequence[str]) -> Path:
-    """What travels for an input: the folder around it, if it is a table of images that lie there, or else itself."""
+def carrier_of(path: Path, include: Sequence[str], rules: StudyRules) -> Path:
+    """What travels for the input at `path`: the outermost included folder around it, or else what `rules` say."""
     around = [folder for folder in (Path(text).resolve() for text in include) if path.is_relative_to(folder)]
-    return min(around, default=path.parent if path.name == METADATA else path)
+    return min(around, default=rules.carrier(path))
 
 
 def module_files(modules: Iterable[str], include: Sequence[str]) -> list[tuple[str, Path]]:
-    """The named modules, what they have imported from beside themselves, and `include`; but nothing installed."""
+    """The files of `modules`, of what they have imported from beside themselves, and of `include`, unless installed."""
     installed = [Path(sysconfig.get_path(name)).resolve() for name in ("stdlib", "purelib", "platlib")]
     homes: dict[str, list[Path]] = {}
     for name, module in list(sys.modules.items()):
@@ -75,7 +76,7 @@ def module_files(modules: Iterable[str], include: Sequence[str]) -> list[tuple[s
             homes[name] = [p for p in map(Path, places) if not any(map(p.resolve().is_relative_to, installed))]
     roots = {home.resolve().parent for name in modules for home in homes.get(name.partition(".")[0], [])}
     files: dict[str, Path] = {}
-    for path in (home.resolve() for own in homes.values() for home in own):
+    for path in (home.resolve() for paths in homes.values() for home in paths):
         if path.parent in roots:
             files |= dict(files_in(path))
     for path in (Path(text).parent.resolve() / Path(text).name for text in include if roots):
@@ -85,13 +86,13 @@ def module_files(modules: Iterable[str], include: Sequence[str]) -> list[tuple[s
 
 
 def run_files(folder: RunFolder) -> Iterator[tuple[str, Path]]:
-    """By their names inside the folder."""
+    """The files in a run's folder, each with its name inside the folder."""
     if folder.path.exists():
         yield from ((name.partition("/")[2], file) for name, file in files_in(folder.path))
 
 
 class Changes:
-    """What has happened to a run folder since the last look. A file that is gone has no contents."""
+    """Tracks which files in a run's folder have changed. A deleted file has None for its contents."""
 
     def __init__(self, folder: RunFolder) -> None:
         self._folder = folder
@@ -106,8 +107,9 @@ class Changes:
         return stamps
 
     def take(self, final: bool) -> dict[str, bytes | None]:
-        """Before the end, only when there is a new checkpoint, and never the summary that marks a run as finished."""
-        now, checkpoint = self._stamps(), self._folder.checkpoint.name
+        """The changed files. Until `final` they come only with a new checkpoint, and without the run's summary."""
+        now = self._stamps()
+        checkpoint = self._folder.checkpoint.name
         if not final:
             now.pop(self._folder.summary.name, None)
             if now.get(checkpoint) == self._seen.get(checkpoint):
@@ -121,7 +123,7 @@ class Changes:
 
 
 def apply(changes: Mapping[str, bytes | None], folder: RunFolder) -> None:
-    """The record first and the summary last, so that a kill in between leaves a run that can continue."""
+    """Write `changes`, the record first and the summary last, so that a run killed in between can continue."""
     for name in sorted(changes, key=lambda name: (name != folder.record.name, name == folder.summary.name)):
         path, content = folder.path / name, changes[name]
         if content is None:
