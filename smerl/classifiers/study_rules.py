@@ -22,6 +22,7 @@ from smerl.errors import InputError, unknown
 from smerl.harness.config import EvaluationConfig
 from smerl.harness.folder import Assessment
 from smerl.harness.results import Row
+from smerl.harness.shift_requests import user_shifts
 from smerl.harness.study_rules import Prerequisite, Settings, StudyRules
 from smerl.registry import METHODS
 from smerl.runs.checksums import digest
@@ -118,7 +119,7 @@ class SupervisedStudyRules(DataStudyRules):
         problem, spec = self._latest_problem[key]
         check_needs(record.method, METHODS[record.method].needs, record.config["checkpoint"], problem, request.offered)
         for name in config.shifts or ():
-            if name not in (*problem.shifts, *STRESSES) and ":" not in name:
+            if name not in (*problem.shifts, *STRESSES) and not user_shifts([name]):
                 raise unknown("shift", name, problem.shifts)
         for source in config.data:
             if (source_key := digest([key, source, config.data_options])) not in self._checked_sources:

@@ -1,4 +1,4 @@
-"""Short names for contents."""
+"""Short checksums of JSON values, files and folders."""
 
 import hashlib
 import json
@@ -11,14 +11,14 @@ from smerl.runs.files import plain
 
 
 def digest(content: Any) -> str:
-    """The same for 2 and 2.0, and for any order of keys."""
+    """A checksum of the JSON value `content`. It is the same for 2 and 2.0, and for any order of keys."""
     text = json.dumps(plain(content))
-    whole = json.loads(text, parse_float=lambda x: int(float(x)) if float(x).is_integer() else float(x))
-    return hashlib.sha256(json.dumps(whole, sort_keys=True).encode()).hexdigest()[:12]
+    normalised = json.loads(text, parse_float=lambda x: int(float(x)) if float(x).is_integer() else float(x))
+    return hashlib.sha256(json.dumps(normalised, sort_keys=True).encode()).hexdigest()[:12]
 
 
 def files_in(path: Path) -> Iterator[tuple[str, Path]]:
-    """A file, or those in a folder but for hidden ones, each with its name from `path.name` down."""
+    """Yield the file at `path`, or the visible files in that folder, each with its name from `path.name` down."""
     for file in sorted(path.rglob("*")) if path.is_dir() else [path]:
         inner = file.relative_to(path).parts
         if not (file.is_dir() or any(part.startswith(".") or part == "__pycache__" for part in inner)):
@@ -26,7 +26,7 @@ def files_in(path: Path) -> Iterator[tuple[str, Path]]:
 
 
 def fingerprint(path: str | Path) -> str:
-    """Of a file or a folder: its names and contents, but not its place."""
+    """A checksum of the names and contents of a file or a folder, wherever it lies."""
     sums = {}
     for name, file in files_in(Path(path)):
         try:
@@ -38,4 +38,4 @@ def fingerprint(path: str | Path) -> str:
 
 
 PLANNED_FINGERPRINTS: dict[str, str] = {}
-"""On a cluster's worker: the fingerprints that the study was planned with, by the task's or the code's name."""
+"""The fingerprints that a cluster's worker takes from the study's plan, by the task's or the code's name."""

@@ -1,7 +1,7 @@
 """Fingerprints of the user's own code: a class or function, and all that it refers to.
 
 Comments, docstrings, layout, the place of the files, and code that is never referred to do not count. Neither does
-the code of installed libraries, which go by their names.
+the code of smerl and of installed libraries, whose classes and functions go by their names, without their modules.
 """
 
 import dataclasses
@@ -36,7 +36,7 @@ _DATA_FILE = re.compile(r"[^\n\0]{1,1000}\.(json|ya?ml|toml|ini|cfg|txt|csv|np[y
 _WRITERS = ("write", "save", "dump", "to_csv", "to_json", "tofile", "FileHandler", "basicConfig")
 
 _FIRST_SEEN: dict[tuple[int, str], tuple[Any, Any, "_Walk"]] = {}
-"""For counters, buffers and other state: what holds it, its description, and what was met in describing it."""
+"""For each counter, buffer or other mutable value: its holder, its first description, and the walk that gave that."""
 
 
 def code_fingerprint(*objects: Any) -> str:
@@ -60,7 +60,7 @@ class _Variable:
     value: Any
 
     def volatile_formula(self) -> str | None:
-        """How it is computed, if that gives another value in each process."""
+        """The statement that computes the variable, if that gives another value in each process."""
         if isinstance(self.owner, type):
             file = getattr(sys.modules.get(self.owner.__module__), "__file__", None)
         else:
@@ -69,10 +69,11 @@ class _Variable:
 
 
 class _Walk:
+    """Follows the user's code from one object to the next. `packages` are the user's even if they are installed."""
+
     def __init__(self, packages: set[str]) -> None:
-        """`packages` are the user's even if they are installed."""
         self._packages = packages
-        self._met: set[int] = set()
+        self._visited: set[int] = set()
         self._waiting: list[Any] = []
         self._assigned: set[str] = set()
         self._enclosing: list[int] = []
@@ -88,19 +89,18 @@ class _Walk:
         return sorted({fingerprint(file) for file in files if file.is_file()})
 
     def definitions(self) -> list[str]:
-        """A digest of each function and class that has been met, and of those that they lead to."""
+        """A digest of each function and class that has been visited, and of those that they lead to."""
         parts: list[tuple[str, list[_Variable]]] = []
         digests = []
         while self._waiting:
             while self._waiting:  # functions first, to learn which variables they assign to
                 item = self._waiting.pop()
-                parts.append(self._of_class(item) if isinstance(item, type) else self._of_function(item))
+                parts.append(self._class_parts(item) if isinstance(item, type) else self._function_parts(item))
                 for variable in parts[-1][1]:
                     if isinstance(variable.value, type | FunctionType):
                         self.describe(variable.value)
-            digests += [
-                digest([text, {own.name: self._value_of(own) for own in variables}]) for text, variables in parts
-            ]
+            for text, variables in parts:
+                digests.append(digest([text, {variable.name: self._value_of(variable) for variable in variables}]))
             parts.clear()
         return sorted(digests)
 
@@ -123,8 +123,8 @@ class _Walk:
         if isinstance(value, _CONSTANTS):
             return repr(value.item() if isinstance(value, np.generic) else value)
         if isinstance(value, type | FunctionType):
-            if id(value) not in self._met and self._is_users(value):
-                self._met.add(id(value))
+            if id(value) not in self._visited and self._is_users(value):
+                self._visited.add(id(value))
                 self._waiting.append(value)
             return [value.__qualname__, inner(vars(value).get("__wrapped__"))]
         if _package_of(type(value)) == "torch" and hasattr(value, "tolist"):
@@ -180,25 +180,25 @@ class _Walk:
             return self.describe(variable.value)
         holder, name = (variable.owner, variable.name) if is_assigned else (variable.value, "")
         if (id(holder), name) not in _FIRST_SEEN:
-            alone = _Walk(self._packages)
-            _FIRST_SEEN[id(holder), name] = holder, alone.describe(variable.value), alone
-        _, description, alone = _FIRST_SEEN[id(holder), name]
-        self.describe(alone._waiting)
-        self._file_names |= alone._file_names
+            first_walk = _Walk(self._packages)
+            _FIRST_SEEN[id(holder), name] = holder, first_walk.describe(variable.value), first_walk
+        _, description, first_walk = _FIRST_SEEN[id(holder), name]
+        self.describe(first_walk._waiting)
+        self._file_names |= first_walk._file_names
         return description
 
-    def _of_class(self, kind: type) -> tuple[str, list[_Variable]]:
+    def _class_parts(self, cls: type) -> tuple[str, list[_Variable]]:
         variables = [
-            _Variable(kind, name, value)
-            for name, value in vars(kind).items()
+            _Variable(cls, name, value)
+            for name, value in vars(cls).items()
             if not _BOOKKEEPING.fullmatch(name) or _is_written_method(value)
         ]
-        if dataclasses.is_dataclass(kind):
-            factories = {field.name: field.default_factory for field in dataclasses.fields(kind)}
-            variables += [_Variable(kind, f"{name}()", make) for name, make in factories.items() if callable(make)]
-        return digest([kind.__qualname__, self.describe(kind.__bases__)]), variables
+        if dataclasses.is_dataclass(cls):
+            factories = {field.name: field.default_factory for field in dataclasses.fields(cls)}
+            variables += [_Variable(cls, f"{name}()", make) for name, make in factories.items() if callable(make)]
+        return digest([cls.__qualname__, self.describe(cls.__bases__)]), variables
 
-    def _of_function(self, function: FunctionType) -> tuple[str, list[_Variable]]:
+    def _function_parts(self, function: FunctionType) -> tuple[str, list[_Variable]]:
         instructions = [step for code in nested_code(function.__code__) for step in dis.get_instructions(code)]
         names = {step.argval for step in instructions if step.opcode in dis.hasname}
         for before, step in pairwise(instructions):
@@ -214,7 +214,7 @@ class _Walk:
         for name, cell in zip(function.__code__.co_freevars, function.__closure__ or (), strict=True):
             with suppress(ValueError):  # an empty cell
                 variables.append(_Variable(cell, name, cell.cell_contents))
-        modules = [own.value for own in variables if isinstance(own.value, ModuleType)]
+        modules = [variable.value for variable in variables if isinstance(variable.value, ModuleType)]
         modules += _imported_inside(function, instructions)
         for module in modules:  # the list grows, as a package leads to its submodules
             for name in sorted(names & vars(module).keys()) if self._is_users(module) else ():
@@ -236,7 +236,7 @@ def _package_of(item: Any) -> str:
 
 
 def _writes_files(names: set[str], texts: set[str]) -> bool:
-    """Judged by the `names` that a function uses, and by the modes among its `texts`."""
+    """Whether a function writes files, judged by the `names` that it uses and the modes among its `texts`."""
     has_writing_mode = any(re.fullmatch("[wax][bt+]*", text) for text in texts)
     return any(name.startswith(_WRITERS) for name in names) or ("open" in names and has_writing_mode)
 
@@ -250,7 +250,7 @@ def _is_installed(file: str | None) -> bool:
 
 
 def _is_written_method(value: Any) -> bool:
-    """Whether it is a method in the class's own text, and not one that a library made, as dataclasses do."""
+    """Whether `value` is a method written in the class's source, and not one that dataclasses generated."""
     function = inspect.unwrap(value) if callable(value) else None
     return isinstance(function, FunctionType) and "__create_fn__" not in function.__code__.co_qualname
 
@@ -262,11 +262,11 @@ def _imported_inside(function: FunctionType, instructions: list[dis.Instruction]
         return
     home = Path(file).parents[scope["__name__"].count(".") + (Path(file).stem == "__init__")]
     steps = [step for step in instructions if step.opname != "EXTENDED_ARG"]
-    for level, wanted, step in zip(steps, steps[1:], steps[2:], strict=False):
+    for level, imported_names, step in zip(steps, steps[1:], steps[2:], strict=False):
         if step.opname == "IMPORT_NAME":
             with suppress(ImportError):  # the function will say so itself
                 name = resolve_name("." * level.argval + step.argval, scope.get("__package__"))
                 top = name.partition(".")[0]
                 if (top == _package_of(function) or not _is_installed(file)) and PathFinder.find_spec(top, [str(home)]):
                     allow_modules([top])
-                    yield __import__(name, fromlist=wanted.argval)
+                    yield __import__(name, fromlist=imported_names.argval)

@@ -27,12 +27,12 @@ _MARKER_KEYS = {
     "merged.json": {"folders"},
     "export.json": {"files"},
 }
-"""What tells our file from a user's of the same name."""
+"""The keys that tell each of smerl's files from a user's file of the same name."""
 
 
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
-    """A scratch path to write to. It becomes `path` only once it is whole and on disk.
+    """Yield a scratch path to write to. It becomes `path` only once it is whole and on disk.
 
     If `path` is a link, the link is replaced, and what it points to is left alone.
     """
@@ -54,7 +54,7 @@ def replacing(path: Path) -> Iterator[Path]:
 
 @contextmanager
 def writing_to(folder: Path, marker: str) -> Iterator[None]:
-    """Hold `folder` against other writers. It must be new, empty, or ours: that is, hold our file `marker`."""
+    """Lock `folder` against other writers. It must be new, be empty, or hold smerl's file `marker`."""
     if folder.is_dir() and not (folder / marker).exists() and any(folder.glob("[!.]*")):
         raise InputError(f"{folder} holds other files and no {marker}. Choose a new or empty folder.")
     if (folder / marker).exists() and not _is_our_marker(folder / marker):
@@ -87,7 +87,7 @@ def _is_our_marker(path: Path) -> bool:
 
 
 def check_replaceable(path: Path, signature: bytes) -> None:
-    """Refuse to go on if a user's file has taken the name of one of ours, whose start has the pattern `signature`."""
+    """Refuse to replace the file at `path` unless its start matches `signature`, as that of smerl's file does."""
     if not path.exists():
         return
     with path.open("rb") as file:
@@ -98,7 +98,7 @@ def check_replaceable(path: Path, signature: bytes) -> None:
 
 @contextmanager
 def reading(path: Path) -> Iterator[None]:
-    """Turns whatever goes wrong in making sense of `path` into one message."""
+    """Turn any error in reading or parsing `path` into an `InputError` that names the file."""
     try:
         yield
     except InputError:
@@ -112,12 +112,12 @@ def reading(path: Path) -> Iterator[None]:
 
 
 def short_path(path: str | Path) -> str:
-    """For files that are handed on: an absolute path shows a user's name and folders, so only its end is kept."""
+    """The last two parts of an absolute `path`, so that a shared file does not show the user's name and folders."""
     return "/".join(Path(path).parts[1:][-2:]) if Path(path).is_absolute() else str(path)
 
 
 def without_folders(text: str) -> str:
-    """For text that is handed on: each absolute path on this machine is cut down to its last part."""
+    """Cut each absolute path in `text` down to its last part, so that the text can be shared."""
 
     def last_part(match: re.Match[str]) -> str:
         ends = [separator.end() for separator in re.finditer(r"[/\\]", match[0])][1:]
@@ -129,6 +129,7 @@ def without_folders(text: str) -> str:
 
 
 def write_text(path: Path, text: str) -> None:
+    """Write `text` atomically, as UTF-8."""
     with replacing(path) as scratch:
         scratch.write_text(text, encoding="utf-8", errors="backslashreplace", newline="")
 
@@ -153,7 +154,7 @@ def read_json(path: Path) -> Any:
 
 
 def write_arrays(path: Path, arrays: Mapping[str, np.ndarray], notes: Any = None) -> None:
-    """Arrays, JSON `notes` about them, and a checksum of both."""
+    """Write `arrays`, JSON `notes` about them, and a checksum of both to a safetensors file."""
     arrays = {name: np.asarray(array, order="C") for name, array in arrays.items()}
     text = json.dumps(notes)
     with replacing(path) as scratch:
@@ -164,6 +165,7 @@ def write_arrays(path: Path, arrays: Mapping[str, np.ndarray], notes: Any = None
 
 
 def read_arrays(path: Path) -> tuple[dict[str, np.ndarray], Any]:
+    """Read the arrays and notes that `write_arrays` wrote, and verify their checksum."""
     with reading(path), safe_open(path, "numpy") as file:
         arrays = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
         checksum, _, text = file.metadata()["smerl"].partition(" ")
@@ -180,6 +182,7 @@ def _checksum(arrays: Mapping[str, np.ndarray], text: str) -> str:
 
 
 def check_new_file(path: Path, suffixes: Collection[str], overwrite: bool) -> None:
+    """Refuse an output `path` that has the wrong suffix or exists already, and make its folder."""
     if path.suffix.lower() not in suffixes:
         raise InputError(f"{path} must end in {' or '.join(suffixes)}.")
     if path.is_dir() or ((path.exists() or path.is_symlink()) and not overwrite):

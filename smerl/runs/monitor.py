@@ -1,4 +1,4 @@
-"""What a person sees while work runs: progress bars and TensorBoard."""
+"""Progress bars for work that takes a while."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -9,12 +9,14 @@ from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, T
 
 
 class Reporter(Protocol):
+    """Receives progress: the work called `label` has finished `done` of `total` steps."""
+
     def __call__(self, label: str, done: int, total: int, note: str = "") -> None: ...
 
 
 @contextmanager
 def progress_bars(show: bool | Reporter = True) -> Iterator[Reporter]:
-    """A bar for each label, on stderr; in a log file, a line for each tenth. A `Reporter` is used as it is."""
+    """Show a bar for each label on stderr, or a line for each tenth in a log file. A `Reporter` is used as it is."""
     if callable(show):
         yield show
         return

@@ -18,7 +18,7 @@ _VOLATILE = {
 
 
 def nested_code(code: CodeType) -> Iterator[CodeType]:
-    """`code`, and that of every function, class and comprehension inside it."""
+    """Yield `code`, and that of every function, class and comprehension inside it."""
     yield code
     for constant in code.co_consts:
         if isinstance(constant, CodeType):
@@ -27,7 +27,7 @@ def nested_code(code: CodeType) -> Iterator[CodeType]:
 
 @cache
 def text_of(code: CodeType) -> str:
-    """From its source file, so that it is the same under every Python.
+    """The normalised source of `code`, which is the same under every version of Python.
 
     Code that has no file, or whose file was edited after it was imported, gives its instructions instead.
     """
@@ -78,7 +78,7 @@ def _volatile_in(source: str) -> dict[str, str]:
 
 
 def _assignments(node: ast.AST) -> Iterator[ast.AST]:
-    """Those that run when the module is imported."""
+    """The assignments under `node` that run when the module is imported."""
     for child in ast.iter_child_nodes(node):
         if isinstance(child, ast.Assign | ast.AnnAssign):
             yield child

@@ -178,8 +178,7 @@ class EvaluationJob:
 
     @property
     def modules(self) -> set[str]:
-        task = self.config.task or ""
-        return self.training.modules | ({task.partition(":")[0]} if ":" in task else set())
+        return self.training.modules | self.config.modules
 
     def done(self) -> bool:
         try:

@@ -66,7 +66,7 @@ class _Planner:
             self._folders_by_key.setdefault(path.name.split("_")[-2], []).append(RunFolder(path))
 
     def points(self, experiment: Experiment, problem: StudyProblem, method: str) -> dict[str, list[Point]]:
-        """The grid's points by problem. A grid over a flag such as `correlation` makes several, which do not compete."""
+        """The grid's points by problem. A grid over a flag such as `correlation` makes several problems."""
         rules = self._rules(method)
         source: dict[str, Any] = {"task": problem.task} if problem.data is None else {"data": problem.data}
         fixed, grid = settings_for(method, [self._study.layer, experiment.layer, problem.layer])
@@ -204,15 +204,16 @@ def _in_use(table: Mapping[str, Any], *ignored: str) -> dict[str, Any]:
 def _check_distinct_names(entries: Sequence[Entry]) -> None:
     """Lines of the table that have one name must come from one training."""
     first_by_name: dict[tuple[str, ...], tuple[Entry, str]] = {}
-    for entry, job in [(entry, point.job) for entry in entries for point in entry.points]:
-        record = job.training.record
-        name = record.method, record.problem, job.scored_on, record.variant, entry.tag
-        first, key = first_by_name.setdefault(name, (entry, job.training.key))
-        if key != job.training.key and not (first is entry and entry.contested) and not entry.pooled:
-            raise InputError(
-                f"Runs of {record.method} on {record.problem} in experiments {first.number} and {entry.number} are "
-                "trained on different data, and the table could not tell them apart. Give each a `name` or a `tag`."
-            )
+    for entry in entries:
+        for job in (point.job for point in entry.points):
+            record = job.training.record
+            name = record.method, record.problem, job.scored_on, record.variant, entry.tag
+            first, key = first_by_name.setdefault(name, (entry, job.training.key))
+            if key != job.training.key and not (first is entry and entry.contested) and not entry.pooled:
+                raise InputError(
+                    f"Runs of {record.method} on {record.problem} in experiments {first.number} and {entry.number} are "
+                    "trained on different data, and the table could not tell them apart. Give each a `name` or a `tag`."
+                )
 
 
 def _check_distinct_pools(entries: Sequence[Entry]) -> None:
