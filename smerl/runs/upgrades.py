@@ -3,6 +3,8 @@
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from smerl.errors import InputError
 from smerl.runs.record import Kind
 
@@ -32,3 +34,12 @@ def upgrade_classifier_notes(notes: dict[str, Any]) -> dict[str, Any]:
     """The notes beside a classifier's weights with every field. Some runs say only whether their labels were text."""
     label_type = {"dtype": "str", "padded": {}} if notes.get("text_labels") else notes.get("label_type")
     return {"units": None, "plain": None, "mean": False, "cosines": False} | notes | {"label_type": label_type}
+
+
+def upgrade_regression_trials(arrays: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
+    """A regressor's stored trials with their errors. Up to 0.3.0, they held labels and predictions instead."""
+    upgraded = dict(arrays)
+    for world in (name.removesuffix(".truth") for name in arrays if name.endswith(".truth")):
+        upgraded[f"{world}.errors"] = np.abs(arrays[f"{world}.mean"] - arrays[f"{world}.truth"])
+        upgraded[f"{world}.label_variance"] = np.array([arrays[f"{world}.truth"].var()])
+    return upgraded
