@@ -1,6 +1,7 @@
 """Configs: frozen dataclasses that are composed of groups of settings, and that check their own values."""
 
 import dataclasses
+import inspect
 from collections.abc import Iterable, Mapping, Sequence
 from types import NoneType, UnionType
 from typing import Any, TypeVar, get_args, get_origin
@@ -17,7 +18,7 @@ class SettingGroup:
 
     A config inherits from its groups, and so stays flat. Dataclasses take fields from the last base first, so list
     the groups last to first. Never reorder released fields: variants' text and study job keys follow their order.
-    Fields that a subclass without a title adds, such as a method's, belong to no group and come first in help.
+    Fields that a subclass without a title declares, such as a method's, belong to no group and come first in help.
 
     Args:
         title: The heading in help. It is a class keyword: `class Model(SettingGroup, title="model")`.
@@ -33,13 +34,16 @@ class SettingGroup:
 
 def groups_of(config_class: type) -> dict[str | None, dict[str, bool]]:
     """The config's fields under their groups' titles, or under None, each with whether `--help` shows it."""
-    unclaimed = dict.fromkeys(names_of(config_class), True)
-    groups: dict[str | None, dict[str, bool]] = {None: unclaimed}
+    places = {}
     for base in reversed(config_class.__mro__):
         title, everyday = vars(base).get("_group", (None, ()))
-        for name in names_of(base) if title else ():
-            if unclaimed.pop(name, False):
-                groups.setdefault(title, {})[name] = name in everyday
+        for name in inspect.get_annotations(base):
+            places.pop(name, None)  # a field that is declared again moves to the class that does so
+            places[name] = title, title is None or name in everyday
+    groups: dict[str | None, dict[str, bool]] = {None: {}}
+    for name, (title, is_everyday) in places.items():
+        if name in names_of(config_class):
+            groups.setdefault(title, {})[name] = is_everyday
     return groups
 
 

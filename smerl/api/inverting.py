@@ -1,6 +1,6 @@
 """Inverting images in a style-based generator: to restore them, to edit them, or to make more like them."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -59,6 +59,7 @@ def invert(
     seed: int = 0,
     device: str = "auto",
     data_options: Mapping[str, Any] | None = None,
+    allow: Collection[str] = (),
     overwrite: bool = False,
     progress: bool = True,
 ) -> Inversions:
@@ -77,12 +78,13 @@ def invert(
         seed: Fixes all that is random.
         device: As in training.
         data_options: How to read `data`, if it is a table of images.
+        allow: The user's modules that the run may import.
         overwrite: Replace another inversion in `out`.
         progress: Show a progress bar.
     """
     # Learnt noise would soak up the measurements, and a sampler has no place for it.
     way = way or ("sphinx" if mask is compress is samples is None else "styles")
-    generator = open_generator(run, "style-gan")
+    generator = open_generator(run, "style-gan", allow)
     _check(way, steps, mask, compress, edit, samples, seed)
     raw = Reader(updated(DataSpec(), data_options or {}, "data option"), ()).read(data).inputs
     if not (1 if samples is None else FEWEST_FOR_SAMPLER) <= len(raw) <= MOST_IMAGES:

@@ -12,19 +12,19 @@ from smerl.errors import InputError, TrainingDiverged, unknown
 from smerl.imports import search_in
 
 COMMANDS = {
-    "demo": "Train on a cheetah and on coloured digits, shift their worlds, and write a report.",
-    "list": "List the methods, tasks, data sets, shifts and selectors.",
+    "demo": "Train, shift, select and report, on a cheetah and on digits.",
+    "list": "List the methods, tasks, data sets, shifts, selectors and detectors.",
     "train": "Train a method on a task, on logged episodes or on labelled data.",
-    "evaluate": "Select and score runs across shift levels; write results.csv and report.html.",
+    "evaluate": "Select and score runs across shift levels, and write a report.",
     "select": "Choose one of a run's candidates on a few episodes or labels.",
     "predict": "Write a classifier's predictions to a CSV file.",
-    "diagnose": "Before training: how two data sets differ, and how much a random split flatters.",
-    "run": "Run a study file: many methods, seeds and shifts, here or on a Ray cluster.",
-    "report": "Rebuild report.html from saved results; merge folders; export tables and figures.",
+    "diagnose": "Check data for distribution shift and leakage before training.",
+    "run": "Run a study of many methods and seeds, here or on a Ray cluster.",
+    "report": "Rebuild or merge reports, and export their tables and figures.",
     "collect": "Log a run's episodes as a Minari data set, for offline methods.",
-    "render": "Write a video of a run's latents side by side.",
+    "render": "Write a video of a run's policies side by side.",
     "export": "Write a policy or a classifier as ONNX.",
-    "invert": "Remake, restore or edit images with a trained generator.",
+    "invert": "Reconstruct, restore or edit images with a trained generator.",
 }
 
 USAGE = "\n".join(
@@ -54,11 +54,14 @@ def _survive_narrow_encodings() -> None:
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    """Exits with 2 on bad input, 1 if training diverges or a file cannot be written, and 130 on Ctrl-C."""
+    """Run the command in `argv`, by default the program's arguments, and return the exit status.
+
+    The status is 2 on bad input, 1 if training diverges or a file cannot be written, and 130 on Ctrl-C.
+    """
     _survive_narrow_encodings()
     command, *rest = (sys.argv[1:] if argv is None else argv) or ["--help"]
     try:
-        if command in ("-h", "--help"):
+        if command in ("-h", "--help", "--help-all"):
             print(USAGE)
         elif command == "--version":
             print(f"smerl {version('smerl')}")

@@ -1,29 +1,51 @@
 """What the commands print."""
 
-from collections.abc import Iterable, Sequence
+import shutil
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from statistics import fmean
 from textwrap import fill
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from rich import box
 from rich.console import Console
 from rich.table import Column, Table
 
-from smerl.agents.offline.summary import OfflineSummary
-
 if TYPE_CHECKING:
     from smerl.agents.evaluation.policies import Policies
+    from smerl.classifiers.candidates import Classifiers, SupervisedSummary
     from smerl.harness.report.comparison import Comparison
 
-MOST_COLUMNS = 4
+MOST_CLASSES, WIDEST_TEXT = 12, 120
 
 
-def print_table(lines: Sequence[Sequence[str]], numbers: bool = True) -> None:
-    """The first line is the header. With `numbers`, all columns but the first are aligned right."""
+def wrapped(text: str, label: str = "") -> str:
+    """`text` after `label`, wrapped to the terminal's width, with its lines aligned."""
+    width = min(shutil.get_terminal_size().columns, WIDEST_TEXT)
+    return fill(text, width, initial_indent=label, subsequent_indent=" " * len(label), break_on_hyphens=False) or label
+
+
+def print_entries(title: str, entries: Mapping[str, str]) -> None:
+    """Print names and their descriptions in two columns, under a `title`."""
+    print(wrapped(title))
+    width = max(map(len, entries))
+    for name, description in entries.items():
+        print(wrapped(description, f"  {name:<{width}}  "))
+    print()
+
+
+def print_names(families: Mapping[str, Iterable[str]]) -> None:
+    """Print the names in each family, under its title."""
+    for title, names in families.items():
+        print(title)
+        print(wrapped(", ".join(names), "  "))
+    print()
+
+
+def print_table(lines: Sequence[Sequence[str]]) -> None:
+    """Print `lines` under the first as a header. All columns but the first are aligned right."""
     columns = [
-        Column(name, justify="right" if numbers and place else "left", overflow="fold")
-        for place, name in enumerate(lines[0])
+        Column(name, justify="right" if place else "left", overflow="fold") for place, name in enumerate(lines[0])
     ]
     table = Table(*columns, box=box.SIMPLE_HEAD, show_edge=False, padding=(0, 1, 0, 0), pad_edge=False)
     for line in lines[1:]:
@@ -35,10 +57,7 @@ def print_table(lines: Sequence[Sequence[str]], numbers: bool = True) -> None:
 
 
 def print_comparisons(comparisons: Iterable["Comparison"], folder: Path) -> None:
-    from smerl.harness.report import failures, tables
-    from smerl.harness.report import long_tail as tails
-    from smerl.harness.report.domains import CONTROL
-
+    """Print the main tables of the report in `folder`, and its path."""
     for comparison in comparisons:
         for metric in comparison.metrics:
             print(
@@ -47,13 +66,14 @@ def print_comparisons(comparisons: Iterable["Comparison"], folder: Path) -> None
             if not comparison.in_plain(metric):
                 print(f"Shifted is {comparison.where(metric)}; the columns after it are shifted too.")
             print_table(_narrowed(comparison.table(metric)))
-        if comparison.domain is not CONTROL and comparison.shifted[1:] and not comparison.series[MOST_COLUMNS:]:
-            print("\nIn each world:")
-            header, *lines = tables.by_world(comparison, comparison.metric).lines
-            print_table([[header[0], *(fill(series.label, 22) for series in comparison.series)], *lines])
-        for table in failures.tables(comparison) + tails.tables(comparison):
+        for table in comparison.domain.printed_tables(comparison):
+            header, *lines = table.lines
+            if table.names == 1:  # the methods head the columns
+                header = [fill(name, 22) for name in header]
+            else:
+                lines = [[world, fill(method, 32), *rest] for world, method, *rest in lines]
             print(f"\n{table.title}:")
-            print_table([[world, fill(method, 32), *rest] for world, method, *rest in table.lines])
+            print_table([header, *lines])
         if comparison.settings:
             print(comparison.settings)
         if len(comparison.runs) > 1 and any(len(runs.checkpoints) == 1 for runs in comparison.runs.values()):
@@ -64,7 +84,7 @@ def print_comparisons(comparisons: Iterable["Comparison"], folder: Path) -> None
 
 
 def _narrowed(table: list[list[str]]) -> list[list[str]]:
-    """To fit about 120 columns."""
+    """The table with its cells wrapped to fit about 120 columns."""
     header = [name.replace("in-", "in-\n").replace(" − ", "\n− ") for name in table[0]]
     lines = [header, *([fill(method, 24, break_on_hyphens=False), *rest] for method, *rest in table[1:])]
     widths = [max(len(part) for cell in column for part in cell.split("\n")) for column in zip(*lines, strict=True)]
@@ -74,10 +94,8 @@ def _narrowed(table: list[list[str]]) -> list[list[str]]:
 
 
 def print_summary(policies: "Policies") -> None:
-    summary = policies.summary
-    assert summary is not None, "only a finished run has one"
-    if isinstance(summary, OfflineSummary):
-        return _print_offline(summary)
+    """Print how the policies of a finished online run did without a shift."""
+    summary: Any = policies.summary
     noun = policies.noun
     columns = {noun: list(map(str, range(len(summary.returns)))), "return": [f"{x:.1f}" for x in summary.returns]}
     if summary.threshold is not None:
@@ -113,13 +131,44 @@ def print_summary(policies: "Policies") -> None:
         print(f"Warning: {warning}")
 
 
-def _print_offline(summary: OfflineSummary) -> None:
+def print_offline_summary(policies: "Policies") -> None:
+    """Print what is known of a finished offline run's policies without playing an episode."""
+    summary: Any = policies.summary
     print(f"Logs: {summary.episodes:,} episodes, {summary.transitions:,} transitions.")
     lines = [["candidate", "settings", "share of episodes", "their return", "predicted value"]]
-    for number, own in enumerate(summary.candidates):
-        value = "" if own.value is None else f"{own.value:.4g}"
-        lines.append([str(number), own.settings, f"{own.share:.0%}", f"{own.logged_return:.1f}", value])
+    for number, policy in enumerate(summary.candidates):
+        value = "" if policy.value is None else f"{policy.value:.4g}"
+        lines.append([str(number), policy.settings, f"{policy.share:.0%}", f"{policy.logged_return:.1f}", value])
     print_table(list(zip(*(column for column in zip(*lines, strict=True) if any(column[1:])), strict=True)))
     for warning in summary.warnings:
         print(f"Warning: {warning}")
     print("No episode was played. smerl evaluate or smerl select finds out what these policies really get.")
+
+
+def print_classifiers(heads: "Classifiers") -> None:
+    """Print how a finished supervised run did on its validation rows."""
+    summary = heads.summary
+    assert summary is not None, "only a finished run has one"
+    print("Rows: " + ", ".join(f"{count:,} {part}" for part, count in summary.rows.items()) + ".")
+    if heads.units:
+        rmse = {name: heads.units[1] * fmean(losses) ** 0.5 for name, losses in summary.validation.items()}
+        worst = f", and {rmse['worst_group_loss']:.4g} in the worst group" if "worst_group_loss" in rmse else ""
+        print(f"RMSE on validation rows: {rmse['loss']:.4g}{worst}. The label's deviation is {heads.units[1]:.4g}.")
+    else:
+        _print_accuracies(heads, summary)
+    print(f"These weights are from step {summary.step:,}, by the rule {heads.preparation.config.checkpoint}.")
+    if summary.disagreement is not None:
+        print(f"The heads disagree on {summary.disagreement:.0%} of the target rows. Choose one with smerl select.")
+    for note in summary.notes:
+        print(f"Note: {note}")
+
+
+def _print_accuracies(heads: "Classifiers", summary: "SupervisedSummary") -> None:
+    counts = [f"{name} ({count:,})" for name, count in zip(heads.names, summary.class_rows, strict=True)]
+    print(f"Classes: {', '.join(counts[:MOST_CLASSES])}{', …' if len(counts) > MOST_CLASSES else ''}.")
+    columns = {name.replace("_", " "): scores for name, scores in summary.validation.items() if name != "loss"}
+    lines = [
+        [f"{head} {heads.titles[head]}".strip(), *(f"{scores[head]:.1%}" for scores in columns.values())]
+        for head in range(len(heads))
+    ]
+    print_table([["on validation rows, head", *columns], *lines])

@@ -1,4 +1,5 @@
 import io
+import re
 import subprocess
 import sys
 
@@ -7,32 +8,77 @@ import torch
 from toys import CHEETAH, POINT
 
 import smerl
+from smerl.api.training import setting_names
 from smerl.cli import COMMANDS, main
 from smerl.harness.results import read_results
-from smerl.registry import ONLINE_METHODS
+from smerl.registry import DETECTORS, METHODS
 
 
-def test_help_answers_without_torch():
+def test_help_and_lists_answer_without_torch():
     code = (
-        "import sys; from smerl.cli import main; main(['--help']); main(['train', '--help']);"
-        "assert not {'torch', 'mujoco'} & set(sys.modules)"
+        "import sys; from smerl.cli import main; main(['--help']); main(['train', '--help']); main(['list']);"
+        "assert not {'torch', 'mujoco'} & set(sys.modules); main(['list', 'shifts']); assert 'torch' not in sys.modules"
     )
     printed = subprocess.run([sys.executable, "-c", code], check=True, capture_output=True, text=True).stdout
     assert all(command in printed for command in COMMANDS)
 
 
-def test_a_methods_flags_come_from_its_config(capsys):
+def printed_help(capsys, command):
     with pytest.raises(SystemExit, match="0"):
-        main(["train", "smerl", "--help"])
-    printed = capsys.readouterr().out
-    assert all(flag in printed for flag in ("--epsilon", "--reference", "--steps", "--task", "--device"))
-    assert "Discount." in printed
+        main(command.split())
+    return capsys.readouterr().out
 
 
-def test_list_names_everything(capsys):
+def flags_in(text):
+    return list(dict.fromkeys(re.findall(r"(?:│ |, )--([a-z][a-z0-9-]*)", text)))
+
+
+@pytest.mark.parametrize("method", METHODS)
+def test_a_methods_help_is_short_and_says_how_to_see_the_rest(capsys, method):
+    printed = printed_help(capsys, f"train {method} --help")
+    assert len(flags_in(printed)) <= 30
+    assert {"out", "steps"} <= set(flags_in(printed))
+    assert "--help-all" in printed
+
+
+def test_help_starts_with_the_methods_flags_and_includes_what_it_needs(capsys):
+    printed = printed_help(capsys, "train divdis --help")
+    assert flags_in(printed)[:4] == ["help", "heads", "mi-weight", "prior-weight"]
+    assert printed.index("divdis options") < printed.index("--heads")
+    assert "exposure" not in flags_in(printed)
+    assert "exposure" in flags_in(printed_help(capsys, "train outlier-exposure --help"))
+
+
+@pytest.mark.parametrize("method", ["smerl", "iql", "divdis", "style-gan"])
+def test_the_full_help_has_every_setting(capsys, method):
+    flags = {flag.replace("-", "_") for flag in flags_in(printed_help(capsys, f"train {method} --help-all"))}
+    assert set(setting_names(method)) - {"shifts", "shift_options"} <= flags
+
+
+def test_help_shows_the_problems_defaults(capsys):
+    assert "0.003" in printed_help(capsys, "train erm --data toy --help")
+
+
+def test_a_misspelt_flag_gets_a_suggestion_even_if_help_hides_it(capsys):
+    with pytest.raises(SystemExit, match="2"):
+        main(["train", "divdis", "--data", "toy", "--out", "run", "--weight-decy", "1"])
+    assert "--weight-decay" in capsys.readouterr().err
+
+
+def test_list_names_everything_by_family_within_the_terminal(capsys, monkeypatch):
+    monkeypatch.setenv("COLUMNS", "80")
     assert main(["list"]) == 0
     printed = capsys.readouterr().out
-    assert all(name in printed for name in [*ONLINE_METHODS, CHEETAH, "friction", "contenders"])
+    assert all(name in printed for name in [*METHODS, *METHODS.families, CHEETAH, "friction", "contenders", "kmnist"])
+    assert max(map(len, printed.splitlines())) <= 80
+    for name, piece in [*METHODS.items(), *DETECTORS.items()]:
+        assert f"{name} {piece.__doc__.splitlines()[0]}" in " ".join(printed.split())
+
+
+def test_list_gives_each_tasks_default_levels(capsys):
+    assert main(["list", "shifts"]) == 0
+    assert "push * 100, 200, 300, 350, 400 (force, N)" in " ".join(capsys.readouterr().out.split())
+    assert main(["list", "shfts"]) == 2
 
 
 @pytest.mark.parametrize(("reference", "words"), [("-1", "was MISSED: 3 of 3"), ("-5000", "was met")])

@@ -1,62 +1,63 @@
 """`smerl diagnose`"""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, make_dataclass
-from typing import TYPE_CHECKING, Annotated, Any
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Annotated
 
 import tyro
 
-from smerl.cli.arguments import parse, peek, unchecked, with_lists_split
+from smerl.cli.arguments import api_keywords
+from smerl.cli.parsing import parse_configs, peek
 from smerl.cli.printing import print_table
 
 if TYPE_CHECKING:
     from smerl.api.diagnosing import Contrast
 
-LEVEL, MOST_LINES = 0.01, 8
-PURPOSE = "Can --data be told from --target, and by what? Have the labels moved? How much does a random split flatter?"
+SIGNIFICANCE, MOST_LINES = 0.01, 8
 
 
 @dataclass(frozen=True, kw_only=True)
-class Data:
-    data: Annotated[list[str], tyro.conf.arg(metavar="NAME | PATH [PATH ...]")]
-    """The training data, as smerl train takes it."""
+class Arguments:
+    """Before training, test --data against --target for covariate shift and label shift, look for columns that leak
+    the label, and measure how much a random split overstates accuracy."""
+
+    data: Annotated[list[str], tyro.conf.arg(metavar="NAME | PATH [...]")]
+    """Diagnose this training data, given as to `smerl train`."""
 
 
 def run(argv: Sequence[str]) -> None:
     from smerl.api.diagnosing import diagnose
     from smerl.classifiers.data.request import builtin_named, default_spec
 
-    rows = unchecked(default_spec(builtin_named(peek(argv).data)))
-    kind = make_dataclass("Arguments", [("source", Data), ("rows", type(rows))])
-    given: Any = parse("diagnose", kind, argv, default=kind(Data(data=tyro.MISSING), rows), description=PURPOSE)
-    found = diagnose(given.source.data, **with_lists_split(vars(given.rows)))
-    for name, contrast in found.others.items():
-        print(f"{name}: {contrast.rows:,} rows, beside {found.rows:,} of the training data")
+    configs = [("diagnose", Arguments), ("data", default_spec(builtin_named(peek(argv).data)))]
+    values = parse_configs("diagnose", Arguments.__doc__, configs, argv, everyday=["subject", "time"])
+    diagnosis = diagnose(**api_keywords(values))
+    for name, contrast in diagnosis.others.items():
+        print(f"{name}: {contrast.rows:,} rows, beside {diagnosis.rows:,} of the training data")
         _print_contrast(contrast)
-    if found.splits:
+    if diagnosis.splits:
         lines = [
-            [s.split, f"{s.honest:.1%}", f"{s.random:.1%}", f"{100 * (s.random - s.honest):.1f}"] for s in found.splits
+            [split.split, f"{split.honest:.1%}", f"{split.random:.1%}", f"{100 * (split.random - split.honest):.1f}"]
+            for split in diagnosis.splits
         ]
         print("A random forest's accuracy:")
         print_table([["split by", "that split", "a random split", "points of flattery"], *lines])
-    for note in found.notes:
+    for note in diagnosis.notes:
         print(f"Note: {note}")
 
 
 def _print_contrast(contrast: "Contrast") -> None:
-    apart, mix = contrast.separation, contrast.labels
-    verdict = "can be told apart" if apart.p < LEVEL else "could not be told apart"
-    print(f"The inputs {verdict}: AUC {apart.auc:.2f}, where 0.5 is chance (p {_shown(apart.p)}).")
-    if apart.p < LEVEL and apart.by_column:
-        print_table(
-            [["by this alone", "AUC"], *([name, f"{x:.2f}"] for name, x in [*apart.by_column.items()][:MOST_LINES])]
-        )
+    inputs, mix = contrast.separation, contrast.labels
+    verdict = "can be told apart" if inputs.p < SIGNIFICANCE else "could not be told apart"
+    print(f"The inputs {verdict}: AUC {inputs.auc:.2f}, where 0.5 is chance (p {_shown(inputs.p)}).")
+    if inputs.p < SIGNIFICANCE and inputs.by_column:
+        lines = [[column, f"{auc:.2f}"] for column, auc in inputs.by_column.items()]
+        print_table([["by this alone", "AUC"], *lines[:MOST_LINES]])
     what = "There are no new labels. The shares of a forest's predictions" if mix.predicted else "The labels' shares"
-    print(f"{what} {'have moved' if mix.p < LEVEL else 'show no clear move'} (p {_shown(mix.p)}).")
+    print(f"{what} {'have moved' if mix.p < SIGNIFICANCE else 'show no clear move'} (p {_shown(mix.p)}).")
     moved = sorted(zip(mix.classes, mix.old, mix.new, strict=True), key=lambda line: -round(abs(line[1] - line[2]), 9))
-    print_table(
-        [["class", "old", "new"], *([name, f"{old:.1%}", f"{new:.1%}"] for name, old, new in moved[:MOST_LINES])]
-    )
+    lines = [[name, f"{old:.1%}", f"{new:.1%}"] for name, old, new in moved]
+    print_table([["class", "old", "new"], *lines[:MOST_LINES]])
     print()
 
 

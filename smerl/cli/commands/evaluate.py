@@ -1,68 +1,66 @@
 """`smerl evaluate`"""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Annotated
 
 import tyro
 
-from smerl.cli.arguments import Flag, WorldArguments, parse
+from smerl.cli.arguments import Flag, Paths, Repeatable, WorldArguments, api_keywords
+from smerl.cli.parsing import parse
 from smerl.cli.printing import print_comparisons
+from smerl.settings import SettingGroup
 
 
 @dataclass(frozen=True, kw_only=True)
-class Arguments(WorldArguments):
-    """Select and score runs across shift levels. Each --shift is a sweep; with none, the problem's defaults."""
+class ClassifierArguments(SettingGroup, title="classifier", everyday=["data", "pool", "detect", "outliers"]):
+    data: Paths = ()
+    """Score classifiers on this labelled data from elsewhere. Each path counts as one shifted world."""
+    pool: Flag = False
+    """Select among all the heads and snapshots of the runs that share a problem and a seed."""
+    detect: Annotated[tuple[str, ...] | None, tyro.conf.arg(metavar="[DETECTOR ...]")] = None
+    """Measure calibration, and how well detectors find mistakes. Name detectors, all, or your own as module:Name."""
+    outliers: Annotated[tuple[str, ...], tyro.conf.arg(metavar="NAME | PATH [...]")] = ()
+    """Measure how well the detectors find these out-of-distribution examples."""
+    attributes: Path | None = None
+    """Give the detector prime this table, which has the columns class and attribute."""
+    text_model: str | None = None
+    """Match those attributes to images with this image-text model. The default is SigLIP."""
+    translator: Path | None = None
+    """Show which styles of this trained translator flip each classifier's predictions."""
+    trained_on: Paths = ()
+    """Look for the run's training data here, if it has moved."""
+    show_examples: Flag = False
+    """Put a few of the data's images, and the names of misclassified files and rows, into the report."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Arguments(ClassifierArguments, WorldArguments):
+    """At each level of each shift, select among a run's candidates on a small budget, and score on fresh data."""
 
     runs: Annotated[tyro.conf.Positional[list[Path]], tyro.conf.arg(metavar="RUN [RUN ...]")]
-    """Run folders; or module:Name, a policy or a torch classifier; or Stable-Baselines3 zips, or folders of them."""
+    """Evaluate these run folders, Stable-Baselines3 zips or folders of them, or models given as module:Name."""
     out: Path
-    """The folder for results.csv and report.html."""
-    data: Annotated[tuple[str, ...], tyro.conf.arg(metavar="PATH [PATH ...]")] = ()
-    """For classifiers: labelled data from elsewhere. Each path is a shifted world."""
-    pool: Flag = False
-    """For classifiers: select among all the heads and snapshots of the runs that share a problem and a seed."""
-    detect: Annotated[tuple[str, ...] | None, tyro.conf.arg(metavar="[DETECTOR ...]")] = None
-    """For classifiers: measure calibration, and how well the default detectors, those named or all find mistakes."""
-    outliers: Annotated[tuple[str, ...], tyro.conf.arg(metavar="NAME | PATH [...]")] = ()
-    """Inputs of no class, for the detectors to find."""
-    attributes: Path | None = None
-    """For the detector prime: a table with the columns class and attribute."""
-    text_model: str | None = None
-    """The image-text model that reads those, by default SigLIP."""
-    translator: Path | None = None
-    """A translator's run, to show which of its styles flip each classifier's predictions."""
-    trained_on: Annotated[tuple[str, ...], tyro.conf.arg(metavar="PATH [PATH ...]")] = ()
-    """Where the run's training data is now, if it has moved."""
-    show_examples: Flag = False
-    """For classifiers: put a few of the data's images, and the names of misjudged files and rows, into the report."""
+    """Write results.csv and report.html to this folder."""
+    shift: Annotated[Repeatable, tyro.conf.arg(metavar="NAME=LEVELS")] = field(default_factory=list)
+    """Sweep a shift, as in obstacle=0.1,0.2, or your own as module:Name=LEVELS. Repeat the flag for more sweeps.
+    Without it, the problem's default shifts are swept; see `smerl list shifts`."""
     episodes: int = 20
-    """Fresh episodes on which each policy is scored at each level."""
+    """Score each policy on this many fresh episodes at each level."""
     overwrite: Flag = False
     """Replace the results of another evaluation in that folder."""
 
 
 def run(argv: Sequence[str]) -> None:
-    given = parse("evaluate", Arguments, argv)
+    arguments = parse("evaluate", Arguments, argv)
 
     from smerl.api.evaluation import evaluate
     from smerl.harness.report.comparison import compare
 
-    rows = evaluate(
-        given.runs,
-        out=given.out,
-        data=list(given.data),
-        pool=given.pool,
-        detect=None if given.detect is None else [name for text in given.detect for name in text.split(",")],
-        outliers=list(given.outliers),
-        attributes=given.attributes,
-        text_model=given.text_model,
-        translator=given.translator,
-        trained_on=list(given.trained_on) or None,
-        show_examples=given.show_examples,
-        episodes=given.episodes,
-        overwrite=given.overwrite,
-        **given.keywords(),
-    )
-    print_comparisons(compare(rows), given.out)
+    keywords = api_keywords(vars(arguments))
+    keywords |= {"data": list(arguments.data), "outliers": list(arguments.outliers)}
+    keywords["trained_on"] = list(arguments.trained_on) or None
+    if arguments.detect is not None:
+        keywords["detect"] = [name for text in arguments.detect for name in text.split(",")]
+    print_comparisons(compare(evaluate(keywords.pop("runs"), **keywords)), arguments.out)

@@ -7,28 +7,29 @@ from typing import Annotated
 
 import tyro
 
-from smerl.cli.arguments import Flag, Modules, parse
+from smerl.cli.arguments import Flag, Modules, RunPath
+from smerl.cli.parsing import parse
 
 
 @dataclass(frozen=True, kw_only=True)
 class Arguments:
     """Write a policy or a classifier, with its normaliser or preprocessing, as one ONNX file."""
 
-    run: Annotated[tyro.conf.Positional[Path], tyro.conf.arg(metavar="RUN")]
-    """A run, or the folder that `select` made."""
+    run: RunPath
+    """Export this run, or the folder that `smerl select` wrote."""
     out: Path
-    """The .onnx file to write."""
+    """Write this .onnx file."""
     candidate: Annotated[int | None, tyro.conf.arg(aliases=["--latent", "--head"])] = None
-    """One latent or head. Without it, all latents go in, and the latent is an input."""
+    """Export only this policy or head. Otherwise all policies are exported, and the latent is an input."""
     overwrite: Flag = False
-    """Replace that file."""
+    """Replace the output file if it exists."""
     allow: Modules = field(default_factory=list)
-    """A module of yours that the run may name."""
+    """Let the run import this module of yours, which executes its code. The flag can be repeated."""
 
 
 def run(argv: Sequence[str]) -> None:
-    given = parse("export", Arguments, argv)
+    arguments = parse("export", Arguments, argv)
 
     from smerl.api.exporting import export
 
-    print(f"Wrote {given.out}. Its inputs: {', '.join(export(**vars(given)))}.")
+    print(f"Wrote {arguments.out}. Its inputs: {', '.join(export(**vars(arguments)))}.")

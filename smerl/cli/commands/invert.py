@@ -7,47 +7,50 @@ from typing import Annotated
 
 import tyro
 
-from smerl.cli.arguments import DataOptions, Flag, parse
+from smerl.cli.arguments import DataOptions, Flag, Modules, RunPath, api_keywords
+from smerl.cli.parsing import parse
 
 
 @dataclass(frozen=True, kw_only=True)
 class Arguments:
-    """Remake images with a frozen generator: to restore them, to edit them, or to make more like them."""
+    """Invert images in a frozen generator (GAN inversion), to restore them, edit them, or sample more like them."""
 
-    run: Annotated[tyro.conf.Positional[Path], tyro.conf.arg(metavar="RUN")]
-    """A run of style-gan."""
+    run: RunPath
+    """Use the generator of this style-gan run."""
     data: str
-    """An image, a folder or a table of them, or an array of bytes."""
+    """Invert this image, folder or table of images, or array of bytes."""
     out: Path
-    """The folder for the images, sheet.png and psnr.csv."""
+    """Write the images, sheet.png and psnr.csv to this folder."""
     way: str | None = None
-    """sphinx, the default; styles, the default with --mask, --compress or --samples; or styles-and-noise."""
+    """Invert by sphinx, styles or styles-and-noise. The default is sphinx, or styles with --mask, --compress or
+    --samples."""
     steps: int = 300
-    """Of Adam, for each image."""
+    """Optimise each image for this many Adam steps."""
     mask: Annotated[float | str | None, tyro.conf.arg(metavar="SHARE | IMAGE")] = None
-    """The share of pixels to hide at random, or an image that is black where pixels are unknown."""
+    """Inpaint: hide this share of the pixels at random, or the pixels that are black in this image."""
     compress: Annotated[float | None, tyro.conf.arg(metavar="SHARE")] = None
-    """See only random projections of each image, this share as many as it has values."""
+    """Use compressed sensing: see only random projections of each image, this share as many as it has values."""
     edit: str | None = None
-    """Walk each image along a direction of the styles: rotate, translate, zoom or brightness."""
+    """Edit each image along a learned direction in style space: rotate, translate, zoom or brightness."""
     samples: int | None = None
-    """Make so many new images like these, by AdvIN."""
+    """Sample this many new images like the inputs, with AdvIN."""
     seed: int = 0
-    """Fixes all that is random."""
+    """Seed the search, the masks and the samples."""
     device: str = "auto"
-    """auto takes a GPU if there is one; or cpu, cuda, cuda:N."""
+    """Run on cpu, cuda or cuda:N. With auto, a GPU is used if there is one."""
     overwrite: Flag = False
     """Replace another inversion in that folder."""
+    allow: Modules = field(default_factory=list)
+    """Let the run import this module of yours, which executes its code. The flag can be repeated."""
     reading: DataOptions = field(default_factory=DataOptions)
 
 
 def run(argv: Sequence[str]) -> None:
-    given = parse("invert", Arguments, argv)
+    arguments = parse("invert", Arguments, argv)
 
     from smerl.api.inverting import invert
 
-    options = {name: value for name, value in vars(given).items() if name != "reading"}
-    found = invert(data_options=given.reading.given(), **options)
-    print(f"Mean PSNR of {len(found.psnr):,} images: {found.psnr.mean():.1f} dB. Look at {given.out / 'sheet.png'}.")
-    if found.samples is not None:
-        print(f"Wrote {len(found.samples):,} new images to {given.out / 'samples'}.")
+    result, out = invert(**api_keywords(vars(arguments))), arguments.out
+    print(f"Mean PSNR of {len(result.psnr):,} images: {result.psnr.mean():.1f} dB. Look at {out / 'sheet.png'}.")
+    if result.samples is not None:
+        print(f"Wrote {len(result.samples):,} new images to {out / 'samples'}.")

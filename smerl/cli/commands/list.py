@@ -1,72 +1,100 @@
-"""`smerl list`"""
+"""`smerl list`. Summaries are read from the source, because importing the classes would load torch."""
 
-from collections.abc import Sequence
+import ast
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+from typing import Annotated, Any
 
-from smerl.cli.arguments import parse
-from smerl.cli.printing import print_table
+import gymnasium
+import tyro
+
+import smerl
+from smerl import registry
+from smerl.classifiers.data.builtin.problems import BUILTIN
+from smerl.cli.parsing import parse
+from smerl.cli.printing import print_entries, print_names, wrapped
+from smerl.errors import unknown
+
+TOPICS = ("methods", "tasks", "data", "shifts", "selectors", "detectors")
 
 
 @dataclass(frozen=True)
 class Arguments:
-    """List the methods, the tasks and data sets with their shifts, and the selectors."""
+    """List the built-in methods, tasks, data sets, shifts, selectors and detectors, by family."""
 
-
-def _purpose(thing: object) -> str:
-    return (thing.__doc__ or "").partition("\n")[0]
+    topic: Annotated[tyro.conf.Positional[str | None], tyro.conf.arg(metavar="[TOPIC]")] = None
+    """List only the methods, tasks, data, shifts, selectors or detectors. The shifts come with their default levels."""
 
 
 def run(argv: Sequence[str]) -> None:
-    parse("list", Arguments, argv)
+    topic = parse("list", Arguments, argv).topic
+    if topic not in (None, *TOPICS):
+        raise unknown("topic", topic, TOPICS)
+    shifts = registry.CONTROL_SHIFTS | registry.CLASSIFIER_SHIFTS
+    if topic in (None, "methods"):
+        _print_families(registry.METHODS.families)
+    if topic in (None, "tasks"):
+        tasks = {spec.id: spec.kwargs["task"] for spec in gymnasium.registry.values() if spec.namespace == "smerl"}
+        summaries = {task: _summary(f"smerl.envs.tasks:{class_name}") for task, class_name in tasks.items()}
+        print_entries("Tasks", summaries | {"Id or module:Id": "Any Gymnasium environment with continuous actions."})
+    if topic in (None, "data"):
+        summaries = {name: _with_shifts(problem) for name, problem in BUILTIN.items()}
+        print_entries("Data sets", summaries | {"PATH": "Your own table, folder of images or arrays."})
+    if topic in (None, "selectors"):
+        _print_families((registry.EPISODE_SELECTORS | registry.LABEL_SELECTORS).families)
+    if topic in (None, "detectors"):
+        _print_families(registry.DETECTORS.families)
+        _print_families({"Out-of-distribution sets": _table_in("smerl.classifiers.detection.outliers", "OUTLIERS")})
+    if topic in (None, "shifts"):
+        print_names(shifts.families)
+    if topic == "shifts":
+        _print_default_levels()
+    if topic is None:
+        print(wrapped("`smerl list shifts` adds each task's default levels. Name a class of your own as module:Name."))
 
-    from smerl import registry
-    from smerl.classifiers.data.builtin.problems import BUILTIN
-    from smerl.classifiers.detection.outliers import OUTLIERS
-    from smerl.classifiers.detection.registry import DETECTORS
-    from smerl.classifiers.shifts.attacks import ATTACKS
-    from smerl.classifiers.shifts.corruptions import OF_IMAGES, OF_TABLES
-    from smerl.classifiers.shifts.stresses import LABEL_SHIFT
-    from smerl.envs.making import make_env, task_spec
+
+def _print_families(families: Mapping[str, Mapping[str, str]]) -> None:
+    for title, paths in families.items():
+        print_entries(title, {name: _summary(path) for name, path in paths.items()})
+
+
+def _with_shifts(problem: Any) -> str:
+    shifts = problem.shifts or problem.flags.get("hold_out")
+    return f"{problem.summary} Shifts: {', '.join(shifts)}." if shifts else problem.summary
+
+
+def _print_default_levels() -> None:
+    from smerl.envs.making import make_env
     from smerl.envs.sweeps.choosing import SWEEPS, offered_sweeps
-    from smerl.envs.tasks import TASKS
-    from smerl.harness import LABEL_SELECTORS, SELECTORS
-    from smerl.registry import METHODS
 
-    levels = [
-        [
-            task if place == 0 else "",
-            name,
-            "yes" if name in defaults else "",
-            sweep.unit,
-            ", ".join(f"{level:g}" for level in sweep.levels),
-        ]
-        for task, defaults in SWEEPS.items()
-        for place, (name, sweep) in enumerate(offered_sweeps(make_env(task)).items())
-    ]
-    tasks = [[task, _purpose(TASKS[task_spec(task).kwargs["task"]])] for task in SWEEPS]
-    data = [
-        [name, ", ".join(own.shifts or own.flags.get("hold_out", ())), _purpose(own.make)]
-        for name, own in BUILTIN.items()
-    ]
-    for table in (
-        [["control method", ""], *([name, _purpose(METHODS[name])] for name in registry.ONLINE_METHODS)],
-        [["offline method", ""], *([name, _purpose(METHODS[name])] for name in registry.OFFLINE_METHODS)],
-        [["task", ""], *tasks, ["Id or module:Id", "Any Gymnasium environment with continuous actions."]],
-        [["task", "shift", "by default", "level", "default levels"], *levels],
-        [["selector of policies", ""], *([name, _purpose(kind)] for name, kind in SELECTORS.items())],
-        [["supervised method", ""], *([name, _purpose(METHODS[name])] for name in registry.SUPERVISED_METHODS)],
-        [["generator", ""], *([name, _purpose(METHODS[name])] for name in registry.GENERATORS)],
-        [["data", "shifts", ""], *data, ["PATH", "", "A table, a folder of images, or arrays."]],
-        [
-            ["inputs", "corruptions, at severities 1 to 5"],
-            ["images", ", ".join(OF_IMAGES)],
-            ["tables", ", ".join(OF_TABLES)],
-        ],
-        [["shift of the classes", ""], [LABEL_SHIFT, "The class mix tilts by this ratio. It scores prior correction."]],
-        [["attack", ""], *([name, _purpose(kind)] for name, kind in ATTACKS.items())],
-        [["detector", ""], *([name, _purpose(kind)] for name, kind in DETECTORS.items())],
-        [["outliers", ""], *([name, _purpose(make)] for name, make in OUTLIERS.items())],
-        [["selector of heads", ""], *([name, _purpose(kind)] for name, kind in LABEL_SELECTORS.items())],
-    ):
-        print_table(table, numbers=False)
-        print()
+    for task, swept_by_default in SWEEPS.items():
+        with make_env(task) as env:
+            levels = {
+                f"{name} *" if name in swept_by_default else name: (
+                    f"{', '.join(f'{level:g}' for level in sweep.levels)} ({sweep.unit})"
+                )
+                for name, sweep in offered_sweeps(env).items()
+            }
+        print_entries(f"Default levels on {task} (* is swept when no --shift is given)", levels)
+
+
+@cache
+def _statements(module: str) -> Sequence[ast.stmt]:
+    path = Path(smerl.__file__).parent.joinpath(*module.split(".")[1:]).with_suffix(".py")
+    return ast.parse(path.read_bytes()).body
+
+
+def _summary(path: str) -> str:
+    """The first line of the docstring of the class or function at `module:Name`."""
+    module, _, name = path.partition(":")
+    definitions = {node.name: node for node in _statements(module) if isinstance(node, ast.ClassDef | ast.FunctionDef)}
+    return (ast.get_docstring(definitions[name]) or "").partition("\n")[0]
+
+
+def _table_in(module: str, name: str) -> dict[str, str]:
+    """The annotated dict `name` in `module`, whose values are that module's functions, with these as `module:Name`."""
+    assignments = (node for node in _statements(module) if isinstance(node, ast.AnnAssign))
+    table: Any = next(node.value for node in assignments if ast.unparse(node.target) == name)
+    return {key.value: f"{module}:{value.id}" for key, value in zip(table.keys, table.values, strict=True)}

@@ -7,7 +7,8 @@ from typing import TYPE_CHECKING, Annotated
 
 import tyro
 
-from smerl.cli.arguments import Flag, parse
+from smerl.cli.arguments import Flag
+from smerl.cli.parsing import parse
 from smerl.cli.printing import print_comparisons
 
 if TYPE_CHECKING:
@@ -20,36 +21,36 @@ class Arguments:
     """Train and evaluate what a study file asks for. The same command again does only what is missing."""
 
     study: Annotated[tyro.conf.Positional[Path], tyro.conf.arg(metavar="STUDY.toml")]
-    """The study file."""
+    """Run the study that this file describes."""
     out: Path
-    """The folder for the runs, results.csv and report.html."""
+    """Save the runs, results.csv and report.html in this folder."""
     workers: int | None = None
-    """Most jobs at once. By default, as many as there is room for."""
+    """Run at most this many jobs at once. The default is as many as there is room for."""
     ray: Annotated[str | None, tyro.conf.arg(metavar="ADDRESS")] = None
-    """Run on the Ray cluster at HOST:PORT, or at auto."""
+    """Run the jobs on the Ray cluster at HOST:PORT, or on the one that auto finds."""
     device: str = "auto"
-    """auto takes this machine's GPUs if it has any; or cpu, cuda, cuda:N."""
+    """Train on cpu, cuda or cuda:N. With auto, this machine's GPUs are used if it has any."""
     cpus: int = 1
-    """Cores, and so threads, for each job."""
+    """Give each job this many cores, and as many threads."""
     gpus: float | None = None
-    """The share of a GPU for each job, as in 0.25."""
+    """Give each job this share of a GPU, as in 0.25."""
     dry_run: Flag = False
-    """Check the study and list its jobs, writing nothing."""
+    """Check the study and list its jobs, without running or writing anything."""
 
 
 def run(argv: Sequence[str]) -> None:
-    given = parse("run", Arguments, argv)
+    arguments = parse("run", Arguments, argv)
 
     from smerl.studies.running import JobsFailed, preview_study, run_study
 
-    if given.dry_run:
-        return _print_jobs(preview_study(given.study, out=given.out))
+    if arguments.dry_run:
+        return _print_jobs(preview_study(arguments.study, out=arguments.out))
     try:
-        result = run_study(**{name: value for name, value in vars(given).items() if name != "dry_run"})
+        result = run_study(**{name: value for name, value in vars(arguments).items() if name != "dry_run"})
     except JobsFailed as error:
-        _print_result(error.result, given.out)
+        _print_result(error.result, arguments.out)
         raise
-    _print_result(result, given.out)
+    _print_result(result, arguments.out)
 
 
 def _print_jobs(schedule: "Schedule") -> None:

@@ -1,34 +1,35 @@
-"""What a table's file cannot say for itself."""
+"""The settings for reading a table from a file."""
 
 import io
 from dataclasses import dataclass
 from datetime import UTC, datetime
 
 from smerl.errors import InputError, check_number
+from smerl.settings import SettingGroup
 
 SEPARATOR_NAMES = {"tab": "\t", "\\t": "\t", "space": " "}
 
 
 @dataclass(frozen=True, kw_only=True)
-class ReadOptions:
+class ReadOptions(SettingGroup, title="table reading"):
     header: bool = True
-    """Whether a line names the columns. Without one they are c1, c2, and so on."""
+    """Read the column names from a header line. Without one, the columns are named c1, c2, and so on."""
     columns: tuple[str, ...] = ()
-    """Column names for a file without a header."""
+    """Name the columns of a file that has no header."""
     separator: str | None = None
-    """The character between cells, or `tab` or `space`. Detected if not given."""
+    """Split cells at this character, or at `tab` or `space`. By default it is detected."""
     decimal: str | None = None
-    """The decimal mark: `.` or `,`. Detected if not given."""
+    """Set the decimal mark to `.` or `,`. By default it is detected."""
     encoding: str = "utf-8"
-    """The text encoding, such as cp1251. The default also recognises UTF-16 and Windows-1252."""
+    """Set the text encoding, such as cp1251. The default also recognises UTF-16 and Windows-1252."""
     missing: tuple[str, ...] = ()
-    """More spellings of a missing value: `-9` for every column, or `chol=0` for one."""
+    """Treat these values as missing too: `-9` applies to every column, and `chol=0` to one."""
     date_format: str | None = None
-    """How dates are written, such as %d/%m/%Y. Detected if not given."""
+    """Parse dates in this format, such as %d/%m/%Y. By default it is detected."""
     skip: int | None = None
-    """Lines to skip before the table begins. Titles are detected if not given."""
+    """Skip this many lines before the table begins. By default, title lines are detected."""
     quote: str | None = None
-    """The character that encloses cells, or `none`. Detected if not given."""
+    """Set the character that encloses cells, or `none`. By default it is detected."""
 
     def __post_init__(self) -> None:
         for name in ("columns", "missing"):  # JSON and TOML give lists, and numbers for `missing = [-9]`
@@ -54,3 +55,4 @@ class ReadOptions:
                 datetime.strptime(datetime(2001, 2, 3, tzinfo=UTC).strftime(self.date_format), self.date_format)
             except Exception:  # strptime lets the errors of `re` through
                 raise InputError(f"date_format must be like %d/%m/%Y, not {self.date_format!r}.") from None
+        super().__post_init__()
