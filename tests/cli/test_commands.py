@@ -30,7 +30,7 @@ def printed_help(capsys, command):
 
 
 def flags_in(text):
-    return list(dict.fromkeys(re.findall(r"(?:│ |, )--([a-z][a-z0-9-]*)", text)))
+    return list(dict.fromkeys(re.findall(r"--([a-z][a-z0-9-]*)", text)))
 
 
 @pytest.mark.parametrize("method", METHODS)
@@ -43,7 +43,7 @@ def test_a_methods_help_is_short_and_says_how_to_see_the_rest(capsys, method):
 
 def test_help_starts_with_the_methods_flags_and_includes_what_it_needs(capsys):
     printed = printed_help(capsys, "train divdis --help")
-    assert flags_in(printed)[:4] == ["help", "heads", "mi-weight", "prior-weight"]
+    assert flags_in(printed)[:5] == ["help-all", "help", "heads", "mi-weight", "prior-weight"]
     assert printed.index("divdis options") < printed.index("--heads")
     assert "exposure" not in flags_in(printed)
     assert "exposure" in flags_in(printed_help(capsys, "train outlier-exposure --help"))
