@@ -1,10 +1,10 @@
-"""Trained heads as candidates, with scikit-learn's `predict` and `predict_proba`."""
+"""A run's trained classifiers as candidates, with scikit-learn's `predict` and `predict_proba`."""
 
 import math
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
-from typing import Any, overload
+from typing import Any
 
 import numpy as np
 import torch
@@ -17,32 +17,35 @@ from smerl.classifiers.data.label_types import LabelType, typed
 from smerl.classifiers.data.sources import Reader
 from smerl.classifiers.data.spec import DataSpec, Source
 from smerl.classifiers.method import outputs
-from smerl.classifiers.methods.adaptation.at_test_time import FEWEST_ROWS, adapted
+from smerl.classifiers.methods.adaptation.at_test_time import MIN_ROWS, adapted
 from smerl.classifiers.training.models.networks import Cosine, Member, Network, make_network
 from smerl.classifiers.training.preprocessing import Preparation
 from smerl.errors import InputError
 from smerl.learning.devices import arrays_of
 from smerl.runs.files import read_arrays, reading, write_arrays
+from smerl.runs.upgrades import upgrade_classifier_notes
 from smerl.settings import updated
+
+_STORED_FIELDS = ("names", "heads", "averaged", "label_type", "units", "plain")
 
 
 @dataclass(frozen=True, kw_only=True)
 class SupervisedSummary:
-    """What training found, on rows that are never scored."""
+    """What training measured, on rows that are never scored. It is stored as `summary.json`."""
 
     rows: dict[str, int]
     class_rows: list[int]
-    """Training rows of each class."""
+    """The number of training rows of each class."""
     step: int
     """The step that the weights are from."""
     validation_score: float
     validation: dict[str, list[float]]
-    """By metric, for each candidate."""
+    """For each metric, every candidate's value on the validation rows."""
     disagreement: float | None = None
     """The share of target rows on which the candidates differ."""
     notes: list[str] = field(default_factory=list)
     earlier_labels: int = 0
-    """Target labels that went into the run that it started from."""
+    """The number of target labels that went into the run that this one started from."""
     drawn: list[float] | None = None
     """Each class's share of the batches, if the method draws rows by weights."""
     cross_fitted: bool = False
@@ -53,10 +56,12 @@ class SupervisedSummary:
     @property
     def mix(self) -> np.ndarray:
         """The class mix that the model has learnt to expect."""
-        return (own := np.array(self.drawn or self.class_rows, float).clip(1e-12)) / own.sum()
+        weights = np.array(self.drawn or self.class_rows, float).clip(1e-12)
+        return weights / weights.sum()
 
     def __getitem__(self, part: slice) -> "SupervisedSummary":
-        return replace(self, validation={name: own[part] for name, own in self.validation.items()}, disagreement=None)
+        validation = {metric: values[part] for metric, values in self.validation.items()}
+        return replace(self, validation=validation, disagreement=None)
 
 
 class NetworkWithMean(Network):
@@ -71,15 +76,21 @@ class NetworkWithMean(Network):
 
 @dataclass(eq=False)
 class Classifiers(Sequence["Classifiers"]):
-    """The heads of one run. An item is such a sequence too, of one head."""
+    """The candidates of one run, as `smerl.train` and `smerl.load` return them.
+
+    Indexing and slicing give a `Classifiers` again, with fewer heads on the same network. One with a single head, or an
+    ensemble, predicts as a scikit-learn classifier does.
+    """
 
     network: Network = field(repr=False)
     preparation: Preparation = field(repr=False)
     spec: DataSpec = field(repr=False)
     names: list[str]
-    """The classes, as the user spelt them."""
+    """The names of the classes, as the user spelt them."""
     heads: tuple[int, ...]
+    """The numbers of the network's heads that are the candidates."""
     averaged: bool = False
+    """Whether several heads predict by their mean, as an ensemble's do."""
     label_type: LabelType | None = None
     units: tuple[float, float] | None = None
     """In a regression, the mean and deviation by which the label was standardised."""
@@ -87,15 +98,11 @@ class Classifiers(Sequence["Classifiers"]):
     plain: int | None = None
     """The head of the network that was trained by ERM alone, if any."""
     folder: Path | None = field(default=None, repr=False)
-    """The run that it was loaded from."""
+    """The folder of the run that these were loaded from."""
 
     def __len__(self) -> int:
         return len(self.heads)
 
-    @overload
-    def __getitem__(self, index: int) -> "Classifiers": ...
-    @overload
-    def __getitem__(self, index: slice) -> "Classifiers": ...
     def __getitem__(self, index: int | slice) -> "Classifiers":
         if not isinstance(index, slice):
             index = slice(start := range(len(self))[index], start + 1)
@@ -114,24 +121,24 @@ class Classifiers(Sequence["Classifiers"]):
 
     @property
     def titles(self) -> list[str]:
-        """For each candidate: `plain`, `mean`, or nothing where its number says all."""
+        """Each candidate's title: `plain`, `mean`, or empty for an ordinary head."""
         special = {self.plain: "plain", self._mean: "mean"} if self.network.size != (1, 1) else {}
         return [special.get(head, "") for head in self.heads]
 
     @property
     def validation_accuracy(self) -> float | None:
-        """The best candidate's."""
+        """The validation accuracy of the best candidate."""
         return max(self.summary.validation.get("accuracy", ()), default=None) if self.summary else None
 
     def places(self, head: int) -> list[tuple[Member, int]]:
-        """The member that a head of the network sits on, and its place there. An ensemble's mean has them all."""
+        """Find the member that `head` sits on, and its index there. An ensemble's mean has every member's."""
         heads = range(head) if head == self._mean else [head]
         per_member = self.network.size[1]
         return [(self.network.members[number // per_member], number % per_member) for number in heads]
 
     @property
     def classes_(self) -> np.ndarray:
-        """In the order of `predict_proba`'s columns."""
+        """The classes in the order of `predict_proba`'s columns, with the dtype that the labels came in."""
         return typed(self.names, self.label_type)
 
     @property
@@ -139,36 +146,44 @@ class Classifiers(Sequence["Classifiers"]):
         return next(self.network.parameters()).device
 
     def to(self, device: torch.device | str) -> "Classifiers":
+        """Move the network to `device`, in place."""
         self.network.to(device)
         return self
 
     def reader(self, options: dict[str, Any] | None = None) -> Reader:
-        """For data like the training data, but for `options`. Further renames add to those of training."""
+        """Make a reader like that of training, with `options` changed. Renames add to those of training."""
         spec = updated(self.spec, options or {}, "data option")
         return Reader(replace(spec, rename=self.spec.rename | spec.rename), self.preparation.columns)
 
     def _network_for(self, inputs: Inputs, notes: list[str] | None) -> Network:
-        way = self.preparation.config.adapt
-        if way and len(inputs) >= FEWEST_ROWS:
-            return adapted(self.network, inputs, way)
-        if way and notes is not None:
-            notes.append(f"Under {FEWEST_ROWS} rows are too few to adapt to, so the model is used as it was saved.")
+        adaptation = self.preparation.config.adapt
+        if adaptation and len(inputs) >= MIN_ROWS:
+            return adapted(self.network, inputs, adaptation)
+        if adaptation and notes is not None:
+            notes.append(f"Under {MIN_ROWS} rows are too few to adapt to, so the model is used as it was saved.")
         return self.network
 
     def adapted_to(self, raw: Raw, notes: list[str] | None = None, reused: bool = False) -> "Classifiers":
-        """Heads that adapt no further."""
+        """Return a copy that has adapted to `raw` and adapts no further. The arguments are as in `probabilities`."""
         if not (config := self.preparation.config).adapt:
             return self
         network = self._network_for(self.preparation.transform(raw, self.device, reused=reused), notes)
         return replace(self, network=network, preparation=replace(self.preparation, config=replace(config, adapt=None)))
 
     def probabilities(self, raw: Raw, notes: list[str] | None = None, reused: bool = False) -> np.ndarray:
-        """(heads, rows, classes)."""
+        """Return every head's probabilities, of shape (heads, rows, classes).
+
+        Args:
+            raw: Inputs that `reader` has read.
+            notes: A list to which remarks on the inputs are appended.
+            reused: Whether these rows will come again, so that a frozen encoder's features are worth caching.
+        """
         inputs = self.preparation.transform(raw, self.device, notes, reused)
-        heads, network = list(self.heads), self._network_for(inputs, notes)
-        return outputs(network, inputs, lambda x: network(x)[heads].softmax(-1).cpu()).numpy()
+        network = self._network_for(inputs, notes)
+        return outputs(network, inputs, lambda x: network(x)[list(self.heads)].softmax(-1).cpu()).numpy()
 
     def check_settled(self) -> None:
+        """Refuse to go on if there are several heads and their mean is no fair prediction."""
         if len(self) > 1 and not self.averaged:
             raise InputError(
                 f"The run has {len(self)} heads that are meant to disagree, and none is chosen. "
@@ -176,48 +191,44 @@ class Classifiers(Sequence["Classifiers"]):
             )
 
     def predict_proba(self, data: Source) -> np.ndarray:
-        """(rows, classes), for data of the kind trained on: a path, a data frame, arrays, texts or image paths."""
+        """Return (rows, classes) probabilities for `data`: a path, a data frame, arrays, texts or image paths."""
         self.check_settled()
         return self.probabilities(self.reader().read(data).inputs).mean(axis=0)
 
     def predict(self, data: Source) -> np.ndarray:
+        """Return the most probable class of each row of `data`, which is as in `predict_proba`."""
         return self.classes_[self.predict_proba(data).argmax(axis=1)]
 
     def save(self, path: Path) -> None:
+        """Write the weights and the preprocessing to the safetensors file `path`."""
         notes = {
             "preparation": self.preparation.to_json(),
             "spec": asdict(self.spec),
             "size": self.network.size,
             "cosines": isinstance(self.network.members[0].heads, Cosine),
-            **{name: getattr(self, name) for name in ("names", "heads", "averaged", "label_type", "units", "plain")},
+            **{name: getattr(self, name) for name in _STORED_FIELDS},
             "mean": self._mean is not None,
         }
         write_arrays(path, arrays_of(self.network.state_dict()), notes)
 
     @classmethod
     def read(cls, path: Path, config: TrainConfig) -> "Classifiers":
-        """Onto the CPU, wherever it was trained."""
+        """Read the file `path` onto the CPU. `config` is the run's, and gives the architecture."""
         arrays, notes = read_arrays(path)
         with reading(path), torch.random.fork_rng([]):
+            notes = upgrade_classifier_notes(notes)
             preparation = Preparation.from_json(notes["preparation"], config)
             network = make_network(config, preparation.stem, len(notes["names"]), *notes["size"]).eval()
-            if notes.get("plain") is not None:
+            if notes["plain"] is not None:
                 last = network.members[-1]
                 last.heads = nn.Linear(last.heads.in_features, last.classes)
-            if notes.get("mean"):
+            if notes["mean"]:
                 network = NetworkWithMean(network.members).eval()
-            for member in network.members if notes.get("cosines") else ():
+            for member in network.members if notes["cosines"] else ():
                 member.use_cosines()
             try:
                 network.load_state_dict({name: torch.tensor(array) for name, array in arrays.items()})
             except RuntimeError as error:
                 raise InputError(f"The weights in {path} do not fit the model {config.model or ''}: {error}") from None
-            spec, heads = DataSpec(**notes["spec"]), tuple(notes["heads"])
-            # Some runs say only whether their labels were text.
-            label_type: LabelType | None = notes.get("label_type")
-            if notes.get("text_labels"):
-                label_type = {"dtype": "str", "padded": {}}
-            flags: tuple[bool, LabelType | None] = notes["averaged"], label_type
-            return cls(
-                network, preparation, spec, notes["names"], heads, *flags, notes.get("units"), plain=notes.get("plain")
-            )
+            fields = {name: notes[name] for name in _STORED_FIELDS} | {"heads": tuple(notes["heads"])}
+            return cls(network, preparation, DataSpec(**notes["spec"]), **fields)

@@ -27,5 +27,6 @@ DEFAULTS: dict[str, dict[str, Any]] = {
 
 
 def default_config(method: type[Method], builtin: str | None) -> TrainConfig:
+    """Return the default config of `method` on the built-in problem `builtin`, or on the user's data if None."""
     settings = DEFAULTS.get(builtin or "", {})
     return method.Config(**{name: value for name, value in settings.items() if name in names_of(method.Config)})

@@ -13,27 +13,28 @@ WITHOUT_DEFAULT = {
     "divdis": "These heads have no plain candidate, and may have collapsed. Select among them and an erm run.",
     "ensemble": "The mean, which predicts, is not among this run's candidates. To score it, train into a new folder.",
 }
-"""Notes for runs that were saved without their method's default candidate."""
+"""By method, the note for a run that 0.3.0 saved without the method's default candidate."""
 
 
 def open_classifiers(folder: RunFolder, record: RunRecord) -> Classifiers:
+    """Load the classifiers or the regressor of the run in `folder`, on the CPU."""
     with reading(folder.record):
         config = TrainConfig(**{name: value for name, value in record.config.items() if name in names_of(TrainConfig)})
-    heads = (Regressor if record.data.flags.get("regression") else Classifiers).read(folder.weights, config)
-    heads.folder = folder.path.resolve()
+    candidates = (Regressor if record.data.flags.get("regression") else Classifiers).read(folder.weights, config)
+    candidates.folder = folder.path.resolve()
     if record.method == "erm":  # the weights of 0.3.0 do not say so
-        heads.plain = 0
+        candidates.plain = 0
     if folder.summary.exists():
         with reading(folder.summary):
-            heads.summary = SupervisedSummary(**read_json(folder.summary))
-        is_snapshot = heads.folder.parent.name == "snapshots"
-        if len(heads) > 1 and heads.default is None and not is_snapshot and record.method in WITHOUT_DEFAULT:
-            heads.summary.notes.append(WITHOUT_DEFAULT[record.method])
-    return heads
+            candidates.summary = SupervisedSummary(**read_json(folder.summary))
+        is_snapshot = candidates.folder.parent.name == "snapshots"
+        if record.method in WITHOUT_DEFAULT and len(candidates) > 1 and candidates.default is None and not is_snapshot:
+            candidates.summary.notes.append(WITHOUT_DEFAULT[record.method])
+    return candidates
 
 
 def open_finished(folder: RunFolder, record: RunRecord) -> Classifiers:
-    """For commands. A model with an encoder goes to a GPU if there is one; the others gain nothing there."""
+    """Load a finished run. A model with an encoder goes to a GPU if there is one; others gain nothing there."""
     folder.check_finished()
-    heads = open_classifiers(folder, record)
-    return heads.to(choose_device("auto")) if heads.preparation.source else heads
+    candidates = open_classifiers(folder, record)
+    return candidates.to(choose_device("auto")) if candidates.preparation.source else candidates

@@ -1,10 +1,10 @@
-"""What a supervised method is: a config, what it needs of the data, and a loss."""
+"""The base class of supervised methods, and the data that a method sees."""
 
 from collections.abc import Callable, Iterator, Sized
 from contextlib import contextmanager
 from dataclasses import dataclass
 from enum import Enum
-from typing import ClassVar, Generic, TypeVar
+from typing import ClassVar, Generic, TypeVar, get_args
 
 import torch
 from torch import Tensor, nn
@@ -22,12 +22,14 @@ C = TypeVar("C", bound=TrainConfig)
 
 
 class Need(Enum):
+    """Something that a method needs of the data. The value tells the user how to supply it."""
+
     GROUPS = "groups: name an attribute's column with --group"
     DOMAINS = "two training domains or more: name their column with --domain, or give several files"
     GROUPS_OR_DOMAINS = "groups or domains: name a column with --group or --domain, or give several files"
     TARGET = "unlabelled data from where it will be used: give it with --target, or --hold-out a domain"
     TARGET_LABELS = "a few labelled rows from where it will be used: give them with --labelled, or --hold-out a domain"
-    OUTLIERS = "rows of no class: give them with --exposure"
+    OUTLIERS = "out-of-distribution examples: give them with --exposure"
 
 
 @dataclass(frozen=True)
@@ -36,11 +38,11 @@ class Rows:
 
     x: Inputs
     y: Tensor
-    """Classes; in a regression, standardised floats."""
+    """The classes or, in a regression, the standardised labels."""
     attribute: Tensor
-    """The `--group` column or, without one, the domain."""
+    """The value of the `--group` column or, without one, the domain."""
     group: Tensor
-    """Attribute × label."""
+    """The combination of attribute and label."""
     domain: Tensor
 
     def __len__(self) -> int:
@@ -49,6 +51,8 @@ class Rows:
 
 @dataclass(frozen=True)
 class Batch:
+    """The `rows` at `index`. Each read of `x` fetches the inputs again, and augments them afresh."""
+
     rows: Rows
     index: Tensor
 
@@ -71,7 +75,7 @@ class Batch:
 
 @dataclass(frozen=True)
 class TrainingData:
-    """All that a method may see."""
+    """All that a method may see. The optional parts are there if its `needs` or `generator` ask for them."""
 
     train: Rows
     validation: Rows
@@ -84,133 +88,165 @@ class TrainingData:
 
 
 def row_losses(outputs: Tensor, y: Tensor) -> Tensor:
-    """Each row's cross-entropy or, for a number, its squared error."""
+    """Return each row's cross-entropy or, in a regression, its squared error."""
     return (outputs[:, 0] - y).square() if y.is_floating_point() else cross_entropy(outputs, y, reduction="none")
 
 
 class Method(nn.Module, Generic[C]):
-    """Most methods define `loss`. Modules and buffers that they add are trained, saved and resumed with the model."""
+    """A way to train classifiers. Most methods name their config, as in `Method[MyConfig]`, and define `loss`.
+
+    The trainer calls `size` and `setup` once, `sampling` at the start of each stage, `update` on each batch, and
+    `finish` at the end. Modules and buffers that a method adds are trained, saved and resumed with `self.model`.
+
+    Args:
+        config: The settings, an instance of the class's `Config`.
+        data: The rows that the method may learn from.
+        new_network: Makes a fresh network from a number of members and a number of heads on each.
+    """
 
     kind: ClassVar[Kind] = Kind.SUPERVISED
     Config: ClassVar[type[TrainConfig]] = TrainConfig
+    """The class of the settings, whose fields become flags. By default it is the one in the base class's brackets."""
     needs: ClassVar[tuple[Need, ...]] = ()
+    """What the data must offer beside labelled rows. A run without it is refused."""
     averaged: ClassVar[bool] = False
     """Whether the mean of the candidates is a fair prediction, when none has been selected."""
     is_plain: ClassVar[bool] = False
     """Whether the method is the plain baseline, which a selection among runs leaves only on evidence."""
     offers_plain: ClassVar[bool] = False
-    """Whether an ERM network is trained beside it, as the last candidate and the selectors' default."""
+    """Whether an ERM network is trained beside the method's, as the last candidate and the selectors' default."""
     graph_safe: ClassVar[bool] = True
-    """Whether every update launches the same kernels, whatever `step` is."""
+    """Whether every update launches the same kernels at every step, so that a CUDA graph can replay it."""
     works_through_trunk: ClassVar[bool] = False
-    """Whether it is pointless on a frozen one."""
+    """Whether the method has no effect when the trunk is frozen."""
     keeps_head: ClassVar[bool] = False
-    """Whether it goes on with the head of the run that it starts from, as it has no labels to learn one."""
+    """Whether the method adapts the head of the run that it starts from, since it has no labels to learn a new one."""
     regresses: ClassVar[bool] = False
-    """Whether it also takes a label that is a number."""
+    """Whether the method also works for regression, where the label is a number."""
     generator: ClassVar[str | None] = None
-    """The kind that it works with, if any. It finds it in its data."""
+    """The generator that the method finds in `data.generator`, as a built-in name or `module:Name`."""
+
+    def __init_subclass__(cls) -> None:
+        super().__init_subclass__()
+        bracketed = [argument for base in vars(cls).get("__orig_bases__", ()) for argument in get_args(base)]
+        configs = [config for config in bracketed if isinstance(config, type) and issubclass(config, cls.Config)]
+        if configs and "Config" not in vars(cls):
+            cls.Config = configs[0]
 
     def __init__(self, config: C, data: TrainingData, new_network: Callable[[int, int], Network]) -> None:
         super().__init__()
         self.config, self.data, self.new_network = config, data, new_network
         self.model = new_network(*self.size())
+        """The network that is saved. It maps a batch of inputs to logits of shape (heads, batch, classes)."""
         self.logged: dict[str, Tensor] = {}
+        """Scalars from the last update, which go to TensorBoard beside the loss."""
         self.further_loss: Callable[[], Tensor] | None = None
-        """A defence's, added to the method's own."""
+        """A term that an augmentation, such as AugMix, adds to the method's loss."""
         self.step, self.total = 0, config.total_steps(len(data.train))
-        """Updates done, and asked for."""
+        """The number of updates done so far, and in the whole run."""
         self.setup()
 
     @property
     def member(self) -> Member:
+        """The model's first network, which has a `stem`, a `trunk` and `heads`."""
         return self.model.members[0]
 
+    @property
+    def target_inputs(self) -> Inputs:
+        """The unlabelled target rows, for a method that has `Need.TARGET`."""
+        assert self.data.target is not None
+        return self.data.target
+
     def size(self) -> tuple[int, int]:
-        """How many separate networks, and how many heads on each."""
+        """Return the number of separate networks, and the number of heads on each. Every head is a candidate."""
         return 1, 1
 
     def setup(self) -> None:
-        """Add modules and buffers."""
+        """Add the method's own modules and buffers, once the model exists."""
 
     def sampling(self) -> Tensor | None:
-        """A weight for each training row, or None to draw them evenly."""
+        """Return each training row's weight in the draw of batches, or None to draw them uniformly."""
         return None
 
     def lr_scale(self) -> float:
-        """A factor on the step size of this stage."""
+        """Return a factor on the learning rate of the current stage."""
         return 1.0
 
     def losses(self, batch: Batch) -> Tensor:
-        """The first head's loss on each row."""
+        """Return the first head's loss on each row of `batch`."""
         return row_losses(self.model(batch.x)[0], batch.y)
 
     def loss(self, batch: Batch) -> Tensor:
+        """Return the scalar to minimise on `batch`. By default it is the mean cross-entropy or squared error."""
         if batch.rows.y.is_floating_point():
             return self.losses(batch).mean()
         return cross_entropy(self.model(batch.x)[0], batch.y)
 
     def regularised(self, loss: Tensor) -> Tensor:
+        """Add the config's L2 penalty to `loss`."""
         if not self.config.l2:
             return loss
         return loss + self.config.l2 * sum(weight.square().sum() for weight in self.model.parameters())
 
     def descend(self, loss: Tensor, optimiser: Optimizer) -> Tensor:
+        """Take one step of `optimiser` on the regularised `loss`, and return the loss, detached."""
         optimiser.zero_grad()
         self.regularised(loss + self.further_loss() if self.further_loss else loss).backward()
         optimiser.step()
         return loss.detach()
 
     def update(self, batch: Batch, optimiser: Optimizer) -> Tensor:
-        """For a method that is more than a loss. It returns the loss to log."""
+        """Learn from `batch` with `optimiser`, and return the loss to log. Override it if a loss is not enough."""
         return self.descend(self.loss(batch), optimiser)
 
     def warmup(self) -> int:
-        """The weights up to this step are not yet the method's, so no rule may choose them."""
+        """Return the number of updates before the method proper begins. No checkpoint among them is chosen."""
         return 0
 
     def stages(self) -> tuple[int, ...]:
-        """The steps at which `next_stage` is called. The optimiser and the choice of checkpoint then start afresh."""
+        """Return the steps at which a new stage begins. The optimiser and the choice of checkpoint start afresh."""
         return ()
 
-    def next_stage(self) -> None: ...
+    def next_stage(self) -> None:
+        """Prepare the stage that begins at `self.step`."""
 
     def restart(self) -> None:
-        """Give the model the weights of a new one."""
+        """Reinitialise the model's weights."""
         self.model.load_state_dict(self.new_network(*self.size()).state_dict())
 
     def finish(self) -> float | None:
-        """Last changes to the chosen weights. A method that fits them to validation rows returns an unspoilt score."""
+        """Make last changes to the chosen weights. If these fit validation rows, return a score on rows left out."""
         return None
 
     def cross_fitted_logits(self, features: Tensor) -> Tensor | None:
-        """If `finish` fitted the head to validation rows: their logits from heads that were fitted without them."""
+        """If `finish` fitted validation rows, map their `features` to logits by heads that were fitted without them."""
         return None
 
     def notes(self) -> list[str]:
-        """What a user must know about how it went."""
+        """Return sentences on how training went, which are printed and appear in the report."""
         return []
 
     def panels(self, classes: list[str]) -> list[Panel]:
-        """Pictures of its own for the report."""
+        """Return the method's own pictures for the report, given the names of the `classes`."""
         return []
 
     def draw(self, rows: Sized, count: int | None = None) -> Tensor:
-        """Indices for a further batch."""
+        """Draw `count` indices into `rows` with replacement, by default a batch's worth."""
         return torch.randint(len(rows), (count or self.config.batch_size,), device=self.data.train.y.device)
 
     def target_batch(self) -> Tensor:
-        assert self.data.target is not None
-        return self.data.target[self.draw(self.data.target)]
+        """Draw a batch of unlabelled target inputs."""
+        return self.target_inputs[self.draw(self.target_inputs)]
 
 
 def balanced(ids: Tensor) -> Tensor:
-    """Sampling weights under which every id is as likely as any other."""
+    """Return sampling weights under which every value in `ids` is drawn equally often."""
     return 1 / torch.bincount(ids)[ids].double()
 
 
 @contextmanager
 def evaluating(model: nn.Module) -> Iterator[None]:
+    """Put `model` in evaluation mode for the length of the block."""
     was_training = model.training
     model.eval()
     try:
@@ -221,6 +257,6 @@ def evaluating(model: nn.Module) -> Iterator[None]:
 
 @torch.no_grad()
 def outputs(model: nn.Module, inputs: Inputs, apply: Callable[[Tensor], Tensor] | None = None, dim: int = 1) -> Tensor:
-    """`apply`, by default the model, to all of `inputs` in evaluation mode. Rows lie along `dim`."""
+    """Run `model`, or `apply`, on `inputs` in batches and in evaluation mode, and join the results along `dim`."""
     with evaluating(model):
         return torch.cat([(apply or model)(x) for x in batches(inputs)], dim)

@@ -7,14 +7,14 @@ from torch import Tensor
 from torch.nn.functional import cross_entropy
 
 from smerl.classifiers.method import Batch, Method, Need
-from smerl.classifiers.methods.adaptation.config import AdaptingConfig
+from smerl.classifiers.methods.adaptation import AdaptingConfig
 from smerl.settings import within
 
 
 @dataclass(frozen=True, kw_only=True)
 class CoralConfig(AdaptingConfig):
     penalty: float = within(100.0, 0, 10**9)
-    """λ. The paper sets it so that the two terms end about equal."""
+    """The weight λ of the distance between covariances. The paper sets it so that both terms end about equal."""
 
 
 def covariance(features: Tensor) -> Tensor:
@@ -25,14 +25,12 @@ def covariance(features: Tensor) -> Tensor:
 class Coral(Method[CoralConfig]):
     """Correlation alignment (Sun and Saenko, 2016): the same covariance of features on the source and the target."""
 
-    Config = CoralConfig
     needs = (Need.TARGET,)
     works_through_trunk = True
 
     def loss(self, batch: Batch) -> Tensor:
-        source, target = self.member.features(torch.cat([batch.x, self.target_batch()])).tensor_split(
-            [len(batch.index)]
-        )
+        features = self.member.features(torch.cat([batch.x, self.target_batch()]))
+        source, target = features.tensor_split([len(batch.index)])
         distance = (covariance(source) - covariance(target)).square().mean() / 4
         self.logged = {"penalty": distance.detach()}
         return cross_entropy(self.member.heads(source), batch.y) + self.config.penalty * distance

@@ -8,22 +8,21 @@ from torch import Tensor, nn
 from torch.nn.functional import binary_cross_entropy_with_logits, cross_entropy
 
 from smerl.classifiers.method import Batch, Method, Need
-from smerl.classifiers.methods.adaptation.config import AdaptingConfig
+from smerl.classifiers.methods.adaptation import AdaptingConfig
 from smerl.settings import within
 
 
 @dataclass(frozen=True, kw_only=True)
 class DannConfig(AdaptingConfig):
     adversary_weight: float = within(1.0, 0, 1000)
-    """λ, which the reversed gradient rises towards as in the paper: by 2 / (1 + exp(-10 · progress)) - 1."""
+    """The weight λ of the reversed gradient. As in the paper, it is scaled by 2 / (1 + exp(-10 · progress)) - 1."""
     adversary_width: int = within(100, 1, 8192)
-    """Of the adversary's hidden layer."""
+    """The width of the adversary's hidden layer."""
 
 
 class Dann(Method[DannConfig]):
     """Domain-adversarial training (Ganin et al., 2016): features that do not say whether a row is from the target."""
 
-    Config = DannConfig
     needs = (Need.TARGET,)
     works_through_trunk = True
     graph_safe = False
@@ -33,12 +32,12 @@ class Dann(Method[DannConfig]):
         self.adversary = nn.Sequential(nn.Linear(features, width), nn.ReLU(), nn.Linear(width, 1), nn.Flatten(0))
 
     def loss(self, batch: Batch) -> Tensor:
-        features, size = self.member.features(torch.cat([batch.x, self.target_batch()])), len(batch.index)
+        size = len(batch.index)
+        features = self.member.features(torch.cat([batch.x, self.target_batch()]))
         weight = self.config.adversary_weight * math.tanh(5 * self.step / self.total)
-        reversed_ = features.detach() - weight * (features - features.detach())
-        source, target = self.adversary(reversed_).tensor_split([size])
-        confusion = sum(
-            binary_cross_entropy_with_logits(x, torch.full_like(x, n)) for n, x in enumerate([source, target])
-        )
+        gradient_reversed = features.detach() - weight * (features - features.detach())
+        source, target = self.adversary(gradient_reversed).tensor_split([size])
+        source_loss = binary_cross_entropy_with_logits(source, torch.zeros_like(source))
+        target_loss = binary_cross_entropy_with_logits(target, torch.ones_like(target))
         self.logged = {"domain_accuracy": ((source < 0).float().mean() + (target > 0).float().mean()) / 2}
-        return cross_entropy(self.member.heads(features[:size]), batch.y) + confusion / 2
+        return cross_entropy(self.member.heads(features[:size]), batch.y) + (source_loss + target_loss) / 2

@@ -1,4 +1,4 @@
-"""FixMatch: a confident prediction on a weakly changed target row is the label of a strongly changed one."""
+"""FixMatch: a confident prediction on a weakly augmented target row is the label of a strongly augmented one."""
 
 import torch
 from torch import Tensor
@@ -10,7 +10,7 @@ from smerl.classifiers.methods.adaptation.pseudo_label import PseudoLabel, Pseud
 
 
 class FixMatch(PseudoLabel[PseudoLabelConfig]):
-    """Self-training with consistency (Sohn et al., 2020): predict the same class when a target row is spoilt."""
+    """FixMatch (Sohn et al., 2020): predict the same class under weak and strong augmentation of a target row."""
 
     def loss(self, batch: Batch) -> Tensor:
         if self.step < self.warmup():

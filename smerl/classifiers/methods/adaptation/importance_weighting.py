@@ -7,25 +7,22 @@ import torch
 from torch import Tensor
 from torch.nn.functional import softplus
 
-from smerl.classifiers.config import TrainConfig
 from smerl.classifiers.method import Batch, Method, Need, outputs
+from smerl.classifiers.methods.adaptation import AdaptingConfig
 from smerl.settings import within
 
 
 @dataclass(frozen=True, kw_only=True)
-class ImportanceWeightingConfig(TrainConfig):
+class ImportanceWeightingConfig(AdaptingConfig):
     first_steps: int = within(100, 1, 10**9)
-    """Updates that learn the ratio. They count towards steps. Too many, and it learns the rows by heart."""
+    """The number of updates, out of steps, that learn the density ratio. With too many it memorises the rows."""
     most_weight: float = within(20.0, 1, 10**6)
-    """Ratios are clipped to between its inverse and it."""
-    checkpoint: str = "last"
-    """The weights to keep. Validation rows are from the source, and are not weighted."""
+    """The largest weight of a row. The smallest is its inverse."""
 
 
 class ImportanceWeighting(Method[ImportanceWeightingConfig]):
     """Covariate-shift correction (Shimodaira, 2000): attend to the training rows that look like the target's."""
 
-    Config = ImportanceWeightingConfig
     needs = (Need.TARGET,)
     ratios: Tensor
 
@@ -54,8 +51,8 @@ class ImportanceWeighting(Method[ImportanceWeightingConfig]):
         return self.ratios
 
     def notes(self) -> list[str]:
-        worth = float(self.ratios.sum().square() / self.ratios.square().sum())
-        notes = [f"Weighted, the {len(self.ratios):,} training rows are worth about {worth:,.0f}."]
+        effective_size = float(self.ratios.sum().square() / self.ratios.square().sum())
+        notes = [f"Weighted, the {len(self.ratios):,} training rows are worth about {effective_size:,.0f}."]
         if self.ratios.mean() < 0.3:  # true ratios average the share of the target that the source covers
             notes.append("Most of the target looks like no training row, so weighting cannot reach it.")
         return notes

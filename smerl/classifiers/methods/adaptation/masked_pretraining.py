@@ -11,7 +11,7 @@ from smerl.classifiers.method import Batch, Method, Need, evaluating
 from smerl.settings import within
 
 PATCHES = 7
-"""Along each side of an image."""
+"""The number of patches along each side of an image."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -19,13 +19,12 @@ class MaskedPretrainingConfig(TrainConfig):
     pretraining_share: float = within(0.5, 0.01, 0.999)
     """The share of the steps that use no labels."""
     masked_share: float = within(0.5, 0.01, 0.99)
-    """The chance that a patch of an image, or a feature of a vector, is hidden."""
+    """The probability that a patch of an image, or a feature of a vector, is hidden."""
 
 
 class MaskedPretraining(Method[MaskedPretrainingConfig]):
     """A masked autoencoder's objective (He et al., 2022) on any trunk: features that serve the target's inputs too."""
 
-    Config = MaskedPretrainingConfig
     needs = (Need.TARGET,)
     works_through_trunk = True
 

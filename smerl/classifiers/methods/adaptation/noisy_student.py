@@ -7,7 +7,7 @@ from torch import Tensor
 from torch.nn.functional import cross_entropy, dropout
 
 from smerl.classifiers.method import Batch, Method, Need, outputs
-from smerl.classifiers.methods.adaptation.config import AdaptingConfig
+from smerl.classifiers.methods.adaptation import AdaptingConfig
 from smerl.classifiers.methods.adaptation.noise import strongly
 from smerl.settings import within
 
@@ -15,28 +15,25 @@ from smerl.settings import within
 @dataclass(frozen=True, kw_only=True)
 class NoisyStudentConfig(AdaptingConfig):
     students: int = within(2, 1, 100)
-    """Generations after the first teacher. All share the steps equally."""
+    """The number of students after the first teacher. All generations share the steps equally."""
     dropout: float = within(0.2, 0, 0.99)
-    """On the features."""
+    """The rate of dropout on the trunk's features."""
 
 
 class NoisyStudent(Method[NoisyStudentConfig]):
-    """Self-training by generations (Xie et al., 2020): each must match its teacher under noise."""
+    """Noisy Student (Xie et al., 2020): self-training in which each student must match its teacher under noise."""
 
-    Config = NoisyStudentConfig
     needs = (Need.TARGET,)
-    taught: Tensor
+    taught: Tensor  # the teacher's probabilities: (target rows, classes)
 
     def setup(self) -> None:
-        assert self.data.target is not None
-        self.register_buffer("taught", torch.zeros(len(self.data.target), self.data.classes))
+        self.register_buffer("taught", torch.zeros(len(self.target_inputs), self.data.classes))
 
     def stages(self) -> tuple[int, ...]:
         return tuple((n + 1) * max(1, self.total // (self.config.students + 1)) for n in range(self.config.students))
 
     def next_stage(self) -> None:
-        assert self.data.target is not None
-        self.taught.copy_(outputs(self.model, self.data.target)[0].softmax(-1))
+        self.taught.copy_(outputs(self.model, self.target_inputs)[0].softmax(-1))
         self.restart()
 
     def noised(self, x: Tensor) -> Tensor:
@@ -45,7 +42,6 @@ class NoisyStudent(Method[NoisyStudentConfig]):
     def loss(self, batch: Batch) -> Tensor:
         if self.step < self.stages()[0]:
             return cross_entropy(self.noised(batch.x), batch.y)
-        assert self.data.target is not None
-        rows = self.draw(self.data.target)
-        source, target = self.noised(torch.cat([batch.x, self.data.target[rows]])).tensor_split([len(batch.index)])
+        rows = self.draw(self.target_inputs)
+        source, target = self.noised(torch.cat([batch.x, self.target_inputs[rows]])).tensor_split([len(batch.index)])
         return cross_entropy(source, batch.y) + cross_entropy(target, self.taught[rows])

@@ -8,18 +8,18 @@ from torch import Tensor
 from torch.nn.functional import cross_entropy
 
 from smerl.classifiers.method import Batch, Method, Need
-from smerl.classifiers.methods.adaptation.config import AdaptingConfig
+from smerl.classifiers.methods.adaptation import AdaptingConfig
 from smerl.settings import within
 
 
 @dataclass(frozen=True, kw_only=True)
 class PseudoLabelConfig(AdaptingConfig):
     target_weight: float = within(1.0, 0, 1000)
-    """λ. Pseudo-Label rises to it over the first half of the steps after the warm-up."""
+    """The weight λ of the target loss. Pseudo-Label ramps up to it over half of the steps after the warm-up."""
     warmup: int | None = within(None, 0, 10**9)
-    """Updates on the source alone first, by default a third. Earlier labels can lock the target into one class."""
+    """The number of updates on the source alone, by default a third. Earlier labels can collapse to one class."""
     threshold: float = within(0.95, 0, 1)
-    """The confidence from which a target row counts."""
+    """The least confidence at which a prediction on a target row becomes its label."""
 
 
 C = TypeVar("C", bound=PseudoLabelConfig)
@@ -36,11 +36,11 @@ class PseudoLabel(Method[C]):
         return self.total // 3 if self.config.warmup is None else self.config.warmup
 
     def agreement(self, student: Tensor, teacher: Tensor) -> Tensor:
-        """From two sets of logits for the same rows. A row below the threshold adds 0 to the mean."""
+        """Return the cross-entropy of the `student` logits on the `teacher`'s labels. Unsure rows add 0 to the mean."""
         confidence, labels = teacher.detach().softmax(-1).max(-1)
-        sure = confidence >= self.config.threshold
-        self.logged = {"confident_share": sure.float().mean()}
-        return (cross_entropy(student, labels, reduction="none") * sure).mean()
+        confident = confidence >= self.config.threshold
+        self.logged = {"confident_share": confident.float().mean()}
+        return (cross_entropy(student, labels, reduction="none") * confident).mean()
 
     def loss(self, batch: Batch) -> Tensor:
         if self.step < self.warmup():

@@ -16,32 +16,33 @@ from smerl.classifiers.generators.base import GenerativeConfig
 from smerl.classifiers.generators.one_shot import fine_tuned, samples
 from smerl.classifiers.generators.style_gan import StyleGan
 from smerl.classifiers.method import Batch, Method, Need, outputs
-from smerl.classifiers.methods.adaptation.config import AdaptingConfig
+from smerl.classifiers.methods.adaptation import AdaptingConfig
 from smerl.errors import unknown
 from smerl.harness.panels import Panel, SheetPanel
 from smerl.learning.devices import seeded
 from smerl.settings import within
 
 PRUNED = {"rewind": 0.2, "zero": 0.5, "none": 0.0}
-NEIGHBOURS, WEAK_TIE, SHEET = 5, 0.1, (3, 8)
+NEIGHBOURS, WEAK_AFFINITY = 5, 0.1
+SHEET_ROWS, SHEET_COLUMNS = 3, 8
 
 
 @dataclass(frozen=True, kw_only=True)
 class SistaConfig(AdaptingConfig, GenerativeConfig):
     shots: int = within(1, 1, 64)
-    """How many of the target's images are used. The seed draws them."""
+    """The number of target images that are used. The seed draws them."""
     prune: str = "rewind"
-    """What the generator's lowest activations become: rewind (a fifth, to the source's), zero (half), or none."""
+    """How to prune the generator's lowest activations: rewind (a fifth, to the source's), zero (half), or none."""
     tuning_steps: int = within(300, 0, 10**6)
-    """Updates of the generator on the target."""
+    """The number of updates that fine-tune the generator on the target."""
     tuning_rate: float = within(0.01, 0, 1000)
-    """Their step size."""
+    """The learning rate of the generator's fine-tuning."""
     samples: int = within(2000, 16, 100_000)
-    """Images to make."""
+    """The number of images to generate."""
     adapting_steps: int = within(50, 1, 10**9)
-    """Updates of the classifier on those. They follow the steps of plain ERM, which a run to start from replaces."""
+    """The number of updates on the generated images. They follow plain ERM, or the run in start_from."""
     adapting_pace: float = within(0.1, 0, 1000)
-    """For those, a factor on the step size."""
+    """A factor on the learning rate while the classifier adapts."""
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -53,17 +54,17 @@ class SistaConfig(AdaptingConfig, GenerativeConfig):
 
 
 def neighbours(features: Tensor, rows: Tensor) -> Tensor:
-    """The nearest others of each of these rows."""
-    alike = features[rows] @ features.T
-    return alike.scatter(-1, rows[..., None], -torch.inf).topk(NEIGHBOURS).indices
+    """Return the indices of the nearest other rows of each of `rows`, by the inner product of `features`."""
+    similarity = features[rows] @ features.T
+    return similarity.scatter(-1, rows[..., None], -torch.inf).topk(NEIGHBOURS).indices
 
 
 def nrc(predicted: Tensor, rows: Tensor, features: Tensor, scores: Tensor) -> Tensor:
-    """`features` and `scores` are the latest of every row, and `predicted` those of `rows` with their gradient."""
+    """Return NRC's loss on the probabilities `predicted` for `rows`. `features` and `scores` are the memory banks."""
     near = neighbours(features, rows)
     further = neighbours(features, near)
-    ties = torch.where((further == rows[:, None, None]).any(-1), 1.0, WEAK_TIE)
-    wanted = (ties[..., None] * scores[near]).sum(1) + WEAK_TIE * scores[further].sum((1, 2))
+    affinity = torch.where((further == rows[:, None, None]).any(-1), 1.0, WEAK_AFFINITY)
+    wanted = (affinity[..., None] * scores[near]).sum(1) + WEAK_AFFINITY * scores[further].sum((1, 2))
     mean = predicted.mean(0)
     return (mean * (mean + 1e-5).log()).sum() - (predicted * wanted).sum(1).mean()
 
@@ -71,22 +72,21 @@ def nrc(predicted: Tensor, rows: Tensor, features: Tensor, scores: Tensor) -> Te
 class Sista(Method[SistaConfig]):
     """SiSTA (Thopalli et al., 2023): adapt to one image of a new domain, through a generator fine-tuned on it."""
 
-    Config = SistaConfig
     needs = (Need.TARGET,)
-    generator, graph_safe, keeps_head = "style-gan", False, True
+    generator = "style-gan"
+    graph_safe = False
+    keeps_head = True
     shots: Tensor
     made: Tensor
-    """These look like the shots, so both stay out of checkpoints. A resumed run makes them again from the seed."""
+    """The generated images resemble the shots, so checkpoints hold neither. A resumed run makes them from the seed."""
     making_seed: Tensor
     features: Tensor
     scores: Tensor
 
     def setup(self) -> None:
-        assert self.data.target is not None
-        count, shape = self.config.samples, self.data.target[:1].shape[1:]
-        self.register_buffer(
-            "shots", torch.zeros(min(self.config.shots, len(self.data.target)), *shape), persistent=False
-        )
+        count, shape = self.config.samples, self.target_inputs[:1].shape[1:]
+        shots = min(self.config.shots, len(self.target_inputs))
+        self.register_buffer("shots", torch.zeros(shots, *shape), persistent=False)
         self.register_buffer("made", torch.zeros(count, *shape, dtype=torch.uint8), persistent=False)
         self.register_buffer("making_seed", torch.tensor(0))
         self.has_images = False
@@ -117,8 +117,8 @@ class Sista(Method[SistaConfig]):
 
     @torch.no_grad()
     def _make_images(self) -> None:
-        config, source, target = self.config, self.data.generator, self.data.target
-        assert isinstance(source, StyleGan) and target is not None
+        config, source, target = self.config, self.data.generator, self.target_inputs
+        assert isinstance(source, StyleGan)
         with seeded(int(self.making_seed), self.made.device):
             self.shots.copy_(target[torch.randperm(len(target), device=self.made.device)[: len(self.shots)]])
             tuned = fine_tuned(source, self.shots, config.tuning_steps, config.tuning_rate)
@@ -142,13 +142,13 @@ class Sista(Method[SistaConfig]):
     def panels(self, classes: list[str]) -> list[Panel]:
         if not self.has_images:
             self._make_images()
-        rows, columns = min(SHEET[0], len(self.made) // SHEET[1]), SHEET[1]
+        rows, columns = min(SHEET_ROWS, len(self.made) // SHEET_COLUMNS), SHEET_COLUMNS
         images = (self.made[: rows * columns] / 255).unflatten(0, (rows, -1))
         images[:, 0] = self.shots[torch.arange(rows) % len(self.shots)]
         guesses = outputs(self.model, InMemory(images.flatten(0, 1)))[0].argmax(-1).view(rows, -1).tolist()
         return [
             SheetPanel(
                 title="The target, and images made from it", images=list(map(thumbnails, images)), columns=["target"],
-                captions=[[classes[n] for n in own] for own in guesses], marked=[[False] * columns] * rows, rows=[],
+                captions=[[classes[n] for n in row] for row in guesses], marked=[[False] * columns] * rows, rows=[],
             )
         ]  # fmt: skip

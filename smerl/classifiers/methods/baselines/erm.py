@@ -1,11 +1,11 @@
-"""Empirical risk minimisation: the mean cross-entropy."""
+"""Empirical risk minimisation: the mean loss over the training rows."""
 
 from smerl.classifiers.config import TrainConfig
 from smerl.classifiers.method import Method
 
 
 class Erm(Method[TrainConfig]):
-    """Plain training, the baseline."""
+    """Empirical risk minimisation: plain training, which is the baseline."""
 
     is_plain = True
     regresses = True

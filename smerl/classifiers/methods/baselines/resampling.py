@@ -11,19 +11,17 @@ from smerl.classifiers.method import Method, Need, balanced
 @dataclass(frozen=True, kw_only=True)
 class GroupConfig(TrainConfig):
     checkpoint: str = "val-worst-group"
-    """The weights to keep: best val-accuracy, val-worst-group or val-loss, or the last."""
+    """The rule that picks the weights to keep: val-worst-group, val-accuracy, val-balanced, val-loss or last."""
 
 
 @dataclass(frozen=True, kw_only=True)
 class ClassConfig(TrainConfig):
     checkpoint: str = "val-balanced"
-    """The weights to keep: best val-balanced (accuracy), val-accuracy, val-worst-group or val-loss, or the last."""
+    """The rule that picks the weights to keep: val-balanced, val-accuracy, val-worst-group, val-loss or last."""
 
 
 class ClassResampling(Method[ClassConfig]):
     """ERM with classes drawn equally often."""
-
-    Config = ClassConfig
 
     def sampling(self) -> Tensor:
         return balanced(self.data.train.y)
@@ -32,7 +30,6 @@ class ClassResampling(Method[ClassConfig]):
 class GroupResampling(Method[GroupConfig]):
     """ERM with groups drawn equally often."""
 
-    Config = GroupConfig
     regresses = True
     needs = (Need.GROUPS_OR_DOMAINS,)
 

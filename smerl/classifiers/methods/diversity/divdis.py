@@ -1,4 +1,4 @@
-"""DivDis: source cross-entropy + λ₁ · MI + λ₂ · R."""
+"""DivDis: source cross-entropy + λ₁ · the heads' mutual information on the target + λ₂ · a prior on the class mix."""
 
 from dataclasses import dataclass
 
@@ -15,17 +15,17 @@ from smerl.settings import within
 @dataclass(frozen=True, kw_only=True)
 class DivDisConfig(TrainConfig):
     heads: int = within(2, 2, 64)
-    """How many heads share the trunk."""
+    """The number of heads that share the trunk."""
     mi_weight: float = within(1.0, 0, 10**6)
-    """λ₁, on the mutual information between heads' predictions on the target data. The paper has 10."""
+    """The weight λ₁ of the mutual information between the heads' predictions on the target. The paper has 10."""
     prior_weight: float = within(1.0, 0, 10**6)
-    """λ₂, which holds each head's mix of classes on the target data to that on the source. The paper has 10."""
+    """The weight λ₂ that holds each head's class mix on the target to that on the source. The paper has 10."""
     checkpoint: str = "val-accuracy-mi"
-    """The weights to keep. By default: validation accuracy less the target MI, among heads that have not collapsed."""
+    """The rule that picks the weights to keep. The default is validation accuracy less the mutual information."""
 
 
 def mutual_information(p: Tensor) -> Tensor:
-    """KL(joint ‖ product of marginals), as a mean over pairs of heads. `p` is (heads, batch, classes)."""
+    """Return KL(joint ‖ product of marginals), averaged over pairs of heads. `p` is (heads, batch, classes)."""
     first, second = p[torch.triu_indices(len(p), len(p), 1, device=p.device)]
     joint = first.mT @ second / p.shape[1]
     product = first.mean(1)[:, :, None] * second.mean(1)[:, None, :]
@@ -35,17 +35,14 @@ def mutual_information(p: Tensor) -> Tensor:
 class DivDis(Method[DivDisConfig]):
     """Diversify and disambiguate (Lee et al., 2022): heads that agree on the source, but not on the target."""
 
-    Config = DivDisConfig
     needs = (Need.TARGET,)
     offers_plain = True
 
     def setup(self) -> None:
-        assert self.data.target is not None
-        self.target_rows = split_target(len(self.data.target), self.data.train.y.device)[0]
+        self.target_rows = split_target(len(self.target_inputs), self.data.train.y.device)[0]
 
     def target_batch(self) -> Tensor:
-        assert self.data.target is not None
-        return self.data.target[self.target_rows[self.draw(self.target_rows)]]
+        return self.target_inputs[self.target_rows[self.draw(self.target_rows)]]
 
     def size(self) -> tuple[int, int]:
         return 1, self.config.heads
@@ -53,9 +50,9 @@ class DivDis(Method[DivDisConfig]):
     def loss(self, batch: Batch) -> Tensor:
         both = torch.cat([batch.x, self.target_batch()])
         log_source, log_target = self.model(both).log_softmax(-1).split([len(batch.index), self.config.batch_size], 1)
-        fit = nll_loss(log_source.flatten(0, 1), batch.y.repeat(self.config.heads))
+        source_loss = nll_loss(log_source.flatten(0, 1), batch.y.repeat(self.config.heads))
         target = log_target.exp()
         mi = mutual_information(target)
         prior = kl_divergence(target.mean(1), log_source.detach().exp().mean((0, 1))).mean()
         self.logged = {"mutual_information": mi.detach(), "prior_divergence": prior.detach()}
-        return fit + self.config.mi_weight * mi + self.config.prior_weight * prior
+        return source_loss + self.config.mi_weight * mi + self.config.prior_weight * prior

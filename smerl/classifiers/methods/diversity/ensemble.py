@@ -1,4 +1,4 @@
-"""A deep ensemble: ERM several times over, each from its own start and on its own batches."""
+"""A deep ensemble: ERM several times over, each from its own initialisation and on its own batches."""
 
 from dataclasses import dataclass
 
@@ -13,19 +13,18 @@ from smerl.settings import within
 @dataclass(frozen=True, kw_only=True)
 class EnsembleConfig(TrainConfig):
     members: int = within(5, 2, 64)
-    """How many networks. Training costs that many times ERM's."""
+    """The number of networks. Training costs that many times as much as ERM."""
 
 
 class Ensemble(Method[EnsembleConfig]):
-    """Independent networks, whose mean predicts. The mean is the last candidate, and the default."""
+    """A deep ensemble of independent networks. Their mean is the last candidate, and the default."""
 
-    Config = EnsembleConfig
     averaged = regresses = True
 
     def size(self) -> tuple[int, int]:
         return self.config.members, 1
 
     def loss(self, batch: Batch) -> Tensor:
-        own = [batch, *(Batch(batch.rows, self.draw(batch.rows)) for _ in self.model.members[1:])]
-        pairs = zip(self.model.members, own, strict=True)
+        batches = [batch, *(Batch(batch.rows, self.draw(batch.rows)) for _ in self.model.members[1:])]
+        pairs = zip(self.model.members, batches, strict=True)
         return torch.stack([row_losses(member(rows.x)[0], rows.y).mean() for member, rows in pairs]).sum()

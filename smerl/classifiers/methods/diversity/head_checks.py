@@ -9,17 +9,17 @@ import numpy as np
 import torch
 from torch import Tensor
 
-MOST_HELD_BACK = 500
+MAX_HELD_BACK = 500
 INFORMATION_OF_BEST_HEAD = 0.75
 INFORMATION_OF_EVERY_HEAD = 0.5
-"""A head's information on the target, as a share of that on the validation rows."""
+"""The least `information_kept` of the best head and of every head, for heads that have not collapsed."""
 EXTRA_DISAGREEMENT = 0.05
 
 
 def split_target(count: int, device: torch.device) -> tuple[Tensor, Tensor]:
-    """The target rows that the penalties see, and a fifth that they do not. A tiny target is not divided."""
+    """Split `count` target rows into those that the penalties see and a fifth held back, unless they are few."""
     rows = torch.from_numpy(np.random.default_rng(0).permutation(count)).to(device)
-    held_back = min(count // 5, MOST_HELD_BACK)
+    held_back = min(count // 5, MAX_HELD_BACK)
     return (rows[held_back:], rows[:held_back]) if held_back >= 10 else (rows, rows)
 
 
@@ -28,14 +28,14 @@ def kl_divergence(p: Tensor, q: Tensor) -> Tensor:
 
 
 def disagreement(probabilities: Tensor) -> float:
-    """The share of rows on which a pair of heads predicts different classes, as a mean over pairs."""
+    """Return the share of rows on which two heads predict different classes, averaged over pairs."""
     predicted = probabilities.argmax(-1)
     pairs = len(predicted) * (len(predicted) - 1)
     return sum(float((predicted != head).float().mean(1).sum()) for head in predicted) / max(1, pairs)
 
 
 def information_kept(validation: Tensor, target: Tensor) -> Tensor:
-    """For each head: how far its predictions lie from its class prior on the target, over the same on validation."""
+    """Return each head's mean divergence from its class prior on the target, as a share of that on validation."""
     prior = validation.mean(1, keepdim=True)
     return kl_divergence(target, prior).mean(1) / kl_divergence(validation, prior).mean(1).clamp(min=1e-12)
 
@@ -47,7 +47,7 @@ def are_different_rules(validation: Tensor, target: Tensor, held_back: Tensor) -
     """
     kept = information_kept(validation, target)
     informative = float(kept.max()) >= INFORMATION_OF_BEST_HEAD and float(kept.min()) >= INFORMATION_OF_EVERY_HEAD
-    usual = disagreement(validation)
+    on_source = disagreement(validation)
     # Two standard errors of the difference, were the heads as far apart on the target as on the source.
-    noise = 2 * (usual * (1 - usual) * (1 / validation.shape[1] + 1 / held_back.shape[1])) ** 0.5
-    return informative and disagreement(held_back) >= usual + noise + EXTRA_DISAGREEMENT
+    noise = 2 * (on_source * (1 - on_source) * (1 / validation.shape[1] + 1 / held_back.shape[1])) ** 0.5
+    return informative and disagreement(held_back) >= on_source + noise + EXTRA_DISAGREEMENT

@@ -20,17 +20,16 @@ from smerl.settings import within
 @dataclass(frozen=True, kw_only=True)
 class RfcConfig(TrainConfig):
     rounds: int = within(2, 2, 16)
-    """Networks to discover features with. The rounds after the first, and the synthesis, share the steps equally."""
+    """The number of rounds of discovery. The later rounds and the synthesis share the steps equally."""
     first_steps: int = within(50, 1, 10**9)
-    """Updates of the first round. Keep it short: the rest learn from its mistakes."""
+    """The number of updates in the first round. Keep it small, since later rounds learn from its mistakes."""
     checkpoint: str = "last"
-    """The weights to keep. A trunk is wanted for its features, which its accuracy does not show."""
+    """The rule that picks the weights to keep. The trunk is wanted for its features, which accuracy does not show."""
 
 
 class Rfc(Method[RfcConfig]):
     """Rich feature construction (Zhang et al., 2022): a trunk that holds several rules, for others to start from."""
 
-    Config = RfcConfig
     graph_safe = False
     guesses: Tensor  # (rounds, rows); -1 until a round has ended
 
@@ -51,7 +50,7 @@ class Rfc(Method[RfcConfig]):
         self.restart()
 
     def sets(self, rows: Tensor | slice) -> Tensor:
-        """Which of the rows are in each: (sets, rows)."""
+        """Return a (sets, rows) mask: the rows that each round got right and wrong or, in the synthesis, disputed."""
         guesses = self.guesses[: self.rounds_done, rows]
         if self.rounds_done == self.config.rounds:
             chosen = (guesses != guesses[0]).any(0, keepdim=True)
@@ -60,16 +59,16 @@ class Rfc(Method[RfcConfig]):
         return torch.cat([chosen, ~chosen]).float()
 
     def sampling(self) -> Tensor:
-        """Each set has an equal share of a batch."""
+        """Give each set an equal share of a batch."""
         sets = self.sets(slice(None))
-        self.odds = (sets / sets.sum(1, keepdim=True).clamp(min=1)).sum(0) if len(sets) else sets.sum(0) + 1
-        return self.odds
+        self.row_weights = (sets / sets.sum(1, keepdim=True).clamp(min=1)).sum(0) if len(sets) else sets.sum(0) + 1
+        return self.row_weights
 
     def loss(self, batch: Batch) -> Tensor:
         if not self.rounds_done:
             return super().loss(batch)
         if self.rounds_done < self.config.rounds:
-            weights = self.sets(batch.index) / self.odds[batch.index]  # sets overlap, so their rows are drawn unevenly
+            weights = self.sets(batch.index) / self.row_weights[batch.index]  # undoes the uneven draw
             return (weights @ self.losses(batch) / weights.sum(1).clamp(min=1e-12)).max()
         logits = self.mimics(self.member.features(batch.x)).unflatten(1, (self.config.rounds, -1))
         return cross_entropy(logits.flatten(0, 1), self.guesses[:, batch.index].T.flatten())
@@ -83,5 +82,5 @@ class Rfc(Method[RfcConfig]):
 
     def notes(self) -> list[str]:
         share = float((self.guesses != self.guesses[0]).any(0).float().mean())
-        advice = " That is few, so its features are hardly richer than ERM's. Lower first_steps." * (share < 0.02)
-        return [f"RFC's rounds disagree on {share:.1%} of the training rows.{advice}"]
+        advice = " That is few, so its features are hardly richer than ERM's. Lower first_steps."
+        return [f"RFC's rounds disagree on {share:.1%} of the training rows.{advice if share < 0.02 else ''}"]

@@ -5,18 +5,18 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from smerl.classifiers.methods.invariance.penalty import Domain, Penalised, PenaltyConfig
+from smerl.classifiers.methods.invariance.domains import DomainBatch, Penalised, PenaltyConfig
 from smerl.settings import within
 
 
 @dataclass(frozen=True, kw_only=True)
 class CloveConfig(PenaltyConfig):
     kernel_width: float = within(0.4, 0.05, 100)
-    """s, over how wide a range of confidences errors may cancel."""
+    """The kernel's width s: the range of confidences over which calibration errors may cancel."""
 
 
 def calibration_error(confidence: Tensor, right: Tensor, width: float) -> Tensor:
-    """Over pairs of different rows. In sorted order the kernel factorises, so a running sum replaces the matrix."""
+    """Average over pairs of different rows. In sorted order the kernel factorises, so a running sum suffices."""
     confidence, order = confidence.double().sort()
     error = right[order].double() - confidence
     rising, falling = error * (confidence / width).exp(), error * (-confidence / width).exp()
@@ -26,11 +26,9 @@ def calibration_error(confidence: Tensor, right: Tensor, width: float) -> Tensor
 class Clove(Penalised[CloveConfig]):
     """Calibration loss over environments (Wald et al., 2021): be calibrated in every domain at once."""
 
-    Config = CloveConfig
-
-    def penalty(self, domains: list[Domain]) -> Tensor:
+    def penalty(self, domains: list[DomainBatch]) -> Tensor:
         errors = []
-        for own in domains:
-            confidence, predicted = own.logits.softmax(-1).max(-1)
-            errors.append(calibration_error(confidence, predicted == own.batch.y, self.config.kernel_width))
+        for domain in domains:
+            confidence, predicted = domain.logits.softmax(-1).max(-1)
+            errors.append(calibration_error(confidence, predicted == domain.batch.y, self.config.kernel_width))
         return torch.stack(errors).mean()

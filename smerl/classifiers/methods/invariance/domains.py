@@ -1,35 +1,39 @@
-"""A batch from each training domain, and a warm-up before the method proper."""
+"""What the invariance methods share: a batch from each training domain, a warm-up, and a penalised risk."""
 
 from dataclasses import dataclass
-from typing import ClassVar, TypeVar
+from typing import ClassVar, NamedTuple, TypeVar
 
 import torch
 from torch import Tensor
+from torch.nn.functional import cross_entropy, one_hot
 
 from smerl.classifiers.config import TrainConfig
 from smerl.classifiers.method import Batch, Method, Need
 from smerl.settings import within
 
-FEWEST_ROWS = 8
-"""Of one domain in a batch. With too many domains for that, each update takes some of them."""
+MIN_ROWS = 8
+"""The fewest rows of one domain in a batch. With too many domains for that, each update takes some of them."""
 
 
 @dataclass(frozen=True, kw_only=True)
 class WarmupConfig(TrainConfig):
     warmup: int | None = within(None, 0, 10**9)
-    """Updates of plain training first. By default a fifth of the steps."""
+    """The number of updates of plain training before the method begins. By default, a fifth of the steps."""
 
 
 C = TypeVar("C", bound=WarmupConfig)
 
 
 class ByDomain(Method[C]):
+    """A method that draws a batch from each training domain, after a warm-up."""
+
     needs: ClassVar[tuple[Need, ...]] = (Need.DOMAINS,)
     graph_safe = False
 
     def setup(self) -> None:
         domain = self.data.train.domain
-        self.order, self.sizes = domain.argsort(stable=True), torch.bincount(domain)
+        self.order = domain.argsort(stable=True)
+        self.sizes = torch.bincount(domain)
         self.counts: list[int] = self.sizes.tolist()
 
     def warmup(self) -> int:
@@ -40,13 +44,75 @@ class ByDomain(Method[C]):
         return self.step < self.warmup()
 
     def domain_batches(self, every: bool = False) -> list[Batch]:
-        """Of equal sizes, which add up to a batch. With `every`, one for each domain in order, however many."""
+        """Draw equal batches that add up to the batch size. With `every`, no domain is left out, however many."""
         size, device = self.config.batch_size, self.order.device
         if self.config.full_batch:
             return [Batch(self.data.train, rows) for rows in self.order.split(self.counts)]
-        count = len(self.counts) if every else min(len(self.counts), max(2, size // FEWEST_ROWS))
+        count = len(self.counts) if every else min(len(self.counts), max(2, size // MIN_ROWS))
         chosen = torch.rand(len(self.counts), device=device).argsort()[:count].sort().values
-        spots = torch.rand(count, max(2, size // count), device=device, dtype=torch.float64)
+        fractions = torch.rand(count, max(2, size // count), device=device, dtype=torch.float64)
         starts = self.sizes.cumsum(0) - self.sizes
-        places: Tensor = starts[chosen, None] + (spots * self.sizes[chosen, None]).long()
+        places: Tensor = starts[chosen, None] + (fractions * self.sizes[chosen, None]).long()
         return [Batch(self.data.train, rows) for rows in self.order[places]]
+
+
+@dataclass(frozen=True, kw_only=True)
+class PenaltyConfig(WarmupConfig):
+    penalty: float = within(1.0, 0, 10**9)
+    """The penalty's weight λ. Above 1 the whole loss is divided by it, and small batches make it too noisy."""
+    warmup_penalty: float = within(0.0, 0, 10**9)
+    """The penalty's weight during the warm-up."""
+
+
+class DomainBatch(NamedTuple):
+    """One domain's part of a batch, with the model's features and logits for it."""
+
+    batch: Batch
+    features: Tensor
+    logits: Tensor
+
+    @property
+    def risk(self) -> Tensor:
+        return cross_entropy(self.logits, self.batch.y)
+
+    @property
+    def residuals(self) -> Tensor:
+        """The gradient of each row's loss with respect to its logits."""
+        return self.logits.softmax(-1) - one_hot(self.batch.y, self.logits.shape[-1])
+
+
+P = TypeVar("P", bound=PenaltyConfig)
+
+
+class Penalised(ByDomain[P]):
+    """A method that minimises (mean risk over domains + λ · penalty) / max(λ, 1). A subclass defines `penalty`."""
+
+    def penalty(self, domains: list[DomainBatch]) -> Tensor:
+        raise NotImplementedError
+
+    @property
+    def weight(self) -> float:
+        return self.config.warmup_penalty if self.warming else self.config.penalty
+
+    def through_model(self, batches: list[Batch]) -> list[DomainBatch]:
+        """Run the `batches` in one pass, so that batch normalisation sees the domains together."""
+        features = self.member.features(torch.cat([batch.x for batch in batches]))
+        parts = features.split([len(batch.index) for batch in batches])
+        return [DomainBatch(batch, x, self.member.logits(x)[0]) for batch, x in zip(batches, parts, strict=True)]
+
+    def loss(self, batch: Batch) -> Tensor:
+        domains = self.through_model(self.domain_batches())
+        risk = torch.stack([domain.risk for domain in domains]).mean()
+        if not self.weight:
+            return risk
+        penalty = self.penalty(domains)
+        self.logged = {"risk": risk.detach(), "penalty": penalty.detach()}
+        return risk + self.weight * penalty
+
+    def regularised(self, loss: Tensor) -> Tensor:
+        return super().regularised(loss) / max(self.weight, 1)
+
+
+def total_variance(vectors: Tensor) -> Tensor:
+    """Return the mean squared distance of `vectors`, of shape (domains, size), from their mean."""
+    return vectors.var(0, correction=0).sum()

@@ -14,13 +14,11 @@ from smerl.settings import within
 @dataclass(frozen=True, kw_only=True)
 class FishConfig(WarmupConfig):
     outer_rate: float = within(0.5, 0, 1)
-    """ε, the share of the way to go."""
+    """The outer step size ε: the share of the way that the weights move towards the inner loop's result."""
 
 
 class Fish(ByDomain[FishConfig]):
     """Gradient matching (Shi et al., 2022): a first-order way to raise the inner product of the domains' gradients."""
-
-    Config = FishConfig
 
     def update(self, batch: Batch, optimiser: Optimizer) -> Tensor:
         if self.warming:

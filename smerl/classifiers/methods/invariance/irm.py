@@ -3,18 +3,16 @@
 import torch
 from torch import Tensor
 
-from smerl.classifiers.methods.invariance.penalty import Domain, Penalised, PenaltyConfig
+from smerl.classifiers.methods.invariance.domains import DomainBatch, Penalised, PenaltyConfig
 
 
 class Irm(Penalised[PenaltyConfig]):
     """Invariant risk minimisation (Arjovsky et al., 2019): features on which one classifier is best in every domain."""
 
-    Config = PenaltyConfig
-
-    def penalty(self, domains: list[Domain]) -> Tensor:
-        return torch.stack([squared_mean((own.residuals * own.logits).sum(-1)) for own in domains]).mean()
+    def penalty(self, domains: list[DomainBatch]) -> Tensor:
+        return torch.stack([squared_mean((domain.residuals * domain.logits).sum(-1)) for domain in domains]).mean()
 
 
-def squared_mean(slopes: Tensor) -> Tensor:
-    """From the products of different rows. The square of a batch's mean would also punish the noise in it."""
-    return (slopes.sum().square() - slopes.square().sum()) / max(1, len(slopes) * (len(slopes) - 1))
+def squared_mean(values: Tensor) -> Tensor:
+    """Estimate the squared mean without bias, from the products of different rows."""
+    return (values.sum().square() - values.square().sum()) / max(1, len(values) * (len(values) - 1))

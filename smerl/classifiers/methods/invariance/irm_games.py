@@ -14,8 +14,6 @@ from smerl.classifiers.methods.invariance.domains import ByDomain, WarmupConfig
 class IrmGames(ByDomain[WarmupConfig]):
     """Invariant risk minimisation games (Ahuja et al., 2020): best responses, with the trunk as a further player."""
 
-    Config = WarmupConfig
-
     def setup(self) -> None:
         super().setup()
         self.players = nn.ModuleList(copy.deepcopy(self.member.heads) for _ in self.counts)
@@ -24,13 +22,12 @@ class IrmGames(ByDomain[WarmupConfig]):
     def update(self, batch: Batch, optimiser: Optimizer) -> Tensor:
         head, share = self.member.heads, 1 / len(self.players)
         batches = self.domain_batches(every=True)
-        x, y = (torch.cat(parts) for parts in zip(*((own.x, own.y) for own in batches), strict=True))
-        features = self.member.features(x)
-        for player, own, seen in zip(
-            self.players, batches, features.split([len(b.index) for b in batches]), strict=True
-        ):
-            seen, labels = (features.detach(), y) if self.warming else (seen.detach(), own.y)
-            logits = head(seen) + share * (player(seen) - player(seen).detach())
+        features = self.member.features(torch.cat([domain.x for domain in batches]))
+        y = torch.cat([domain.y for domain in batches])
+        features_by_domain = features.split([len(domain.index) for domain in batches])
+        for player, domain, domain_features in zip(self.players, batches, features_by_domain, strict=True):
+            x, labels = (features.detach(), y) if self.warming else (domain_features.detach(), domain.y)
+            logits = head(x) + share * (player(x) - player(x).detach())
             optimiser.zero_grad()
             cross_entropy(logits, labels).backward()
             optimiser.step()  # of this player alone: the others have no gradient

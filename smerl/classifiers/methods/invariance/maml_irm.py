@@ -16,22 +16,18 @@ from smerl.settings import within
 @dataclass(frozen=True, kw_only=True)
 class MamlIrmConfig(WarmupConfig):
     penalty: float = within(10.0, 0, 10**9)
-    """λ, on the standard deviation of the adapted risks."""
+    """The weight λ of the standard deviation of the adapted risks."""
     inner_rate: float = within(0.05, 0, 1000)
-    """α, the size of the step that adapts."""
+    """The size α of the inner step, which adapts to one domain."""
 
 
 class MamlIrm(ByDomain[MamlIrmConfig]):
     """Meta-learned IRM (Bae et al., 2021): weights from which a step on one domain serves the others."""
 
-    Config = MamlIrmConfig
-
     def adapted_risk(self, support: Batch, query: Batch) -> Tensor:
-        weights: dict[str, Tensor] = {
-            name: weight for name, weight in self.model.named_parameters() if weight.requires_grad
-        }
-        slopes = torch.autograd.grad(self.losses(support).mean(), weights, create_graph=True, materialize_grads=True)
-        adapted = {name: weight - self.config.inner_rate * slopes[name] for name, weight in weights.items()}
+        weights: dict[str, Tensor] = {name: w for name, w in self.model.named_parameters() if w.requires_grad}
+        grads = torch.autograd.grad(self.losses(support).mean(), weights, create_graph=True, materialize_grads=True)
+        adapted = {name: weight - self.config.inner_rate * grads[name] for name, weight in weights.items()}
         return cross_entropy(functional_call(self.model, adapted, query.x)[0], query.y)
 
     @sdpa_kernel(SDPBackend.MATH)  # fused attention has no second derivative
@@ -39,6 +35,6 @@ class MamlIrm(ByDomain[MamlIrmConfig]):
         if self.warming:
             return super().loss(batch)
         batches = self.domain_batches()
-        turn = int(torch.randint(1, len(batches), ()))
-        risks = torch.stack([self.adapted_risk(own, batches[n - turn]) for n, own in enumerate(batches)])
+        offset = int(torch.randint(1, len(batches), ()))
+        risks = torch.stack([self.adapted_risk(support, batches[n - offset]) for n, support in enumerate(batches)])
         return risks.mean() + self.config.penalty * (risks.var(correction=0) + 1e-12).sqrt()

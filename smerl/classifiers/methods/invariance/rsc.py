@@ -20,7 +20,7 @@ class RscConfig(WarmupConfig):
 
 
 def largest(values: Tensor, share: float) -> Tensor:
-    """A mask, along the last dimension."""
+    """Return a mask of the largest `share` of `values` along the last dimension."""
     places = values.topk(round(share * values.shape[-1])).indices
     return torch.zeros_like(values, dtype=torch.bool).scatter_(-1, places, True)
 
@@ -28,7 +28,6 @@ def largest(values: Tensor, share: float) -> Tensor:
 class Rsc(ByDomain[RscConfig]):
     """Representation self-challenging (Huang et al., 2020): learn without the strongest features."""
 
-    Config = RscConfig
     needs = ()
 
     def loss(self, batch: Batch) -> Tensor:

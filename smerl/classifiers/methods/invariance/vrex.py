@@ -1,15 +1,13 @@
-"""V-REx: the variance of the domains' risks."""
+"""V-REx: the penalty is the variance of the domains' risks."""
 
 import torch
 from torch import Tensor
 
-from smerl.classifiers.methods.invariance.penalty import Domain, Penalised, PenaltyConfig
+from smerl.classifiers.methods.invariance.domains import DomainBatch, Penalised, PenaltyConfig
 
 
 class VRex(Penalised[PenaltyConfig]):
     """Risk extrapolation (Krueger et al., 2021): make every training domain equally hard."""
 
-    Config = PenaltyConfig
-
-    def penalty(self, domains: list[Domain]) -> Tensor:
-        return torch.stack([own.risk for own in domains]).var(correction=0)
+    def penalty(self, domains: list[DomainBatch]) -> Tensor:
+        return torch.stack([domain.risk for domain in domains]).var(correction=0)

@@ -21,11 +21,11 @@ LOSSES = ("cross-entropy", "focal", "ldam")
 @dataclass(frozen=True, kw_only=True)
 class GitConfig(FocalConfig, LdamConfig, GenerativeConfig):
     loss: str = LOSSES[0]
-    """cross-entropy, focal or ldam."""
+    """The loss to train with: cross-entropy, focal or ldam."""
     restyled: float = within(0.5, 0, 1)
-    """After the delay, the share of a small class's rows that get a random style."""
+    """The share of a small class's images that get a random style, after the delay."""
     small: int | None = within(None, 1, 10**12)
-    """The most rows that a small class has. By default, the mean over the classes."""
+    """The most rows that a class can have and count as small. By default, the mean over the classes."""
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -36,10 +36,10 @@ class GitConfig(FocalConfig, LdamConfig, GenerativeConfig):
 
 
 class Git(Drs[GitConfig]):
-    """GIT (Zhou et al., 2022): lend rare classes the variety of common ones, through a learnt image translator."""
+    """Generative invariance transfer (Zhou et al., 2022): lend rare classes the variety of common ones."""
 
-    Config = GitConfig
-    generator, graph_safe = "translator", False
+    generator = "translator"
+    graph_safe = False
 
     def setup(self) -> None:
         super().setup()
@@ -52,9 +52,10 @@ class Git(Drs[GitConfig]):
         return self.data.generator
 
     def inputs(self, batch: Batch) -> Tensor:
-        x, small = batch.x, self.sizes <= (self.config.small or self.sizes.mean())
+        x = batch.x
         if self.step < self.switch:
             return x
+        small = self.sizes <= (self.config.small or self.sizes.mean())
         chosen = small[batch.y] & (torch.rand(len(x), device=x.device) < self.config.restyled)
         return x.index_put((chosen,), self.translator.translate(x[chosen])) if chosen.any() else x
 
@@ -65,5 +66,4 @@ class Git(Drs[GitConfig]):
         return focal(logits, batch.y, config.focus) if config.loss == "focal" else cross_entropy(logits, batch.y)
 
     def panels(self, classes: list[str]) -> list[Panel]:
-        held = self.data.validation
-        return style_panels(self.model, self.translator, held.x, held.y, classes)
+        return style_panels(self.model, self.translator, self.data.validation.x, self.data.validation.y, classes)

@@ -28,23 +28,23 @@ class DrsConfig(ClassConfig):
 @dataclass(frozen=True, kw_only=True)
 class FocalConfig(DrsConfig):
     focus: float = within(1.0, 0, 100)
-    """Focal loss's γ."""
+    """Focal loss's exponent γ. The higher it is, the less easy rows count."""
 
 
 @dataclass(frozen=True, kw_only=True)
 class LdamConfig(DrsConfig):
     margin: float = within(0.5, 0, 2)
-    """LDAM's margin for the smallest class, as a cosine."""
+    """LDAM's margin for the smallest class, in units of the cosine."""
 
 
 def focal(logits: Tensor, y: Tensor, focus: float) -> Tensor:
-    """-(1 - p)^γ log p."""
+    """Return the mean of -(1 - p)^γ log p, where p is the true class's probability and γ is `focus`."""
     losses = cross_entropy(logits, y, reduction="none")
     return ((-torch.expm1(-losses)).clamp(min=1e-12) ** focus * losses).mean()
 
 
 def ldam(logits: Tensor, y: Tensor, sizes: Tensor, margin: float) -> Tensor:
-    """The cross-entropy after the true class's cosine has lost a margin in proportion to its size^(-1/4)."""
+    """Return the cross-entropy after the true class's cosine has lost a margin in proportion to its size^(-1/4)."""
     margins = margin * (sizes.min() / sizes) ** 0.25
     return cross_entropy(logits - Cosine.SCALE * margins * one_hot(y, len(sizes)), y)
 
@@ -63,7 +63,7 @@ class Drs(Method[C]):
         self.switch = int(self.config.delay * self.total)
 
     def stages(self) -> tuple[int, ...]:
-        return (self.switch,) * (0 < self.switch < self.total)
+        return (self.switch,) if 0 < self.switch < self.total else ()
 
     def sampling(self) -> Tensor | None:
         return balanced(self.data.train.y) if self.switch <= self.step and self.switch < self.total else None
@@ -72,16 +72,12 @@ class Drs(Method[C]):
 class Focal(Drs[FocalConfig]):
     """Focal loss (Lin et al., 2017), in which easy rows count for less, with delayed resampling."""
 
-    Config = FocalConfig
-
     def loss(self, batch: Batch) -> Tensor:
         return focal(self.model(batch.x)[0], batch.y, self.config.focus)
 
 
 class Ldam(Drs[LdamConfig]):
     """LDAM (Cao et al., 2019): wider margins for rarer classes, with delayed resampling."""
-
-    Config = LdamConfig
 
     def setup(self) -> None:
         super().setup()

@@ -13,11 +13,11 @@ from smerl.settings import within
 @dataclass(frozen=True, kw_only=True)
 class Chi2DroConfig(TrainConfig):
     radius: float = within(1.0, 0, 10**6)
-    """ρ, how far the reweighting may depart from the data. At 0 this is ERM."""
+    """The radius ρ of the χ² ball, which bounds how far the weights depart from uniform. At 0 this is ERM."""
 
 
 def chi2_risk(losses: Tensor, radius: float) -> Tensor:
-    """The worst p is ∝ (loss - η)₊. On the top k rows it has a closed form; take the first k that fits."""
+    """Return the worst reweighted loss. Its p ∝ (loss - η)₊ has a closed form on the top k rows, for the right k."""
     ordered = losses.sort(descending=True).values
     x = (ordered - ordered[0]).detach().double()
     k = torch.arange(1, len(x) + 1, device=x.device, dtype=x.dtype)
@@ -32,9 +32,8 @@ def chi2_risk(losses: Tensor, radius: float) -> Tensor:
 
 
 class Chi2Dro(Method[Chi2DroConfig]):
-    """The worst reweighting within a χ² ball, by batches (Levy et al., 2020). It needs no groups."""
+    """χ² DRO (Levy et al., 2020): minimise the worst reweighting of each batch. It needs no groups."""
 
-    Config = Chi2DroConfig
     regresses = True
 
     def loss(self, batch: Batch) -> Tensor:

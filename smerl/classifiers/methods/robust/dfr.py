@@ -12,24 +12,25 @@ from smerl.errors import InputError
 from smerl.settings import within
 
 STRENGTHS = (1.0, 0.3, 0.1, 0.03, 0.01)
-"""Values of logistic regression's C."""
+"""The values of logistic regression's inverse penalty C that are tried."""
 FOLDS = 5
 
 
 @dataclass(frozen=True, kw_only=True)
 class DfrConfig(TrainConfig):
     subsets: int = within(10, 1, 1000)
-    """Balanced subsets whose last layers are averaged."""
+    """The number of group-balanced subsets whose last layers are averaged."""
 
 
 def refit(x: np.ndarray, y: np.ndarray, group: np.ndarray, c: float, subsets: int) -> np.ndarray:
-    """The mean logistic regression over subsets with equally many rows of each group: (classes, features + 1)."""
+    """Average logistic regressions over group-balanced subsets, into a layer of shape (classes, features + 1)."""
     from sklearn.linear_model import LogisticRegression
 
-    rng, members = np.random.default_rng(0), [(group == own).nonzero()[0] for own in np.unique(group)]
+    rng = np.random.default_rng(0)
+    groups = [(group == number).nonzero()[0] for number in np.unique(group)]
     fits = []
     for _ in range(subsets):
-        rows = np.concatenate([rng.permutation(own)[: min(map(len, members))] for own in members])
+        rows = np.concatenate([rng.permutation(members)[: min(map(len, groups))] for members in groups])
         fitted = LogisticRegression(C=c, max_iter=500).fit(x[rows], y[rows])
         fits.append(np.column_stack([fitted.coef_, fitted.intercept_]))
     layer = np.mean(fits, axis=0)
@@ -39,7 +40,6 @@ def refit(x: np.ndarray, y: np.ndarray, group: np.ndarray, c: float, subsets: in
 class Dfr(Method[DfrConfig]):
     """Deep feature reweighting (Kirichenko et al., 2023): keep ERM's features, and refit only the last layer."""
 
-    Config = DfrConfig
     needs = (Need.GROUPS_OR_DOMAINS,)
 
     def setup(self) -> None:
@@ -56,27 +56,26 @@ class Dfr(Method[DfrConfig]):
 
         # C is chosen on one half of each group, with the layer fitted on the other.
         fitted = np.zeros(len(y), bool)
-        for own in np.unique(group):
-            fitted[(group == own).nonzero()[0][::2]] = True
+        for number in np.unique(group):
+            fitted[(group == number).nonzero()[0][::2]] = True
         judged = ~fitted if not fitted.all() else fitted
 
         def worst_group(c: float) -> float:
             layer = refit(x[fitted], y[fitted], group[fitted], c, min(3, self.config.subsets))
             right = (x @ layer[:, :-1].T + layer[:, -1]).argmax(-1) == y
-            return min(right[judged & (group == own)].mean() for own in np.unique(group[judged]))
+            return min(right[judged & (group == number)].mean() for number in np.unique(group[judged]))
 
         score, c = max((worst_group(c), c) for c in STRENGTHS)
         layer = refit(x, y, group, c, self.config.subsets)
         weight = layer[:, :-1] * scale
-        member.heads.load_state_dict(
-            {"weight": torch.tensor(weight), "bias": torch.tensor(layer[:, -1] - weight @ mean)}
-        )
+        bias = layer[:, -1] - weight @ mean
+        member.heads.load_state_dict({"weight": torch.tensor(weight), "bias": torch.tensor(bias)})
         self._cross_fit(x, y, group, c)
         self._mean, self._scale = mean, scale
         return float(score)
 
     def _cross_fit(self, x: np.ndarray, y: np.ndarray, group: np.ndarray, c: float) -> None:
-        """For each fold of the validation rows, a layer that is fitted on the other folds."""
+        """Fit a layer for each fold of the validation rows, on the other folds."""
         folds = np.lexsort((group, y)).argsort() % FOLDS  # each group is dealt out evenly
         _, first, copy_of = np.unique(x, axis=0, return_index=True, return_inverse=True)
         self._rows, self._folds = x, folds[first][copy_of.ravel()]  # equal rows share a fold

@@ -14,13 +14,12 @@ from smerl.settings import within
 @dataclass(frozen=True, kw_only=True)
 class GroupDroConfig(GroupConfig):
     step_size: float = within(0.01, 0, 100)
-    """η, how fast weight moves to the groups with the highest loss. At 0 this is group resampling."""
+    """The step size η at which weight moves to the groups with the highest loss. At 0 this is group resampling."""
 
 
 class GroupDro(Method[GroupDroConfig]):
     """Distributionally robust training over groups (Sagawa et al., 2020): minimise the worst group's loss."""
 
-    Config = GroupDroConfig
     regresses = True
     needs = (Need.GROUPS_OR_DOMAINS,)
     log_q: Tensor
@@ -38,9 +37,9 @@ class GroupDro(Method[GroupDroConfig]):
         return (losses * (self.log_q.exp() * self.data.groups).float()[group]).mean()
 
     def reweigh(self, losses: Tensor, group: Tensor) -> None:
-        """The groups in the batch share anew what they held between them. An absent group keeps its weight."""
+        """Share out anew the weight of the groups in the batch. An absent group keeps its weight."""
         counts = torch.zeros_like(self.log_q).index_add_(0, group, torch.ones_like(losses))
         means = torch.zeros_like(self.log_q).index_add_(0, group, losses) / counts.clamp(min=1)
-        held = self.log_q.where(counts > 0, -torch.inf)
-        raised = held + self.config.step_size * means
-        self.log_q.copy_(torch.where(counts > 0, raised + (held.logsumexp(0) - raised.logsumexp(0)), self.log_q))
+        before = self.log_q.where(counts > 0, -torch.inf)
+        after = before + self.config.step_size * means
+        self.log_q.copy_(torch.where(counts > 0, after + (before.logsumexp(0) - after.logsumexp(0)), self.log_q))

@@ -14,9 +14,9 @@ from smerl.settings import within
 @dataclass(frozen=True, kw_only=True)
 class JttConfig(TrainConfig):
     first_steps: int = within(100, 1, 10**9)
-    """Updates of the first model. They count towards steps."""
+    """The number of updates of the first model. They count towards steps."""
     upweight: float = within(20.0, 1, 10**6)
-    """How many times more often its mistakes are drawn."""
+    """How many times more often the rows that the first model gets wrong are drawn."""
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -27,7 +27,6 @@ class JttConfig(TrainConfig):
 class Jtt(Method[JttConfig]):
     """Just train twice (Liu et al., 2021): upweight what a short ERM run gets wrong. It needs no groups."""
 
-    Config = JttConfig
     mistakes: Tensor
 
     def setup(self) -> None:

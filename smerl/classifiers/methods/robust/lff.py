@@ -14,15 +14,14 @@ from smerl.settings import within
 @dataclass(frozen=True, kw_only=True)
 class LffConfig(TrainConfig):
     q: float | None = within(None, 1e-3, 1)
-    """The twin minimises (1 - p^q) / q, and so keeps to easy rows. By default 0.7, or 0.1 for two classes."""
+    """The q in the biased twin's loss (1 - p^q) / q, which favours easy rows. By default 0.7; for two classes 0.1."""
     smoothing: float = within(0.7, 0, 0.999)
-    """How much of a row's earlier losses its weight remembers."""
+    """The decay of the moving average of each row's loss, from which its weight is computed."""
 
 
 class Lff(Method[LffConfig]):
     """Learning from failure (Nam et al., 2020): attend to what a deliberately biased twin finds hard."""
 
-    Config = LffConfig
     remembered: Tensor  # (twin and model, rows); negative until a row is seen
 
     def setup(self) -> None:
@@ -33,9 +32,9 @@ class Lff(Method[LffConfig]):
 
     def loss(self, batch: Batch) -> Tensor:
         x, y = batch.x, batch.y
-        biased, own = (cross_entropy(network(x)[0], y, reduction="none") for network in (self.twin, self.model))
-        weight = self.weights(torch.stack([biased, own]).detach(), batch)
-        return (weight * own).mean() + ((1 - (-self.q * biased).exp()) / self.q).mean()
+        biased, debiased = (cross_entropy(network(x)[0], y, reduction="none") for network in (self.twin, self.model))
+        weight = self.weights(torch.stack([biased, debiased]).detach(), batch)
+        return (weight * debiased).mean() + ((1 - (-self.q * biased).exp()) / self.q).mean()
 
     def weights(self, losses: Tensor, batch: Batch) -> Tensor:
         """As in the authors' code, each loss is smoothed over time and divided by the largest in its class."""
@@ -44,5 +43,5 @@ class Lff(Method[LffConfig]):
         self.remembered[:, batch.index] = losses
         largest = losses.new_full((2, self.data.classes), 1e-12)
         largest.scatter_reduce_(1, self.data.train.y.expand(2, -1), self.remembered, "amax")
-        biased, own = losses / largest[:, batch.y]
-        return biased / (biased + own + 1e-8)
+        biased, debiased = losses / largest[:, batch.y]
+        return biased / (biased + debiased + 1e-8)

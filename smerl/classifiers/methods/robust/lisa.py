@@ -15,28 +15,28 @@ from smerl.settings import within
 @dataclass(frozen=True, kw_only=True)
 class LisaConfig(GroupConfig):
     intra_label: float = within(0.5, 0, 1)
-    """The chance that a row's partner shares its label. Otherwise it shares its attribute."""
+    """The probability that a row is mixed with one of the same label, and not with one of the same attribute."""
     mix_alpha: float = within(2.0, 0.01, 1000)
-    """A row's share of the mix is drawn from Beta(α, α)."""
+    """The α of the Beta(α, α) distribution from which a row's share of the mix is drawn."""
 
 
 class Lisa(Method[LisaConfig]):
     """Selective augmentation (Yao et al., 2022): blend rows so that the attribute stops predicting the label."""
 
-    Config = LisaConfig
     needs = (Need.GROUPS_OR_DOMAINS,)
 
     def setup(self) -> None:
         train = self.data.train
-        self.by_group, self.sizes = train.group.argsort(stable=True), torch.bincount(train.group)
+        self.by_group = train.group.argsort(stable=True)
+        self.sizes = torch.bincount(train.group)
         self.starts = self.sizes.cumsum(0) - self.sizes
         label, attribute = (ids[self.by_group[self.starts]] for ids in (train.y, train.attribute))
         same_label, same_attribute = label[:, None] == label, attribute[:, None] == attribute
-        ways = torch.stack([same_label & ~same_attribute, same_attribute & ~same_label]).float()
-        self.mixes = bool(ways.any())
-        ways += torch.diag_embed(ways.sum(-1) == 0)  # a group with no such partner mixes with itself
-        ways /= ways.sum(-1, keepdim=True)
-        self.partner_odds = (self.config.intra_label * ways[0] + (1 - self.config.intra_label) * ways[1]).cumsum(-1)
+        pairs = torch.stack([same_label & ~same_attribute, same_attribute & ~same_label]).float()
+        self.mixes = bool(pairs.any())
+        pairs += torch.diag_embed(pairs.sum(-1) == 0)  # a group with no such partner mixes with itself
+        pairs /= pairs.sum(-1, keepdim=True)
+        self.partner_cdf = (self.config.intra_label * pairs[0] + (1 - self.config.intra_label) * pairs[1]).cumsum(-1)
         alpha = torch.full((), self.config.mix_alpha, device=train.y.device)
         self.shares = Beta(alpha, alpha, validate_args=False)
 
@@ -45,8 +45,8 @@ class Lisa(Method[LisaConfig]):
 
     def partners(self, batch: Batch) -> Batch:
         which, where = torch.rand(2, len(batch.index), device=batch.index.device, dtype=torch.float64)
-        odds = self.partner_odds[batch.group]
-        group = (odds <= which[:, None] * odds[:, -1:]).sum(-1)
+        cdf = self.partner_cdf[batch.group]
+        group = (cdf <= which[:, None] * cdf[:, -1:]).sum(-1)
         return Batch(batch.rows, self.by_group[self.starts[group] + (where * self.sizes[group]).long()])
 
     def loss(self, batch: Batch) -> Tensor:
@@ -55,8 +55,8 @@ class Lisa(Method[LisaConfig]):
         # Tokens cannot be blended, so a fine-tuned encoder's features are.
         x, partner = (member.stem(rows.x) for rows in (batch, other))
         logits = member.after_stem(partner.lerp(x, share.view(-1, *[1] * (x.ndim - 1))))
-        own, theirs = (cross_entropy(logits, rows.y, reduction="none") for rows in (batch, other))
-        return theirs.lerp(own, share).mean()
+        first_loss, second_loss = (cross_entropy(logits, rows.y, reduction="none") for rows in (batch, other))
+        return second_loss.lerp(first_loss, share).mean()
 
     def notes(self) -> list[str]:
         return [] if self.mixes else ["No two groups share a label or an attribute, so LISA had nothing to mix."]

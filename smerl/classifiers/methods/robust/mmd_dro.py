@@ -10,30 +10,30 @@ from smerl.classifiers.method import Batch, Method, row_losses
 from smerl.errors import InputError
 from smerl.settings import within
 
-RIDGE, MOST_ROWS = 0.01, 4096
+RIDGE, MAX_ROWS = 0.01, 4096
 
 
 @dataclass(frozen=True, kw_only=True)
 class MmdDroConfig(TrainConfig):
     radius: float = within(0.01, 0, 100)
-    """ε. At 0 this is ERM."""
+    """The radius ε of the ball, by maximum mean discrepancy. At 0 this is ERM."""
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        if self.full_batch or self.batch_size > MOST_ROWS:
-            raise InputError(f"mmd-dro inverts a matrix over each batch, so that holds at most {MOST_ROWS:,} rows.")
+        if self.full_batch or self.batch_size > MAX_ROWS:
+            raise InputError(f"mmd-dro inverts a matrix over each batch, so that holds at most {MAX_ROWS:,} rows.")
 
 
 def kernel(x: Tensor, y: Tensor) -> Tensor:
-    """Gaussian within a class, as wide as the batch's mean squared distance, and 0 between classes."""
+    """Return the Gram matrix: Gaussian within a class, as wide as the mean squared distance, and 0 between classes."""
     squared = torch.cdist(x, x).square()
-    alike = (-(y[:, None] - y).square()).exp() if y.is_floating_point() else y[:, None] == y
-    similar = (-squared / squared.mean().clamp(min=1e-12)).exp() * alike
+    same_label = (-(y[:, None] - y).square()).exp() if y.is_floating_point() else y[:, None] == y
+    similar = (-squared / squared.mean().clamp(min=1e-12)).exp() * same_label
     return similar + RIDGE * torch.eye(len(x), device=x.device)
 
 
 def mmd_risk(losses: Tensor, gram: Tensor, radius: float) -> Tensor:
-    """mean + ε √(lᵀK⁻¹l - (lᵀK⁻¹1)² / 1ᵀK⁻¹1). As in the paper, weights may be negative."""
+    """Return mean + ε √(lᵀK⁻¹l - (lᵀK⁻¹1)² / 1ᵀK⁻¹1). As in the paper, weights may be negative."""
     sides = torch.stack([losses - losses.mean(), torch.ones_like(losses)], 1).double()
     products = sides.T @ torch.linalg.solve_ex(gram.double(), sides).result
     room = products[0, 0] - products[0, 1].square() / products[1, 1]
@@ -43,7 +43,6 @@ def mmd_risk(losses: Tensor, gram: Tensor, radius: float) -> Tensor:
 class MmdDro(Method[MmdDroConfig]):
     """DRO by maximum mean discrepancy (Staib and Jegelka, 2019): a loss that is smooth in the inputs."""
 
-    Config = MmdDroConfig
     regresses = True
     graph_safe = False
 

@@ -13,15 +13,14 @@ from smerl.settings import within
 @dataclass(frozen=True, kw_only=True)
 class WassersteinDroConfig(TrainConfig):
     gamma: float = within(1.0, 1e-6, 10**9)
-    """γ, the cost of moving a standardised input. The lower, the further the adversary goes."""
+    """The cost γ of moving a standardised input. The lower it is, the further the adversary goes."""
     ascent_steps: int = within(5, 1, 1000)
-    """Steps of the inner maximisation. Each costs about one update."""
+    """The number of steps of the inner maximisation. Each costs about one update."""
 
 
 class WassersteinDro(Method[WassersteinDroConfig]):
     """Principled adversarial training (Sinha et al., 2018): guard against inputs that move. It needs no groups."""
 
-    Config = WassersteinDroConfig
     regresses = True
 
     def worst_move(self, x: Tensor, y: Tensor) -> Tensor:
@@ -29,8 +28,8 @@ class WassersteinDro(Method[WassersteinDroConfig]):
         with evaluating(self.model):
             for step in range(1, self.config.ascent_steps + 1):
                 moved = (x + move).requires_grad_()
-                [slope] = torch.autograd.grad(row_losses(self.member.after_stem(moved), y).sum(), moved)
-                move = move.lerp(slope / (2 * self.config.gamma), step**-0.5)  # ascent at a rate of 1 / (2γ √step)
+                [gradient] = torch.autograd.grad(row_losses(self.member.after_stem(moved), y).sum(), moved)
+                move = move.lerp(gradient / (2 * self.config.gamma), step**-0.5)  # a rate of 1 / (2γ √step)
         return move
 
     def loss(self, batch: Batch) -> Tensor:

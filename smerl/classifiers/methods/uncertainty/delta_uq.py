@@ -1,4 +1,4 @@
-"""Δ-UQ: ERM on [c, x - c], for a random anchor c. `Anchored` in the models does the work."""
+"""Δ-UQ: ERM on [c, x - c], for a random anchor c. The trunk `Anchored`, in `training/models`, implements it."""
 
 from dataclasses import dataclass
 
@@ -10,11 +10,10 @@ from smerl.settings import within
 @dataclass(frozen=True, kw_only=True)
 class DeltaUqConfig(TrainConfig):
     anchors: int | None = within(20, 2, MOST_ANCHORS)
-    """Anchors over which predictions and their spread are taken. Each is a blend of many training rows."""
+    """The number of anchors over which predictions are averaged. Each is a blend of many training rows."""
 
 
 class DeltaUq(Method[DeltaUqConfig]):
-    """Anchoring (Thiagarajan et al., 2022): one network whose spread over anchors is an ensemble's uncertainty."""
+    """Δ-UQ (Thiagarajan et al., 2022): one network whose spread over anchors estimates an ensemble's uncertainty."""
 
-    Config = DeltaUqConfig
     regresses = True
