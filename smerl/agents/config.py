@@ -1,78 +1,112 @@
-"""Settings that several methods share. Flags and the settings reference derive from these fields."""
+"""Settings that online methods share. Flags and the settings reference derive from these fields."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, ClassVar
 
 from smerl.envs.shift import Shift
 from smerl.errors import InputError, check_number
-from smerl.settings import check_fields, within
+from smerl.settings import SettingGroup, within
 
 MOST_POLICIES = 256
 
 
 @dataclass(frozen=True, kw_only=True)
-class AgentConfig:
+class AgentOptimisation(SettingGroup, title="optimisation", everyday=["steps", "envs", "hidden", "learning_rate"]):
     steps: int = within(200_000, 1, 10**10)
     """Environment steps to train for, summed over all robots."""
     envs: int = within(16, 1, 4096)
-    """Robots that collect experience side by side."""
+    """How many robots collect experience side by side."""
     hidden: tuple[int, ...] = within((128, 128), 1, 8192)
     """Widths of the hidden layers of the actor and the critics."""
     batch_size: int = within(128, 1, 65_536)
-    """Transitions in one update."""
+    """How many transitions one update learns from."""
     updates_per_step: float = within(0.25, 0.001, 32)
     """Critic updates for each environment step."""
     actor_every: int = within(2, 1, 1000)
     """Critic updates for each update of the actor."""
     learning_rate: float = within(2e-3, 0, 1000)
-    """Adam's step size."""
+    """The step size of the Adam optimiser."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class SacSettings(SettingGroup, title="soft actor-critic"):
     gamma: float = within(0.99, 0, 1)
-    """Discount."""
+    """The discount factor on future rewards."""
     tau: float = within(0.02, 0, 1)
     """How far the target critics move towards the critics in each update."""
     n_step: int = within(3, 1, 100)
-    """Rewards summed before a target bootstraps."""
+    """How many rewards are summed before a critic's target bootstraps."""
     critic_sees_reward: bool = True
     """Show the critics, but never the actor, the previous reward. It tells them of state that is not observed."""
     temperature: float = within(0.2, 1e-8, 1000)
-    """First weight of the entropy term. It is then tuned to hold the entropy at its target."""
+    """The initial weight of the entropy term. It is then tuned to hold the entropy at its target."""
     target_entropy: float = within(-1.0, -100, 0.69)
-    """Entropy to hold, for each action dimension."""
+    """The policy's entropy to hold, for each action dimension."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class ReplaySettings(SettingGroup, title="replay and checkpoints"):
     random_steps: int = within(2000, 0, 10**10)
     """Steps of uniformly random actions before learning starts."""
     replay_size: int = within(1_000_000, 1, 10**8)
-    """Most transitions kept."""
+    """The largest number of transitions that the replay memory keeps."""
     checkpoint_every: int = within(20_000, 1, 10**10)
-    """Steps between checkpoints."""
+    """Environment steps between checkpoints."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class TrainingShifts(SettingGroup, title="training world"):
     shifts: dict[str, Any] | None = None
     """Train in the world with these shifts, each at one level."""
     shift_options: dict[str, dict[str, Any]] | None = None
-    """Their other parameters."""
+    """The other parameters of those shifts, by each shift's name."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class FineTuning(SettingGroup, title="warm start", everyday=["start_from"]):
     start_from: str | None = None
     """Fine-tune: start from the policy in this run's folder, such as the one that smerl select chose."""
     start_latent: int | None = within(None, 0, 255)
     """Which policy to start from, if that run has several."""
     settle_steps: int = within(5000, 0, 10**10)
-    """In fine-tuning, steps of learning for which the policy is held, while new critics learn its value."""
+    """In fine-tuning, steps of learning for which the policy is frozen, while new critics learn its value."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class AgentConfig(FineTuning, TrainingShifts, ReplaySettings, SacSettings, AgentOptimisation):
+    """The settings of soft actor-critic, which every online method's config extends."""
+
+    task_defaults: ClassVar[Mapping[str, Mapping[str, Any]]] = {}
+    """By task id, this config's defaults on that task. They are laid over those of its bases."""
 
     def __post_init__(self) -> None:
-        check_fields(self)
+        super().__post_init__()
         if self.replay_size < (least := 2 * self.envs * self.n_step):
             raise InputError(f"replay_size must be at least {least}: twice envs × n_step.")
         if self.start_latent is not None and self.start_from is None:
             raise InputError("start_latent names a policy of the run in start_from, which was not given.")
         options = {} if self.shift_options is None else self.shift_options
-        if not (isinstance(options, Mapping) and all(isinstance(own, Mapping) for own in options.values())):
+        if not (isinstance(options, Mapping) and all(isinstance(value, Mapping) for value in options.values())):
             raise InputError(f"shift_options is written as in {{'obstacle': {{'x': 2}}}}, not {options!r}.")
 
     @property
-    def policies(self) -> int:
+    def actor_latents(self) -> int:
+        """The number of policies that one actor holds."""
         return 1
 
-    def own_shifts(self) -> list[Shift]:
-        """What the method itself adds to the world of the robots that gather experience, and to no other."""
+    @property
+    def policies(self) -> int:
+        """The number of candidates that the run offers."""
+        return self.actor_latents
+
+    def method_shifts(self) -> list[Shift]:
+        """Return the shifts that the method itself puts on the robots that gather experience, and on no others."""
         return []
+
+    def variant_terms(self, changed: dict[str, Any]) -> dict[str, Any]:
+        """Return the terms that name the run's variant in results, given the settings `changed` from the defaults."""
+        return changed
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -80,12 +114,12 @@ class LatentConfig(AgentConfig):
     latents: int = within(5, 2, MOST_POLICIES)
     """How many policies to train, as values of one latent input."""
     warmup: float = within(0.6, 0, 0.9)
-    """Largest share of the steps spent training one policy before the latents part. 0 starts them cold."""
+    """The largest share of the steps spent on one policy before the latents become active. 0 starts them cold."""
     latent_scale: float = within(1.5, 0, 100)
-    """Size of the actor's random weights on the latent, drawn when the latents part. It sets them apart at once."""
+    """The size of the actor's random weights on the latent, drawn when the warm-up ends to set the latents apart."""
 
     @property
-    def policies(self) -> int:
+    def actor_latents(self) -> int:
         return self.latents
 
 
@@ -98,7 +132,7 @@ class DiversityConfig(LatentConfig):
 @dataclass(frozen=True, kw_only=True)
 class BonusConfig(DiversityConfig):
     alpha: float = within(1.0, 0, 10**6)
-    """Weight of the diversity bonus."""
+    """The weight of the diversity bonus."""
     discriminator_noise: float = within(0.0, 0, 100)
     """Noise on what the discriminator sees, in standard deviations. It hides differences too small to matter."""
     discriminator_window: int = within(20_000, 1, 10**8)
@@ -122,4 +156,5 @@ class ConstrainedConfig(LatentConfig):
             check_number("reference", self.reference)
 
     def threshold(self, reference: float, share: float = 1.0) -> float:
+        """Return R* - ε|R*| for the `reference` R*, with only this `share` of ε."""
         return reference - share * self.epsilon * abs(reference)

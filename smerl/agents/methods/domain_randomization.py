@@ -2,11 +2,12 @@
 
 from dataclasses import dataclass
 
-from smerl.agents.config import AgentConfig, within
+from smerl.agents.config import AgentConfig
 from smerl.agents.method import Method
 from smerl.envs.shift import Shift
 from smerl.envs.shifts import FrictionShift, MassShift
 from smerl.errors import InputError
+from smerl.settings import within
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -22,9 +23,9 @@ class DomainRandomizationConfig(AgentConfig):
             if len(ends) != 2 or ends[0] > ends[1]:
                 raise InputError(f"{name} is a range: give its lower end and then its upper end, not {list(ends)}.")
 
-    def own_shifts(self) -> list[Shift]:
+    def method_shifts(self) -> list[Shift]:
         ranges = (FrictionShift, self.friction), (MassShift, self.mass)
-        return [kind(drawn_from=low, scale=high) for kind, (low, high) in ranges if (low, high) != (1, 1)]
+        return [shift(drawn_from=low, scale=high) for shift, (low, high) in ranges if (low, high) != (1, 1)]
 
 
 class DomainRandomization(Method[DomainRandomizationConfig]):

@@ -6,15 +6,17 @@ where vᵢ is latent i's mean return.
 """
 
 from dataclasses import dataclass
+from typing import ClassVar
 
 import torch
 from torch import Tensor
 
-from smerl.agents.config import ConstrainedConfig, DiversityConfig, within
+from smerl.agents.config import ConstrainedConfig, DiversityConfig
 from smerl.agents.method import Method
-from smerl.agents.networks.features import Features
+from smerl.agents.networks.discriminator import Features
 from smerl.agents.training.replay import Ended, NStepBatch, Replay
 from smerl.learning.networks import Adam
+from smerl.settings import within
 
 MULTIPLIER_LIMIT = 4.0  # beyond it the sigmoid is flat, and a multiplier would be slow to come back
 
@@ -24,7 +26,7 @@ class DominoConfig(ConstrainedConfig, DiversityConfig):
     epsilon: float = within(0.1, 0, 10)
     """How far a latent's return may fall below that of latent 0, as a share of its size."""
     alpha: float = within(0.5, 0, 10**6)
-    """Scale of the diversity reward. The multipliers start it at this weight, and then adjust it."""
+    """The scale of the diversity reward. The multipliers start it at this weight, and then adjust it."""
     target_distance: float | None = within(None, 0.001, 1000)
     """ℓ₀, in standard deviations: latents further apart than this attract each other. By default they only repel."""
     multiplier_rate: float = within(1e-3, 0, 1)
@@ -33,6 +35,19 @@ class DominoConfig(ConstrainedConfig, DiversityConfig):
     """The share of a latent's mean return that outlasts each of its episodes."""
     feature_decay: float = within(0.9, 0, 1)
     """The share of a latent's mean features that outlasts each of its episodes."""
+
+    task_defaults: ClassVar = {
+        "smerl/PointGoal-v0": {"epsilon": 0.6, "validate_every": 8000},
+        # Posture, without the velocities. Latents that only repel end up on their backs.
+        "smerl/HalfCheetahGoal-v0": {
+            "epsilon": 0.5,
+            "diversity_features": tuple(range(8)),
+            "target_distance": 1.5,
+            "validate_every": 10_000,
+        },
+        "smerl/HopperVelocity-v0": {"validate_every": 30_000},
+        "smerl/Walker2dVelocity-v0": {"validate_every": 30_000},
+    }
 
 
 class Domino(Method[DominoConfig]):
@@ -43,21 +58,18 @@ class Domino(Method[DominoConfig]):
     def __init__(self, config: DominoConfig, features: int, motors: int, generator: torch.Generator) -> None:
         super().__init__(config, features, motors, generator)
         self.features = Features(config, self.actor)
-        self.episodes, self.returns, self.multipliers, gradient = torch.zeros(
-            4, config.latents, device=generator.device
-        )
+        zeros = torch.zeros(4, config.latents, device=generator.device)
+        self.episodes, self.returns, self.multipliers, gradient = zeros
         # In the task's own units, since the normaliser moves.
         self.mean_observations = torch.zeros(config.latents, features, device=generator.device)
         self.optimisers["multipliers"] = Adam(self.multipliers, gradient, config.multiplier_rate)
 
-    def reward(self, windows: NStepBatch) -> Tensor:
+    def reward(self, batch: NStepBatch) -> Tensor:
         # Divided by σ(μ), so that the task reward keeps the scale on which the warm-up's critics learned it.
         odds = self.multipliers.neg().exp()  # (1 - σ(μ)) / σ(μ)
-        return windows.reward + self.config.alpha * odds[windows.latent] * (windows.latent > 0) * self.diversity(
-            windows
-        )
+        return batch.reward + self.config.alpha * odds[batch.latent] * (batch.latent > 0) * self.diversity(batch)
 
-    def diversity(self, windows: NStepBatch) -> Tensor:
+    def diversity(self, batch: NStepBatch) -> Tensor:
         psi = self.features(self.mean_observations)
         gaps = psi[:, None] - psi
         distance, nearest = gaps.norm(dim=-1).fill_diagonal_(torch.inf).min(1)
@@ -67,7 +79,7 @@ class Domino(Method[DominoConfig]):
         if self.config.target_distance is not None:
             away *= 1 - (distance[:, None] / self.config.target_distance) ** 3
         # Less its mean, ψᵢ · away, so that it pays neither for lingering nor for ending an episode.
-        return ((self.features(windows.next_observation) - psi[windows.latent]) * away[windows.latent]).sum(-1)
+        return ((self.features(batch.next_observation) - psi[batch.latent]) * away[batch.latent]).sum(-1)
 
     def update(self, replay: Replay, count: int, updates_done: int) -> None:
         if self.latents_active:
@@ -75,7 +87,8 @@ class Domino(Method[DominoConfig]):
         super().update(replay, count, updates_done)
 
     def update_multipliers(self) -> None:
-        share, optimiser = self.multipliers.sigmoid(), self.optimisers["multipliers"]
+        share = self.multipliers.sigmoid()
+        optimiser = self.optimisers["multipliers"]
         assert self.reference is not None
         # Latent 0 shares its network with the others. If they drag it down, the threshold must not follow.
         best = self.returns[0].clamp(min=self.reference.training)
@@ -86,7 +99,7 @@ class Domino(Method[DominoConfig]):
         self.learner.logged["task_share"] = share[1:]
 
     def end_episode(self, episode: Ended, replay: Replay) -> None:
-        """Running means, which are plain means until there are enough episodes to forget some."""
+        """Update the latent's running means, which are plain means until there are enough episodes to forget some."""
         latent, config = episode.latent, self.config
         even = 1 / self.episodes[latent].add_(1)
         observation = replay.reached(episode.env, episode.length).mean(0)

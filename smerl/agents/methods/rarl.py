@@ -1,18 +1,20 @@
 """RARL: max over π of min over ν of the return, where the adversary ν puts bounded forces on the robot."""
 
 from dataclasses import dataclass, replace
+from typing import ClassVar
 
 import numpy as np
 import torch
 from gymnasium.vector import VectorEnv
 from torch import Tensor
 
-from smerl.agents.config import AgentConfig, within
+from smerl.agents.config import AgentConfig
 from smerl.agents.method import Method
 from smerl.agents.methods.sac import Sac
 from smerl.agents.training.replay import Replay
 from smerl.envs import ExternalForces, Shift, set_forces
 from smerl.errors import InputError
+from smerl.settings import within
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -20,20 +22,27 @@ class RarlConfig(AgentConfig):
     force: float = within(5.0, 0, 10**6)
     """The adversary's largest force on each body along each axis, in newtons."""
     bodies: tuple[str, ...] = ()
-    """The bodies that it acts on, by name. With none, the torso, or a fixed-base arm's hand."""
+    """The bodies that the adversary pushes, by name. With none, the torso, or a fixed-base arm's hand."""
     axes: str = "xyz"
-    """The world's axes that it acts along."""
+    """The world's axes along which the adversary pushes."""
     robot_turn: int = within(4000, 1, 10**10)
     """Steps for which the robot learns against a fixed adversary."""
     adversary_turn: int = within(1000, 1, 10**10)
     """Steps for which the adversary then learns against a fixed robot. They count towards --steps."""
+
+    task_defaults: ClassVar = {
+        "smerl/PointGoal-v0": {"axes": "xy"},
+        "smerl/HalfCheetahGoal-v0": {"axes": "xz", "bodies": ("torso", "bfoot", "ffoot"), "force": 10.0},
+        "smerl/HopperVelocity-v0": {"axes": "xz", "bodies": ("foot",)},
+        "smerl/Walker2dVelocity-v0": {"axes": "xz", "bodies": ("foot", "foot_left")},
+    }
 
     def __post_init__(self) -> None:
         super().__post_init__()
         if not self.axes or sorted(self.axes) != sorted(set(self.axes) & set("xyz")):
             raise InputError(f"axes must be one or more of the letters x, y and z, as in xz, not {self.axes!r}.")
 
-    def own_shifts(self) -> list[Shift]:
+    def method_shifts(self) -> list[Shift]:
         return [ExternalForces(bodies=self.bodies or (None,))]
 
 
@@ -51,9 +60,9 @@ class Rarl(Method[RarlConfig]):
         self.adversary.learner.reward_normaliser = self.learner.reward_normaliser
 
     def explore(self, observation: Tensor, latent: Tensor, noise: Tensor) -> Tensor:
-        own, theirs = noise.split([self.actor.motors, self.disturbances], -1)
-        actions = self.actor.act(observation, latent, own), self.adversary.actor.act(observation, latent, theirs)
-        return torch.cat(actions, -1)
+        robot_noise, adversary_noise = noise.split([self.actor.motors, self.disturbances], -1)
+        forces = self.adversary.actor.act(observation, latent, adversary_noise)
+        return torch.cat([self.actor.act(observation, latent, robot_noise), forces], -1)
 
     def disturb(self, envs: VectorEnv, actions: np.ndarray) -> None:
         axes = np.eye(3)[["xyz".index(axis) for axis in self.config.axes]]
@@ -62,12 +71,14 @@ class Rarl(Method[RarlConfig]):
     def update(self, replay: Replay, count: int, updates_done: int) -> None:
         """To each player, the other is part of the world."""
         config = self.config
-        windows = replay.sample(count * config.batch_size, config.n_step, config.gamma, self.generator)
-        own, theirs = windows.action.split([self.actor.motors, self.disturbances], -1)
+        batch = replay.sample(count * config.batch_size, config.n_step, config.gamma, self.generator)
+        commands, forces = batch.action.split([self.actor.motors, self.disturbances], -1)
+        batch = batch._replace(action=commands)
+        reward = self.reward(batch)
         if updates_done / config.updates_per_step % (config.robot_turn + config.adversary_turn) < config.robot_turn:
-            self.learner.learn(windows._replace(action=own), windows.reward, updates_done)
+            self.learner.learn(batch, reward, updates_done)
         else:
-            self.adversary.learner.learn(windows._replace(action=theirs), -windows.reward, updates_done)
+            self.adversary.learner.learn(batch._replace(action=forces), -reward, updates_done)
             self.learner.logged |= {f"adversary_{name}": x for name, x in self.adversary.learner.logged.items()}
 
     def rescale_values(self, factor: float) -> None:

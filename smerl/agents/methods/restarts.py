@@ -6,23 +6,24 @@ A fresh start finds another gait.
 
 import math
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 import torch
 
-from smerl.agents.config import MOST_POLICIES, AgentConfig, within
+from smerl.agents.config import MOST_POLICIES
 from smerl.agents.evaluation.policies import Policies
 from smerl.agents.method import Method
-from smerl.agents.methods.sac import Sac
-from smerl.agents.methods.sac_set import SetTrainer, each_of, member_seeds
-from smerl.agents.training.snapshots import Snapshots
+from smerl.agents.methods.sac_set import SetConfig, SetTrainer, member_seeds
+from smerl.agents.training.kept_actors import Snapshots
 from smerl.agents.training.trainer import OnlineTrainer
 from smerl.errors import InputError
+from smerl.runs.fit import Checkpoint, cannot_be_cut
+from smerl.settings import within
 
 
 @dataclass(frozen=True, kw_only=True)
-class RestartsConfig(AgentConfig):
+class RestartsConfig(SetConfig):
     learners: int = within(4, 1, MOST_POLICIES)
     """How many learners divide --steps among them. Each must get enough to learn the task."""
     snapshots: int = within(2, 1, MOST_POLICIES)
@@ -30,7 +31,14 @@ class RestartsConfig(AgentConfig):
     stumbling: float = within(0.25, 0, 0.9)
     """The share of its steps in which the last learner stumbles. It rises evenly from 0 for the first."""
     stumble_steps: int = within(8, 1, 10_000)
-    """For how long a stumble holds one random action."""
+    """For how many steps a stumble holds one random action."""
+
+    # As many learners as can each learn the task. They have few steps, so they make more of each.
+    task_defaults: ClassVar = {
+        "smerl/HalfCheetahGoal-v0": {"learners": 5, "snapshots": 1, "updates_per_step": 0.375},
+        "smerl/HopperVelocity-v0": {"stumbling": 0.1, "updates_per_step": 0.1875},
+        "smerl/Walker2dVelocity-v0": {"learners": 2, "snapshots": 4, "stumbling": 0.1, "updates_per_step": 0.1875},
+    }
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -42,7 +50,7 @@ class RestartsConfig(AgentConfig):
         return self.learners * self.snapshots
 
     def snapshots_due(self, step: int) -> int:
-        """How many snapshots before its last weights a learner has taken, after `step` steps of its own."""
+        """Return how many snapshots before its last weights a learner has taken, after `step` steps of its own."""
         taken = 2 * self.snapshots * self.learners * step // self.steps - self.snapshots
         return min(max(taken, 0), self.snapshots - 1)
 
@@ -52,57 +60,64 @@ class Restarts(Method[RestartsConfig]):
 
     Config = RestartsConfig
 
+    @classmethod
+    def trainer(cls, config: RestartsConfig, task: str, seed: int, device: torch.device, _: Any = None) -> SetTrainer:
+        """Each learner is an instance of this class, whose config has that learner's share of the steps."""
+        return RestartsTrainer(cls, config, task, seed, device)
+
 
 class StumblingTrainer(OnlineTrainer):
     """At times a robot holds a random action. The replay memory has that action, so the learner learns to recover."""
 
+    config: RestartsConfig
     share: float
-    length: int
+    """The share of the steps in which a robot stumbles."""
 
-    def _explore(self, seen: torch.Tensor, latent: torch.Tensor, noise: torch.Tensor) -> torch.Tensor:
-        rng = np.random.default_rng([self.seed, self.replay.written // self.length])  # so there is no state to save
-        stumbles, held = rng.random((len(noise), 1)) < self.share, rng.uniform(-1, 1, noise.shape).astype(np.float32)
-        return torch.where(self._upload(stumbles), self._upload(held), super()._explore(seen, latent, noise))
+    def _explore(self, observation: torch.Tensor, latent: torch.Tensor, noise: torch.Tensor) -> torch.Tensor:
+        block = self.replay.written // self.config.stumble_steps
+        rng = np.random.default_rng([self.seed, block])  # so there is no state to save
+        stumbles = self._upload(rng.random((len(noise), 1)) < self.share)
+        random_actions = self._upload(rng.uniform(-1, 1, noise.shape).astype(np.float32))
+        return torch.where(stumbles, random_actions, super()._explore(observation, latent, noise))
 
 
 class RestartsTrainer(SetTrainer):
-    def __init__(self, config: RestartsConfig, task: str, seed: int, device: torch.device) -> None:
-        each = replace(each_of(config), steps=math.ceil(config.steps / config.learners))
-        others = [StumblingTrainer(Sac, each, task, own, device) for own in member_seeds(seed, config.learners)[1:]]
+    def __init__(
+        self, method: type[Method], config: RestartsConfig, task: str, seed: int, device: torch.device
+    ) -> None:
+        learner_config = replace(config, steps=math.ceil(config.steps / config.learners))
+        seeds = member_seeds(seed, config.learners)[1:]
+        others = [StumblingTrainer(method, learner_config, task, other_seed, device) for other_seed in seeds]
         for number, other in enumerate(others, 1):
-            other.share, other.length = config.stumbling * number / len(others), config.stumble_steps
-        super().__init__(each, task, seed, device, others)
-        self.whole = config
+            other.share = config.stumbling * number / len(others)
+        super().__init__(method, learner_config, task, seed, device, others)
+        self.run_config = config
+        self.budget = config.steps
         self.snapshots = Snapshots(config.snapshots)
 
     @property
     def spent(self) -> int:
-        return self.step * self.whole.learners
-
-    @property
-    def budget(self) -> int:
-        return self.whole.steps
+        return self.step * self.run_config.learners
 
     def advance(self) -> None:
         super().advance()
-        while len(self.snapshots.kept) < self.whole.snapshots_due(self.step):
+        while len(self.snapshots.kept) < self.run_config.snapshots_due(self.step):
             self.snapshots.kept.append(self.actors())
 
     def policies(self) -> Policies:
-        actors, count = self.snapshots.as_set(self.actors()), self.whole.snapshots
+        actors, count = self.snapshots.as_set(self.actors()), self.snapshots.count
         return replace(super().policies(), actor=actors, latents=(), steps=self.spent, cost=1, snapshots=count)
 
-    def state(self) -> tuple[dict[str, np.ndarray], dict[str, Any]]:
-        arrays, notes = super().state()
+    def checkpoint(self) -> Checkpoint:
+        arrays, notes = super().checkpoint()
         return arrays | self.snapshots.arrays(), notes | {"snapshots": len(self.snapshots.kept), "steps": self.budget}
 
     def restore(self, arrays: dict[str, np.ndarray], notes: dict[str, Any]) -> None:
-        spent = notes["members"][0]["rounds"] * self.config.envs * self.whole.learners
-        if self.budget < notes["steps"] and spent - self.budget >= self.config.envs * self.whole.learners:
-            raise InputError(f"The run has trained for {spent:,} steps. It can be extended, not cut.")
+        steps_per_round = self.config.envs * self.run_config.learners
+        spent = notes["members"][0]["rounds"] * steps_per_round
+        if self.budget < notes["steps"] and spent - self.budget >= steps_per_round:
+            raise cannot_be_cut(spent)
         super().restore(arrays, notes)
-        # With other steps, snapshots fall due at other times.
-        self.course.extended |= notes["steps"] != self.budget and self.whole.snapshots_due(self.step) > 0
-        self.snapshots.restore(
-            arrays, min(notes["snapshots"], self.whole.snapshots_due(self.step)), self.whole.learners
-        )
+        due = self.run_config.snapshots_due(self.step)
+        self.state.extended |= notes["steps"] != self.budget and due > 0  # snapshots now fall due at other times
+        self.snapshots.restore(arrays, min(notes["snapshots"], due), self.actors())

@@ -4,15 +4,16 @@ from dataclasses import dataclass
 
 from torch import Tensor
 
-from smerl.agents.config import BonusConfig, within
+from smerl.agents.config import BonusConfig
 from smerl.agents.method import Method
 from smerl.agents.training.replay import NStepBatch
+from smerl.settings import within
 
 
 @dataclass(frozen=True, kw_only=True)
 class SacDiaynConfig(BonusConfig):
     alpha: float = within(0.5, 0, 10**6)
-    """Weight of the diversity bonus."""
+    """The weight of the diversity bonus."""
 
 
 class SacDiayn(Method[SacDiaynConfig]):
@@ -20,5 +21,5 @@ class SacDiayn(Method[SacDiaynConfig]):
 
     Config = SacDiaynConfig
 
-    def reward(self, windows: NStepBatch) -> Tensor:
-        return windows.reward + self.config.alpha * self.discriminator.bonus(windows)
+    def reward(self, batch: NStepBatch) -> Tensor:
+        return batch.reward + self.config.alpha * self.discriminator.bonus(batch)

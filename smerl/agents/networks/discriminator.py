@@ -1,13 +1,12 @@
-"""q(z | s), and the diversity bonus that it gives (Eysenbach et al., 2019)."""
+"""The features φ(s) that diversity is measured on, and the discriminator q(z | s) (Eysenbach et al., 2019)."""
 
 import math
 
 import torch
 from torch import Tensor
 
-from smerl.agents.config import BonusConfig
+from smerl.agents.config import BonusConfig, DiversityConfig
 from smerl.agents.networks.actor import Actor
-from smerl.agents.networks.features import Features
 from smerl.agents.training.replay import NStepBatch, Replay
 from smerl.learning.graphs import graphed
 from smerl.learning.networks import Adam, Mlp
@@ -15,7 +14,22 @@ from smerl.learning.networks import Adam, Mlp
 HIDDEN = (64, 64)
 
 
+class Features:
+    """The chosen columns of an observation, in standard deviations from their means."""
+
+    def __init__(self, config: DiversityConfig, actor: Actor) -> None:
+        self._actor = actor
+        self.size = len(config.diversity_features) or actor.features
+        self._columns = torch.tensor(config.diversity_features, device="cpu").to(actor.codes.device, non_blocking=True)
+
+    def __call__(self, observation: Tensor) -> Tensor:
+        x = self._actor.normaliser(observation)
+        return x.index_select(-1, self._columns) if len(self._columns) else x
+
+
 class Discriminator:
+    """A classifier that tells from an observation which latent reached it."""
+
     def __init__(self, config: BonusConfig, actor: Actor, generator: torch.Generator) -> None:
         self.config, self.actor, self.generator = config, actor, generator
         self.features = Features(config, actor)
@@ -30,21 +44,20 @@ class Discriminator:
             x.add_(noise, alpha=self.config.discriminator_noise)
         return x
 
-    def bonus(self, windows: NStepBatch) -> Tensor:
-        """log q(z | s′) - log p(z) for each transition, (n, windows), from the discriminator as it is now."""
-        return self._bonus(self._view(windows.next_observation.flatten(0, 1)), windows.latent)
+    def bonus(self, batch: NStepBatch) -> Tensor:
+        """Return the diversity bonus log q(z | s′) - log p(z) for each transition of `batch`, as (n, batch)."""
+        return self._bonus(self._view(batch.next_observation.flatten(0, 1)), batch.latent)
 
     @graphed
     def _bonus(self, view: Tensor, latent: Tensor) -> Tensor:
         log_q = self.network(view)[0].T.log_softmax(0)  # a softmax over a short last axis is slow on CPUs
-        own = log_q.gather(0, latent.repeat(len(view) // len(latent))[None])
-        return own.view(-1, len(latent)) + math.log(self.actor.latents)
+        of_latent = log_q.gather(0, latent.repeat(len(view) // len(latent))[None])
+        return of_latent.view(-1, len(latent)) + math.log(self.actor.latents)
 
     def update(self, replay: Replay) -> Tensor:
         """Minimise -log q(z | s′) on recent transitions, and return that loss for each."""
-        observation, latent = replay.sample_recent(
-            self.config.batch_size, self.config.discriminator_window, self.generator
-        )
+        config = self.config
+        observation, latent = replay.sample_recent(config.batch_size, config.discriminator_window, self.generator)
         return self._descend(self._view(observation), latent)
 
     @graphed

@@ -8,21 +8,25 @@ from typing import Any, Self
 
 from smerl.agents.config import MOST_POLICIES
 from smerl.errors import InputError
-from smerl.settings import check_fields, updated, within
+from smerl.settings import SettingGroup, updated, within
 
-_OF_THE_RUN = ("steps", "snapshots", "over", "checkpoint_every", "hidden", "latents", "cluster_steps")
+_FIXED_FOR_THE_RUN = ("steps", "snapshots", "over", "checkpoint_every", "hidden", "latents", "cluster_steps")
 
 
 @dataclass(frozen=True, kw_only=True)
-class OfflineConfig:
+class OfflineOptimisation(SettingGroup, title="optimisation", everyday=["steps", "hidden", "learning_rate"]):
     steps: int = within(50_000, 1, 10**10)
-    """Updates to train for."""
+    """How many updates to train for."""
     hidden: tuple[int, ...] = within((128, 128), 1, 8192)
     """Widths of the hidden layers of every network."""
     batch_size: int = within(256, 1, 65_536)
-    """Transitions in one update."""
+    """How many transitions one update learns from."""
     learning_rate: float = within(3e-4, 0, 1000)
-    """Adam's step size."""
+    """The step size of the Adam optimiser."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class OfflineCandidates(SettingGroup, title="candidates and checkpoints", everyday=["snapshots", "over"]):
     snapshots: int = within(1, 1, MOST_POLICIES)
     """Checkpoints, evenly spaced up to the last, to keep as candidates. Choosing among them costs episodes."""
     over: dict[str, Any] | None = None
@@ -30,14 +34,19 @@ class OfflineConfig:
     checkpoint_every: int = within(10_000, 1, 10**10)
     """Updates between checkpoints."""
 
+
+@dataclass(frozen=True, kw_only=True)
+class OfflineConfig(OfflineCandidates, OfflineOptimisation):
+    """The settings that every offline method's config extends."""
+
     def __post_init__(self) -> None:
-        check_fields(self)
+        super().__post_init__()
         if self.over is not None and not isinstance(self.over, Mapping):
             raise InputError(f"over is written as in {{'learning_rate': [0.0003, 0.001]}}, not {self.over!r}.")
         if self.over:  # a saved run's learners go by their places
             object.__setattr__(self, "over", {name: self.over[name] for name in sorted(self.over, key=str)})
         for name, values in (self.over or {}).items():
-            if name in _OF_THE_RUN:
+            if name in _FIXED_FOR_THE_RUN:
                 raise InputError(f"{name} is the same for all of a run's candidates, so it cannot be in over.")
             if not (isinstance(values, list | tuple) and values):
                 raise InputError(f"over lists the values to try, and {name} is {values!r}.")
@@ -50,7 +59,7 @@ class OfflineConfig:
 
     @property
     def behaviours(self) -> int:
-        """The policies that one learner holds."""
+        """The number of policies that one learner holds."""
         return 1
 
     @property
@@ -58,7 +67,7 @@ class OfflineConfig:
         return self.behaviours * self.snapshots * math.prod(map(len, (self.over or {}).values()))
 
     def points(self) -> list[Self]:
-        """The settings of each learner."""
+        """Return the config of each learner: one for each combination of the values in `over`."""
         over, alone = self.over or {}, replace(self, over=None)
         return [updated(alone, dict(zip(over, values, strict=True))) for values in product(*over.values())]
 
@@ -66,6 +75,6 @@ class OfflineConfig:
 @dataclass(frozen=True, kw_only=True)
 class CriticConfig(OfflineConfig):
     gamma: float = within(0.99, 0, 1)
-    """Discount."""
+    """The discount factor on future rewards."""
     tau: float = within(0.005, 0, 1)
     """How far the target networks move towards the others in each of their updates."""

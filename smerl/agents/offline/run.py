@@ -11,12 +11,12 @@ from smerl.agents.offline.datasets.dataset import open_source
 from smerl.agents.offline.datasets.source import Source
 from smerl.agents.offline.method import OfflineMethod
 from smerl.agents.offline.trainer import OfflineTrainer
-from smerl.agents.training.loop import fit, resume
 from smerl.envs.making import make_env
 from smerl.errors import InputError
 from smerl.harness.kind import TrainingPlan
 from smerl.runs.checksums import fingerprint
 from smerl.runs.files import plain, write_json
+from smerl.runs.fit import fit
 from smerl.runs.folder import RunFolder
 from smerl.runs.monitor import Reporter
 from smerl.runs.record import DataOrigin, Kind, RunRecord
@@ -25,7 +25,7 @@ from smerl.settings import updated
 
 
 class OfflineTraining(TrainingPlan):
-    """Building it checks all but the episodes themselves, and `run` does the work."""
+    """A request to train an offline method on the logs in `data`, checked in all but the episodes themselves."""
 
     def __init__(
         self,
@@ -37,7 +37,8 @@ class OfflineTraining(TrainingPlan):
         settings: Mapping[str, Any],
     ) -> None:
         defaults = method.Config()
-        self.method, self.config = method, updated(defaults, {**settings, "over": settings.get("over") or None})
+        self.method = method
+        self.config = updated(defaults, {**settings, "over": settings.get("over") or None})
         self.source = source = open_source(data[0] if isinstance(data, list) and len(data) == 1 else data, task)
         if task:
             _check_fits(source, task)
@@ -62,17 +63,14 @@ class OfflineTraining(TrainingPlan):
 
     def run(self, folder: RunFolder, device: torch.device, report: Reporter) -> None:
         trainer = OfflineTrainer(self.method, self.config, self.source, self.record.seed, device)
-        resume(trainer, folder)
-        folder.summary.unlink(missing_ok=True)
-        folder.write_record(self.record)
-        fit(trainer, folder, report, f"training {self.record.method}")
+        fit(trainer, folder, self.record, report)
         write_json(folder.summary, asdict(trainer.summary()))
 
 
 def _check_fits(source: Source, task: str) -> None:
     with make_env(task) as env:
-        logged, own = flatdim(source.observation_space), flatdim(env.observation_space)
-        if logged != own:
-            raise InputError(f"{source.path} has observations of {logged} numbers, and {task} of {own}.")
+        logged, observed = flatdim(source.observation_space), flatdim(env.observation_space)
+        if logged != observed:
+            raise InputError(f"{source.path} has observations of {logged} numbers, and {task} of {observed}.")
         if source.action_space != env.action_space:
             raise InputError(f"{source.path} has actions in {source.action_space}, and {task} in {env.action_space}.")

@@ -40,7 +40,7 @@ class Collector:
         self.task_statistics = statistics_of(self._singles[0]) if self._singles else []
         self.reward_range = RewardRange()
         self._seed, self._failed_rounds = seeds[0], 0
-        self.exact = isinstance(self.envs, BatchedEnv)
+        self.resumable = isinstance(self.envs, BatchedEnv)
         """Whether running episodes can be saved. Other simulators' states are out of our reach."""
         self._latent_count = latents
         self.latents = np.arange(len(seeds)) % latents

@@ -47,7 +47,7 @@ class Replay:
         self._reward_scale, self._blow_up_reward = torch.ones((), device=device), torch.zeros((), device=device)
 
     def set_rewards(self, scale: float, blow_up: float) -> None:
-        """From now on, windows pay `blow_up` for a blow-up, which ends all value, and multiply rewards by `scale`."""
+        """From now on, batch pay `blow_up` for a blow-up, which ends all value, and multiply rewards by `scale`."""
         self._reward_scale.fill_(scale)
         self._blow_up_reward.fill_(blow_up)
 
@@ -78,10 +78,10 @@ class Replay:
         self.table[(self.written - 1) % self.rows, :, -3] = 1.0
 
     def sample(self, count: int, n: int, gamma: float, generator: torch.Generator | None) -> NStepBatch:
-        return self._windows(self._draw(count, self.filled, n, generator), n, gamma)
+        return self._batch(self._draw(count, self.filled, n, generator), n, gamma)
 
     @graphed
-    def _windows(self, starts: Tensor, n: int, gamma: float) -> NStepBatch:
+    def _batch(self, starts: Tensor, n: int, gamma: float) -> NStepBatch:
         steps = torch.arange(n, device=self.table.device)[:, None]
         picked = self._gather(starts + steps * self.envs)
         observation, action, next_observation, *scalars = picked.split(self._widths, -1)

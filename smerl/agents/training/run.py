@@ -11,16 +11,12 @@ from typing import Any
 import torch
 from gymnasium.spaces import flatdim
 
-from smerl.agents.config import AgentConfig
+from smerl.agents.config import AgentConfig, ConstrainedConfig, LatentConfig
 from smerl.agents.defaults import default_config
-from smerl.agents.evaluation.loading import open_policies
-from smerl.agents.evaluation.summary import OnlineSummary
+from smerl.agents.evaluation.summary import OnlineSummary, summarise
 from smerl.agents.method import Method, Reference
-from smerl.agents.methods.sac_set import SacSetConfig
-from smerl.agents.training.loop import fit, resume
-from smerl.agents.training.outcome import summary_of
+from smerl.agents.training.task_notes import ignored_columns, task_notes
 from smerl.agents.training.trainer import OnlineTrainer
-from smerl.agents.training.trainers import make_trainer
 from smerl.agents.training.warm_start import read_start
 from smerl.agents.training.world import levels_of, world_name
 from smerl.envs.fingerprints import task_fingerprint
@@ -28,7 +24,8 @@ from smerl.envs.making import make_env
 from smerl.errors import InputError, check_number
 from smerl.harness.kind import TrainingPlan
 from smerl.runs.checksums import digest, fingerprint
-from smerl.runs.files import plain, write_json
+from smerl.runs.files import plain, read_json, reading, write_json
+from smerl.runs.fit import fit
 from smerl.runs.folder import RunFolder
 from smerl.runs.monitor import Reporter
 from smerl.runs.record import POLICY_KINDS, Kind, RunRecord
@@ -37,16 +34,20 @@ from smerl.settings import updated
 
 
 class ControlTraining(TrainingPlan):
-    """Building it checks everything, and `run` does the work."""
+    """A checked request to train `method`, which the user calls `name`, on `task`."""
 
     def __init__(self, name: str, method: type[Method], task: str, seed: int, settings: Mapping[str, Any]) -> None:
         fingerprints = {"task": task_fingerprint(task)}
         features = _check_task(task, fingerprints["task"])
-        defaults, settings = default_config(method, task), dict(settings)
+        defaults = default_config(method, task)
+        settings = dict(settings)
         for key in ("reference", "start_from"):
             if isinstance(settings.get(key), str | Path):
                 settings[key] = str(Path(settings[key]).resolve())
-        self.method, self.config = method, _fitted(name, updated(defaults, settings), defaults, task, features)
+        if method.actor_network and settings.get("start_from"):
+            raise InputError(f"{name} builds its own actor_network, so it cannot take the weights in start_from.")
+        self.method = method
+        self.config = _fitted(name, updated(defaults, settings), defaults, task, features)
         self.record = RunRecord(
             kind=Kind.ONLINE,
             method=name,
@@ -56,48 +57,41 @@ class ControlTraining(TrainingPlan):
             config=plain(asdict(self.config)),
             variant=_variant(self.config, defaults),
         )
-        self.reference = _reference(getattr(self.config, "reference", None), self.record)
-        if isinstance(self.record.config.get("reference"), str):
-            assert self.reference is not None
-            _check_same_task(self.record.config["reference"], fingerprints["task"])
+        reference = getattr(self.config, "reference", None)
+        self.reference = None
+        if isinstance(reference, str):
+            self.reference = _reference_from_run(reference, self.record, fingerprints["task"])
             fingerprints["reference"] = digest([self.reference.training, self.reference.evaluation])
+        elif reference is not None:
+            self.reference = Reference(training=float(reference), evaluation=float(reference))
         if self.config.start_from:
             fingerprints["start_from"] = fingerprint(RunFolder(self.config.start_from).weights)
         self.record = replace(self.record, fingerprints=fingerprints)
 
-    def trainer(self, device: torch.device) -> OnlineTrainer:
-        return make_trainer(self.method, self.config, self.record.problem, self.record.seed, device, self.reference)
-
     def run(self, folder: RunFolder, device: torch.device, report: Reporter) -> None:
         record = self.record
-        with closing(self.trainer(device)) as trainer:
-            resume(trainer, folder)
-            if trainer.course.extended:
-                record = replace(record, variant=f"{record.variant} extended".strip())
-            folder.summary.unlink(missing_ok=True)
-            folder.write_record(record)
-            fit(trainer, folder, report, f"training {record.method}")
-            write_json(folder.summary, asdict(summary_of(trainer)))
+        with closing(self.method.trainer(self.config, record.problem, record.seed, device, self.reference)) as trainer:
+            fit(trainer, folder, record, report)
+            write_json(folder.summary, asdict(_summary(trainer)))
 
 
 def _fitted(name: str, config: AgentConfig, defaults: AgentConfig, task: str, features: int) -> AgentConfig:
-    """Checked against the task, with its shifts in one spelling and the widths of the policy that it starts from."""
+    """Check `config` against the task. Return it with its shifts in one spelling, and its warm start's widths."""
     levels = levels_of(task, config)
     for column in getattr(config, "diversity_features", ()):
         check_number(f"On {task}, each of diversity_features", column, 0, features - 1, whole=True)
-    if shifts := [shift for _, shift in levels.values()] + config.own_shifts():
+    if shifts := [shift for _, shift in levels.values()] + config.method_shifts():
         try:
             make_env(task, shifts).close()  # a motor or a body that this robot lacks
         except InputError as error:
             raise InputError(f"{name} cannot shift {task} as it would train. {error}") from error
-    named = {shift: level for shift, (level, _) in levels.items()}
-    config = replace(config, shifts=named or None, shift_options=config.shift_options or None)
+    level_by_shift = {shift: level for shift, (level, _) in levels.items()}
+    config = replace(config, shifts=level_by_shift or None, shift_options=config.shift_options or None)
     if config.start_from is None:
         return config
-    held = RunFolder(config.start_from).read_record()
-    held.require(
-        *POLICY_KINDS, otherwise=f"{config.start_from} is a run of {held.method}, and start_from needs a policy."
-    )
+    origin = RunFolder(config.start_from).read_record()
+    misuse = f"{config.start_from} is a run of {origin.method}, and start_from needs a policy."
+    origin.require(*POLICY_KINDS, otherwise=misuse)
     start = read_start(config.start_from, config.start_latent)
     with make_env(task) as env:
         start.check_fits(env)
@@ -107,7 +101,7 @@ def _fitted(name: str, config: AgentConfig, defaults: AgentConfig, task: str, fe
 
 
 def _variant(config: AgentConfig, defaults: AgentConfig) -> str:
-    """It names no folder, so seeds that each have a reference or a start of their own are still one variant."""
+    """The text names no folder, so seeds that each have their own reference or warm start are one variant."""
     changed = differences(asdict(config), asdict(defaults))
     if isinstance(changed.get("reference"), str):
         changed["reference"] = "run"
@@ -118,41 +112,73 @@ def _variant(config: AgentConfig, defaults: AgentConfig) -> str:
         changed["shifts"] = world_name(config)
     for name, options in changed.pop("shift_options", {}).items():
         changed |= {f"{name}.{key}": value for key, value in sorted(options.items())}
-    if isinstance(config, SacSetConfig):  # so that no table shows the set without its cost
-        changed["cost"] = f"{changed.pop('members', config.members)}x-steps"
-    return variant_text(changed)
+    return variant_text(config.variant_terms(changed))
 
 
 @cache
 def _check_task(task: str, version: str) -> int:
-    """Its spaces must suit our agents. Returns the size of an observation.
+    """Refuse a task whose spaces do not suit our agents, and return the size of an observation.
 
     `version` is its fingerprint, so that a task which is registered anew is checked anew.
     """
     with make_env(task) as env:
-        space = env.observation_space
-    return flatdim(space)
+        return flatdim(env.observation_space)
 
 
-def _check_same_task(reference: str, version: str) -> None:
-    if RunFolder(reference).read_record().fingerprints.get("task", version) != version:
+def _reference_from_run(run: str, record: RunRecord, task_version: str) -> Reference:
+    """Read R* from the run's summary alone, so that none of the modules that it names is imported."""
+    folder = RunFolder(run)
+    other = folder.read_record()
+    misuse = f"The reference run {run} was trained on logs or data, so it has no return of its own."
+    other.require(Kind.ONLINE, otherwise=misuse)
+    if other.problem != record.problem:
+        raise InputError(f"The reference run {run} was trained on {other.problem}, not on {record.problem}.")
+    if any(other.config.get(name) != record.config[name] for name in ("shifts", "shift_options")):
+        raise InputError(f"The reference run {run} was trained under other shifts, so its return is no yardstick.")
+    if other.fingerprints.get("task", task_version) != task_version:
         raise InputError(
-            f"The task has changed since the reference run {reference} was trained, so its return is no yardstick."
+            f"The task has changed since the reference run {run} was trained, so its return is no yardstick."
         )
+    with reading(folder.summary):
+        summary = read_json(folder.summary) if folder.summary.exists() else {}
+        if summary.get("training_return") is None:
+            raise InputError(f"The reference run {run} has not finished training, or finished no episode.")
+        check_number(f"The returns in {folder.summary}", summary["training_return"] + max(summary["returns"]))
+        return Reference(training=summary["training_return"], evaluation=max(summary["returns"]))
 
 
-def _reference(given: float | str | None, record: RunRecord) -> Reference | None:
-    if not isinstance(given, str):
-        return None if given is None else Reference(training=float(given), evaluation=float(given))
-    held, task = RunFolder(given).read_record(), record.problem
-    held.require(
-        Kind.ONLINE, otherwise=f"The reference run {given} was trained on logs or data, so it has no return of its own."
-    )
-    if held.problem != task:
-        raise InputError(f"The reference run {given} was trained on {held.problem}, not on {task}.")
-    if any(held.config.get(name) != record.config[name] for name in ("shifts", "shift_options")):
-        raise InputError(f"The reference run {given} was trained under other shifts, so its return is no yardstick.")
-    summary = open_policies(RunFolder(given), task).summary
-    if not isinstance(summary, OnlineSummary) or summary.training_return is None:
-        raise InputError(f"The reference run {given} has not finished training, or finished no episode.")
-    return Reference(training=summary.training_return, evaluation=max(summary.returns))
+def _summary(trainer: OnlineTrainer) -> OnlineSummary:
+    policies, config = trainer.policies(), trainer.config
+    summary = summarise(trainer.task, policies.act, len(policies), policies.action_space, trainer.seed, trainer.shifts)
+    summary = replace(summary, world=world_name(config))
+    reference = trainer.method.reference or trainer.given_reference
+    if reference and isinstance(config, ConstrainedConfig):
+        summary = replace(summary, reference=reference.evaluation, threshold=config.threshold(reference.evaluation))
+    if trainer.history.returns:
+        summary = replace(summary, training_return=trainer.history.typical)
+    return replace(summary, warnings=_training_warnings(trainer, summary) + _task_warnings(trainer))
+
+
+def _task_warnings(trainer: OnlineTrainer) -> list[str]:
+    warnings = task_notes(trainer.task) + ignored_columns(trainer.method.actor.normaliser)
+    if blow_ups := trainer.history.blow_ups:
+        episodes = blow_ups + trainer.history.episodes
+        warnings.append(f"{blow_ups:,} of {episodes:,} training episodes blew up, or gave NaN or infinite values.")
+    if trainer.collector.reward_range.is_mostly_offset:
+        warnings.append("The rewards differ by less than 0.1% of their size, which is hard to learn from. Centre them.")
+    return warnings
+
+
+def _training_warnings(trainer: OnlineTrainer, summary: OnlineSummary) -> list[str]:
+    config = trainer.config
+    if isinstance(config, LatentConfig) and not trainer.method.latents_active:
+        return ["No training episode finished, so the latents never parted and are one policy."]
+    if config.start_from and config.steps <= config.random_steps + config.settle_steps:
+        return ["The policy is unchanged: it starts to learn only after random_steps + settle_steps. Give more steps."]
+    if config.steps <= config.random_steps:
+        return [f"Nothing was learned: a learner's {config.steps:,} steps were all random_steps. Give more steps."]
+    if summary.threshold is not None and summary.threshold <= summary.random_return:
+        return ["The threshold is no better than a random policy's return, so meeting it means nothing."]
+    if summary.threshold is not None and trainer.state.warmup_cut and not trainer.given_reference:
+        return ["The warm-up ended before the return had levelled off. More steps may find a better reference."]
+    return []

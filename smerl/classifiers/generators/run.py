@@ -5,23 +5,27 @@ from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 
 from smerl.classifiers.data.examples import Raw
+from smerl.classifiers.data.inputs import Inputs
 from smerl.classifiers.data.request import DataRequest, held_run, split_settings
 from smerl.classifiers.data.spec import Source
 from smerl.classifiers.data.splitting.layout import Repeats
 from smerl.classifiers.data.splitting.sketch import Sketch
 from smerl.classifiers.evaluation.leakage.seen_rows import TRAINING, write_seen
 from smerl.classifiers.generators.base import Generator
-from smerl.classifiers.generators.loop import fit, load_weights, write_sheet
+from smerl.classifiers.generators.loop import write_sheet
 from smerl.classifiers.shifts.long_tail import image_preparation
 from smerl.classifiers.training.preprocessing import Preparation
-from smerl.errors import InputError
+from smerl.classifiers.training.updater import moments_of, restore_moments
+from smerl.errors import InputError, TrainingDiverged
 from smerl.harness.kind import TrainingPlan
 from smerl.learning.devices import arrays_of, seeded
 from smerl.registry import GENERATORS
 from smerl.runs.files import plain, read_arrays, reading, write_arrays, write_json
+from smerl.runs.fit import Checkpoint, Trainer, TrainerState, cannot_be_cut, fit
 from smerl.runs.folder import RunFolder
 from smerl.runs.monitor import Reporter
 from smerl.runs.opening import allowed_record
@@ -30,6 +34,54 @@ from smerl.runs.variants import differences, variant_text
 from smerl.settings import updated
 
 SHEET_IMAGES = 12
+BLOCK = 10
+"""How many updates lie between two checks of the losses."""
+
+
+class GeneratorTrainer(Trainer):
+    """Each update is seeded by its number, so a resumed or extended run equals an unbroken one."""
+
+    def __init__(self, generator: Generator, images: Inputs, seed: int) -> None:
+        self.generator, self.images, self.seed = generator, images, seed
+        self.optimiser = generator.optimiser()
+        self.step = 0
+        self.budget = generator.config.steps
+        self.state = TrainerState()
+
+    @property
+    def spent(self) -> int:
+        return self.step
+
+    def advance(self) -> None:
+        generator = self.generator
+        for number in range(self.step, min(self.budget, (self.step // BLOCK + 1) * BLOCK)):
+            self.step = number + 1
+            rng = np.random.default_rng([self.seed, self.step])
+            torch.manual_seed(int(rng.integers(2**63)))
+            rows = torch.from_numpy(rng.integers(len(self.images), size=generator.config.batch_size))
+            self._losses = generator.update(self.images[rows.to(generator.device)], number, self.optimiser)
+        if not self._losses.isfinite().all():
+            raise TrainingDiverged("the loss turned NaN or infinite.")
+
+    def scalars(self) -> dict[str, float]:
+        return dict(zip(("train/generator_loss", "train/critic_loss"), self._losses.tolist(), strict=True))
+
+    def checkpoint(self) -> Checkpoint:
+        return arrays_of(self.generator.state_dict() | moments_of(self.optimiser)), {"step": self.step}
+
+    def restore(self, arrays: dict[str, np.ndarray], notes: dict[str, Any]) -> None:
+        if notes["step"] > self.budget:
+            raise cannot_be_cut(notes["step"])
+        self.step = notes["step"]
+        _load_weights(self.generator, arrays)
+        restore_moments(self.optimiser, arrays)
+
+
+def _load_weights(generator: Generator, arrays: dict[str, np.ndarray]) -> None:
+    try:
+        generator.load_state_dict({name: torch.tensor(arrays[name]) for name in generator.state_dict()})
+    except RuntimeError as error:
+        raise ValueError(error) from error
 
 
 class GeneratorTraining(TrainingPlan):
@@ -78,14 +130,10 @@ class GeneratorTraining(TrainingPlan):
         images = preparation.transform(raw, device, reused=True)
         with seeded(record.seed, device):
             generator = self.kind(self.config, preparation.shape).to(device)
-            if not folder.checkpoint.exists():
-                folder.write_record(record)
-            fit(generator, images, record.seed, folder, report, f"training {record.method}")
-            folder.summary.unlink(missing_ok=True)
-            folder.write_record(record)
+            fit(GeneratorTrainer(generator, images, record.seed), folder, record, report)
             write_arrays(folder.weights, arrays_of(generator.state_dict()), {"shape": generator.shape})
             torch.manual_seed(record.seed)
-            if self.request.builtin or record.method != "translator":  # whose sheet shows training images
+            if self.request.builtin or not generator.sheet_shows_data:
                 write_sheet(folder.samples, generator.sheet(images[torch.randperm(len(raw))[:SHEET_IMAGES].to(device)]))
         write_seen(folder, [(TRAINING, Sketch.of([self.request.unlabelled or self.request.clean[0].train], None))])
         write_json(folder.summary, {"images": len(raw)})
@@ -107,7 +155,7 @@ def open_generator(run: str | Path, wanted: str | None = None, allow: Collection
     record, folder = generator_record(run, wanted, allow), RunFolder(run)
     kind, (arrays, notes) = GENERATORS[record.method], read_arrays(folder.weights)
     with reading(folder.weights), torch.random.fork_rng([]):
-        load_weights(generator := kind(updated(kind.Config(), record.config), notes["shape"]), arrays)
+        _load_weights(generator := kind(updated(kind.Config(), record.config), notes["shape"]), arrays)
     return generator.requires_grad_(False)
 
 

@@ -1,7 +1,7 @@
 """Training classifiers: checking the request, preparing the data, and training."""
 
 import shutil
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import asdict, replace
 from functools import partial
 from pathlib import Path
@@ -57,7 +57,7 @@ from smerl.classifiers.training.checkpoints import validate
 from smerl.classifiers.training.models.networks import MOST_BLENDED, Member, Network, make_network
 from smerl.classifiers.training.preprocessing import Preparation
 from smerl.classifiers.training.saving import Saver, worlds_of
-from smerl.classifiers.training.trainer import SupervisedTrainer, fit, resume
+from smerl.classifiers.training.trainer import SupervisedTrainer
 from smerl.classifiers.training.warm_start import Start
 from smerl.errors import InputError
 from smerl.harness.kind import TrainingPlan
@@ -67,6 +67,7 @@ from smerl.learning.devices import seeded
 from smerl.registry import SUPERVISED_METHODS, resolve
 from smerl.runs.checksums import fingerprint
 from smerl.runs.files import plain, write_json
+from smerl.runs.fit import fit
 from smerl.runs.folder import RunFolder
 from smerl.runs.monitor import Reporter
 from smerl.runs.record import Kind, RunRecord
@@ -89,23 +90,26 @@ class SupervisedTraining(TrainingPlan):
         seed: int,
         settings: Mapping[str, Any],
         planned: Mapping[str, RunRecord],
+        allow: Collection[str] = (),
     ) -> None:
-        """`planned` stands for the runs in `start_from` and `generator`, while those do not exist."""
+        """The arguments are the fields of a `TrainingRequest`."""
+        self.name, self.method, self.data, self.seed = name, method, data, seed
+        self.settings, self.planned, self.allow = settings, planned, allow
         own, flags = split_settings(settings, method.Config)
         own |= {key: str(Path(own[key]).resolve()) for key in RUN_SETTINGS if isinstance(own.get(key), str | Path)}
         self.request = DataRequest(data, flags)
         for setting in filter(own.get, RUN_SETTINGS):  # a run that this one builds on must not have seen its test rows
             if setting in planned or RunFolder(own[setting]).record.is_file():
                 self.request.split_like(planned.get(setting) or RunFolder(own[setting]).read_record())
-        self._describe = partial(self._plan, name, method, data, seed, settings, planned, own)
-        self._describe()
+        self._config_settings = own
+        self._plan()
 
     def continue_in(self, folder: RunFolder) -> None:
         """Keep the split of the run that `folder` holds."""
         if held := held_run(folder):
             self.request.split_like(held)
             fingerprints = self.record.fingerprints
-            self._describe()
+            self._plan()
             self.record = replace(self.record, fingerprints=fingerprints)
             alike = (held.method, held.problem, held.modules) == (
                 self.record.method,
@@ -115,21 +119,15 @@ class SupervisedTraining(TrainingPlan):
             if alike and "data" not in held.fingerprints:
                 check_same_images(folder, held, self.request)
 
-    def _plan(
-        self,
-        name: str,
-        method: type[Method],
-        data: Source,
-        seed: int,
-        settings: Mapping[str, Any],
-        planned: Mapping[str, RunRecord],
-        own: Mapping[str, Any],
-    ) -> None:
-        """Set the config and the record. `own` holds those of the `settings` that are the config's."""
-        defaults, problem = default_config(method, self.request.builtin), self.request.problem_name
+    def _plan(self) -> None:
+        """Set the config, the generator and the record, for the split as it now is."""
+        name, method, planned = self.name, self.method, self.planned
+        problem = self.request.problem_name
+        defaults = default_config(method, self.request.builtin)
         if self.request.spec.regression:
             defaults = _by_loss(defaults)
-        self.method, self.config, described = method, updated(defaults, own), self.request.origin()
+        self.config = updated(defaults, self._config_settings)
+        described = self.request.origin()
         if self.request.spec.regression:
             self.config = _for_regression(name, method, self.config)
         shown: dict[str, Any] = {}
@@ -144,13 +142,15 @@ class SupervisedTraining(TrainingPlan):
         changed.pop("show_examples", None)  # it changes no result
         self.generator: NamedGenerator | OwnGenerator | None = None
         if method.generator and (path := changed.pop("generator", None)):
-            self.generator = NamedGenerator(method.generator, path, data, described, planned.get("generator"))
+            self.generator = NamedGenerator(
+                method.generator, path, self.data, described, planned.get("generator"), self.allow
+            )
             if "generator" not in planned:
                 described = replace(described, generator_weights=fingerprint(RunFolder(path).weights))
             if (maker := origin_name(self.generator.record, problem)) != method.generator:
                 shown["generator"] = maker
         elif method.generator:
-            self.generator = OwnGenerator(method.generator, data, seed, settings, self.request.repeats)
+            self.generator = OwnGenerator(method.generator, self.data, self.seed, self.settings, self.request.repeats)
         if self.request.spec.redraw_nuisance and (frozen or (self.config.encoder and not self.config.fine_tune)):
             raise InputError("Features of a frozen trunk or encoder are computed once, so no nuisance can be redrawn.")
         if frozen and method.works_through_trunk:
@@ -163,7 +163,7 @@ class SupervisedTraining(TrainingPlan):
             )
         used = {side for side, need in SIDE_NEEDS.items() if need in method.needs}
         self.record = RunRecord(
-            kind=Kind.SUPERVISED, method=name, problem=problem, seed=seed, config=plain(asdict(self.config)),
+            kind=Kind.SUPERVISED, method=name, problem=problem, seed=self.seed, config=plain(asdict(self.config)),
             data=described, variant=variant_text(changed | shown | self.request.variant(used)),
         )  # fmt: skip
 
@@ -220,15 +220,14 @@ class SupervisedTraining(TrainingPlan):
             if not folder.record.exists():  # it marks the folder as a run's, should the generator be cut short
                 folder.write_record(record)
             trainer.method.data = replace(trainer.method.data, generator=self.generator.ready(folder, device, report))
-        resume(trainer, folder)
-        folder.summary.unlink(missing_ok=True)
-        for step, stale in folder.snapshots().items():
-            if step > trainer.course.step:
-                shutil.rmtree(stale.path)
-        record = replace(record, variant=f"{record.variant} extended".strip()) if trainer.course.extended else record
-        folder.write_record(record)
-        write_seen(folder, seen_rows)
-        fit(trainer, folder, report, f"training {record.method}", partial(_snapshot, saver, record, folder))
+
+        def on_start() -> None:
+            for step, snapshot in folder.snapshots().items():
+                if step > trainer.spent:  # an interrupted run took it after its last checkpoint
+                    shutil.rmtree(snapshot.path)
+            write_seen(folder, seen_rows)
+
+        fit(trainer, folder, record, report, on_start=on_start, on_advance=partial(_snapshot_if_due, saver, folder))
 
         score = trainer.conclude()
         if not spec.regression:
@@ -238,7 +237,7 @@ class SupervisedTraining(TrainingPlan):
             panels = panels if keeps_examples(record) else without_examples(panels)
             write_json(folder.inspection, list(map(panel_to_json, panels)), indent=None)
         notes = [*problem.notes, *(preparation.table.notes if preparation.table else ()), *reader.notes]
-        saver.save(folder, trainer.course.best_step, score, notes + trainer.method.notes())
+        saver.save(folder, trainer.state.best_step, score, notes + trainer.method.notes())
 
     def _inherited(self, problem: Problem, notes: list[str]) -> list[Seen]:
         """The rows that the start and the generator learnt from, which must not be among those that are scored."""
@@ -346,13 +345,15 @@ def _for_regression(name: str, method: type[Method], config: TrainConfig) -> Tra
     return _by_loss(config)
 
 
-def _snapshot(saver: Saver, record: RunRecord, folder: RunFolder) -> None:
+def _snapshot_if_due(saver: Saver, folder: RunFolder) -> None:
     trainer = saver.trainer
-    own, step = folder.snapshot(trainer.course.step), trainer.course.step
-    own.path.mkdir(parents=True, exist_ok=True)
+    step, every = trainer.spent, trainer.config.snapshot_every
+    if not every or step % every or step <= max(trainer.landmarks):
+        return
+    record, snapshot = folder.read_record(), folder.snapshot(step)
     config = record.config | {"checkpoint": "last"}
-    own.write_record(replace(record, variant=f"{record.variant} step={step}".strip(), config=config))
-    saver.save(own, step, validate("last", trainer.method.model, trainer.data)["score"])
+    snapshot.write_record(replace(record, variant=f"{record.variant} step={step}".strip(), config=config))
+    saver.save(snapshot, step, validate("last", trainer.method.model, trainer.data)["score"])
 
 
 def _spread(rows: int, size: int) -> torch.Tensor:

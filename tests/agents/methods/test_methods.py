@@ -9,8 +9,8 @@ from toys import TASKS
 
 from smerl.agents.defaults import default_config
 from smerl.agents.method import Reference
-from smerl.agents.training.feasible import is_feasible
 from smerl.agents.training.history import History
+from smerl.agents.training.kept_actors import is_feasible
 from smerl.agents.training.replay import Ended, NStepBatch, Replay
 from smerl.registry import METHODS, ONLINE_METHODS
 

@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 from toys import POINT, QUICK
 
 import smerl
-from smerl.agents.methods.restarts import RestartsConfig, RestartsTrainer
+from smerl.agents.methods.restarts import Restarts, RestartsConfig
 from smerl.agents.methods.sac_set import member_seeds
 from smerl.agents.training.trainer import OnlineTrainer
 from smerl.cli.printing import print_summary
@@ -39,7 +39,7 @@ def test_stumbles_rise_evenly_over_the_learners_and_reach_the_replay_memory():
     config = RestartsConfig(
         learners=3, stumbling=0.6, stumble_steps=4, envs=64, random_steps=0, updates_per_step=0.001, hidden=(8,)
     )
-    trainer = RestartsTrainer(config, POINT, 0, torch.device("cpu"))
+    trainer = Restarts.trainer(config, POINT, 0, torch.device("cpu"))
     for _ in range(40):
         trainer.advance()
     shares = []

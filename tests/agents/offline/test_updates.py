@@ -185,7 +185,7 @@ def test_a_run_on_a_gpu_continues_on_a_cpu(name, tmp_path):
     gpu, cpu = (OfflineTrainer(kind, config, source, 0, torch.device(device)) for device in ("cuda", "cpu"))
     while gpu.spent < 110:
         gpu.advance()
-    cpu.restore(*gpu.state())
+    cpu.restore(*gpu.checkpoint())
     assert np.array_equal(*(own.policies()[0].predict(np.ones(2))[0] for own in (gpu, cpu)))
     cpu.advance()
     assert cpu.spent == 120

@@ -15,7 +15,6 @@ import smerl
 from smerl.agents.method import Reference
 from smerl.agents.methods.smerl import Smerl
 from smerl.agents.training.replay import NStepBatch
-from smerl.agents.training.trainers import make_trainer
 from smerl.learning import graphs
 from smerl.learning.devices import release_memory
 from smerl.registry import METHODS, ONLINE_METHODS
@@ -33,10 +32,10 @@ def trainer_on(device, method, task="toys:TimedCounter-v0", **settings):
         settings["discriminator_noise"] = 0.1
     if hasattr(method.Config, "adversary_turn"):
         settings |= {"robot_turn": 8, "adversary_turn": 8}
-    if method.Config().own_shifts():  # they need MuJoCo
+    if method.Config().method_shifts():  # they need MuJoCo
         task = POINT
     config = method.Config(**{"hidden": (16, 16), "batch_size": 8} | UNEVEN | settings)
-    return make_trainer(method, config, task, 0, torch.device(device))
+    return method.trainer(config, task, 0, torch.device(device))
 
 
 def part(trainer):
@@ -95,7 +94,7 @@ def test_a_round_stays_on_its_device_and_waits_only_for_the_actions(name, meta):
     trainer = rounds(trainer_on("meta", name), 4)
     part(trainer)
     rounds(trainer, 3)  # past the end of an episode
-    assert trainer.course.updates > 3
+    assert trainer.state.updates > 3
     actions = 4, trainer.method.actor.motors + trainer.method.disturbances
     assert meta.waits == [("read", actions)] * 7 * {"sac-set": 5, "restarts": 4}.get(name, 1)
     assert {x.device.type for x in (trainer.replay.table, *trainer.method.tensors().values())} == {"meta"}
@@ -215,7 +214,7 @@ def test_an_update_never_waits_for_the_gpu(name):
 def test_a_gpu_finds_the_gradients_that_a_cpu_finds():
     cpu, gpu = rounds(trainer_on("cpu", "smerl", POINT), 20), trainer_on("cuda", "smerl", POINT)
     part(cpu)
-    gpu.restore(*cpu.state())
+    gpu.restore(*cpu.checkpoint())
     windows, noise = cpu.replay.sample(8, 3, 0.9, cpu.generator), torch.randn(2, 8, 2, generator=cpu.generator)
     gradients = []
     for trainer in (cpu, gpu):
@@ -231,8 +230,8 @@ def test_a_gpu_finds_the_gradients_that_a_cpu_finds():
 def test_a_run_resumed_on_a_gpu_continues_bit_for_bit(name):
     whole, resumed = (trainer_on("cuda", name, POINT) for _ in range(2))
     part(rounds(whole, 15))
-    resumed.restore(*rounds(whole, 10).state())
-    np.testing.assert_equal(rounds(resumed, 15).state(), rounds(whole, 15).state())
+    resumed.restore(*rounds(whole, 10).checkpoint())
+    np.testing.assert_equal(rounds(resumed, 15).checkpoint(), rounds(whole, 15).checkpoint())
 
 
 @needs_cuda
@@ -268,8 +267,8 @@ def test_a_finished_run_gives_its_gpu_memory_back():
 @needs_cuda
 def test_a_run_outlives_the_graphs_of_another():
     first, second = (rounds(trainer_on("cuda", "sac", batch_size=2048, hidden=(64, 64)), 10) for _ in range(2))
-    expected = rounds(first, 10).state()
+    expected = rounds(first, 10).checkpoint()
     del first
     gc.collect()
     torch.cuda.empty_cache()
-    np.testing.assert_equal(rounds(second, 10).state(), expected)
+    np.testing.assert_equal(rounds(second, 10).checkpoint(), expected)

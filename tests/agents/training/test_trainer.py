@@ -50,7 +50,7 @@ def test_asymmetric_bounds_are_reached_and_never_exceeded():
 
 def test_a_resumed_foreign_task_does_not_join_two_episodes():
     resumed = trained("toys:TimedCounter-v0", 0)
-    resumed.restore(*trained("toys:TimedCounter-v0", 8).state())
+    resumed.restore(*trained("toys:TimedCounter-v0", 8).checkpoint())
     for _ in range(10):
         resumed.advance()
     windows = resumed.replay.sample(500, 3, 1.0, resumed.generator)

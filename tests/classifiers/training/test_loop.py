@@ -12,9 +12,10 @@ import smerl
 from smerl import InputError, TrainingDiverged
 from smerl.classifiers.method import Batch
 from smerl.classifiers.methods.diversity.head_checks import split_target
-from smerl.classifiers.training import trainer as loop
 from smerl.classifiers.training.checkpoints import validate
+from smerl.classifiers.training.trainer import SupervisedTrainer
 from smerl.registry import METHODS, SUPERVISED_METHODS
+from smerl.runs import fit
 
 SOURCE, TARGET = patients(correlation=0.85) | {"ward": ["a", "b"] * 120}, patients(60, 0.5, seed=1)
 ROLES = {"label": "state", "group": "scanner", "domain": "ward"}
@@ -27,7 +28,7 @@ CUDA = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GP
 def test_a_method_learns_and_resumes_to_the_weights_of_an_unbroken_run(method, monkeypatch):
     whole = train(method, "whole", **TABLE)
     assert max(np.mean(head.predict(SOURCE) == SOURCE["state"]) for head in whole) > 0.85
-    monkeypatch.setattr(loop, "CHECKPOINT_SECONDS", -1)
+    monkeypatch.setattr(fit, "CHECKPOINT_SECONDS", -1)
     for step in (10, 15, 40):
         with pytest.raises(KeyboardInterrupt):
             train(method, **TABLE, progress=stop_at(step))
@@ -37,7 +38,7 @@ def test_a_method_learns_and_resumes_to_the_weights_of_an_unbroken_run(method, m
 
 def test_a_model_with_dropout_and_batch_norm_resumes_too_and_opens_only_when_allowed(monkeypatch):
     settings = TABLE | {"model": "samples:normalised_trunk"}
-    monkeypatch.setattr(loop, "CHECKPOINT_SECONDS", -1)
+    monkeypatch.setattr(fit, "CHECKPOINT_SECONDS", -1)
     with pytest.raises(KeyboardInterrupt):
         train(**settings, progress=stop_at(30))
     assert weights(train(**settings)).equal(weights(train(out="whole", **settings)))
@@ -88,13 +89,13 @@ def test_divergence_stops_the_run_and_saves_no_weights():
 def trainer(name, device="cpu", **settings):
     kind = METHODS[name]
     config = kind.Config(hidden=(8,), steps=150, batch_size=16, validate_every=10, **settings)
-    return loop.Trainer(kind, config, tensors(device=device), networks(config, device=device), 0)
+    return SupervisedTrainer(kind, config, tensors(device=device), networks(config, device=device), 0)
 
 
 @pytest.mark.parametrize("rule", ["val-accuracy", "val-balanced", "val-worst-group", "val-loss"])
 def test_the_weights_kept_are_the_best_by_the_rule(rule):
     own = trainer("erm", checkpoint=rule, learning_rate=0.5)
-    scores = [own.advance()["validation/score"] for _ in range(15)]
+    scores = [own.advance() or own.scalars()["validation/score"] for _ in range(15)]
     assert scores[-1] < max(scores) == own.conclude() == validate(rule, own.method.model, own.data)["score"]
 
 
@@ -155,7 +156,7 @@ def test_graphed_updates_equal_plain_ones_and_never_wait_for_the_device(name):
 @CUDA
 @pytest.mark.parametrize("method", [*ON_TABLES, "samples:Squared"])
 def test_a_run_moves_between_gpu_and_cpu(method, monkeypatch):
-    monkeypatch.setattr(loop, "CHECKPOINT_SECONDS", -1)
+    monkeypatch.setattr(fit, "CHECKPOINT_SECONDS", -1)
     for step, device in [(10, "cuda"), (30, "cpu")]:
         with pytest.raises(KeyboardInterrupt):
             train(method, **TABLE, device=device, progress=stop_at(step))
