@@ -49,6 +49,7 @@ from smerl.envs.shifts import (
 )
 from smerl.envs.tasks import Motion, Task
 from smerl.envs.wrappers import Shifted
+from smerl.harness.shift_requests import Level
 
 __all__ = [
     "ActionDelay",
@@ -67,6 +68,7 @@ __all__ = [
     "GoalShift",
     "Gravity",
     "GravityShift",
+    "Level",
     "Mass",
     "MassShift",
     "Motion",

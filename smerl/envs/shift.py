@@ -11,6 +11,7 @@ from gymnasium import Space
 from numpy.typing import ArrayLike
 
 from smerl.envs.physics.wiring import Wiring, wiring_of
+from smerl.harness.shift_requests import Level
 
 Field = Callable[[str], np.ndarray]
 """An `MjData` input or `MjModel` field by its name, robots first."""
@@ -121,9 +122,19 @@ class Reading:
 
 @dataclass(frozen=True, kw_only=True)
 class Shift:
-    """A change to the world. Override the hooks you need; as it stands, it changes nothing."""
+    """A change to the world. A subclass is a frozen dataclass that overrides the hooks it needs.
 
+    If it has one field, that is the level that `--shift module:Name=L1,L2` sweeps. Otherwise `LEVEL` says which is.
+    """
+
+    LEVEL: ClassVar[Level]
     needs_mujoco: ClassVar[bool] = True
+    """Whether the shift is refused on an environment that is not a `MujocoEnv`."""
+
+    @classmethod
+    def acts_on(cls, world: World, model: mujoco.MjModel) -> bool:
+        """Whether the shift can change anything in a task, which then offers it. Without MuJoCo, `model` is None."""
+        return True
 
     def edit_spec(self, spec: mujoco.MjSpec) -> None:
         """Add geoms to the world body. A new body would change some robots' observations."""

@@ -49,11 +49,15 @@ def shifted_layers(env: gym.Env) -> Iterator["Shifted"]:
         env = env.env
 
 
-def _world(env: gym.Env) -> World:
-    robot = env.unwrapped
-    goal = robot.task.goal if isinstance(robot, TaskEnv) else None
-    model = robot.model if isinstance(robot, MujocoEnv) else None
-    return world_of(env.action_space, env.observation_space, goal, model, robot.action_space)
+def mujoco_model(env: gym.Env) -> Any:
+    """The environment's `MjModel`, or None if it is not a `MujocoEnv`."""
+    return env.unwrapped.model if isinstance(env.unwrapped, MujocoEnv) else None
+
+
+def world_of_env(env: gym.Env) -> World:
+    """What a shift around `env` may know of it."""
+    goal = env.unwrapped.task.goal if isinstance(env.unwrapped, TaskEnv) else None
+    return world_of(env.action_space, env.observation_space, goal, mujoco_model(env), env.unwrapped.action_space)
 
 
 class Shifted(gym.Wrapper, RecordConstructorArgs):
@@ -80,7 +84,7 @@ class Shifted(gym.Wrapper, RecordConstructorArgs):
             )
         if self._robot is not None:
             shift.check(self._robot.model)
-        self.active = ActiveShifts(shift, _world(env), 1)
+        self.active = ActiveShifts(shift, world_of_env(env), 1)
         self._time = np.zeros(1, np.int64)
         self._observation: Any = None
         self._obstacles: list[int] = []

@@ -43,6 +43,11 @@ class Level:
     high: float = math.inf
     whole: bool = False
 
+    @property
+    def title(self) -> str:
+        """The unit or, without one, the field's name."""
+        return self.unit or self.parameter
+
     def check(self, what: str, level: Any) -> None:
         """Refuse a `level` that is out of range. The error calls it `what`."""
         check_number(what, level, self.low, self.high, whole=self.whole)

@@ -18,7 +18,7 @@ from smerl.envs import Shifted, set_episode
 from smerl.envs.making import make_env, make_training_envs
 from smerl.envs.shift_wrappers import NamedWrapper
 from smerl.envs.sweeps.choosing import offered_sweeps
-from smerl.envs.sweeps.defaults import NAMES
+from smerl.registry import CONTROL_SHIFTS
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*settotalmass")
 
@@ -87,7 +87,7 @@ def assert_batch_matches(task, shifts, mode=AutoresetMode.NEXT_STEP):
 
 
 def test_every_shift_is_under_contract_and_has_a_wrapper():
-    assert set(BITING) == set(NAMES)
+    assert set(BITING) == set(CONTROL_SHIFTS)
     assert {wrapper.kind for wrapper in NamedWrapper.__subclasses__()} == set(map(type, BITING.values()))
 
 

@@ -17,7 +17,7 @@ from smerl.envs import BatchedEnv, Combined, Shifted, Task, register_task
 from smerl.envs import shifts as s
 from smerl.envs.physics.parts import moving_body
 from smerl.envs.single import TaskEnv
-from smerl.envs.sweeps.choosing import offered_sweeps, sweeps_for
+from smerl.envs.sweeps.choosing import default_sweeps, offered_sweeps
 
 
 class Still(Task):
@@ -281,7 +281,7 @@ def test_a_loose_object_is_not_the_robot(task):
     env = TaskEnv(robot)
     assert moving_body(env.model, None) == env.model.body("robot").id
     assert offered_sweeps(env)["payload"].levels[-1] == 4.2
-    assert sweeps_for(env)["obstacle"].shift.x == 5
+    assert default_sweeps(env)["obstacle"].at(1).x == 5
 
 
 class KnowsItsFeet(HopperEnv):
@@ -339,7 +339,7 @@ def test_loads_go_on_a_torso_or_a_hand(bodies, motors, expected):
 )
 def test_a_robot_is_offered_the_shifts_that_can_act_on_it(name, defaults, absent):
     env = gym.make(name)
-    assert list(sweeps_for(env)) == defaults.split()
+    assert list(default_sweeps(env)) == defaults.split()
     assert not set(absent.split()) & set(offered_sweeps(env))
 
 

@@ -11,10 +11,10 @@ from gymnasium.envs.mujoco.half_cheetah_v5 import HalfCheetahEnv
 from toys import CHEETAH, POINT, TASKS
 
 from smerl import InputError, envs
-from smerl.cli.arguments import parse_options, parse_shifts
 from smerl.envs import set_episode, set_forces
 from smerl.envs.making import make_env, make_training_envs
 from smerl.envs.sweeps.choosing import choose_sweeps
+from smerl.harness.shift_requests import parse_options, parse_shifts
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*settotalmass")
 
@@ -304,7 +304,7 @@ def test_further_shifts_run_only_when_named():
         (CHEETAH, ["action_delay"], [], "Did you mean 'action-delay'"),
         (CHEETAH, ["mass+friction"], [], "mass\\+friction@0.5"),
         (CHEETAH, ["mass+fiction@1"], [], "Did you mean 'friction'"),
-        (CHEETAH, ["mass=heavy"], [], "mass scale"),
+        (CHEETAH, ["mass=heavy"], [], "A level of mass"),
         (CHEETAH, ["mass"], ["mass.drift=3"], "Did you mean 'drift_episodes'"),
         (CHEETAH, ["mass"], ["slope.yaw=3"], "not asked for"),
         (POINT, ["gravity"], [], "nothing to act on"),

@@ -10,16 +10,18 @@ import torch
 from torch import Tensor
 
 from smerl.agents.evaluation.policies import Policies
-from smerl.errors import InputError, check_number, unknown
+from smerl.errors import check_number, unknown
+from smerl.harness.shift_requests import read_requests
 from smerl.learning.attacks import Ball, ascend
-from smerl.settings import levels_of
 
 FIRST_MOVE = 0.1
-"""Of a random point in the ball. At the true observation the objective has no slope."""
+"""The search starts this share of the way to a random point in the ball, since the true observation has no gradient."""
 
 
 @dataclass(frozen=True)
 class ObservationAttack:
+    """Gradient steps on an observation, within a ball of the given norm. The levels are the ball's radii."""
+
     norm: float
     steps: int
     levels: tuple[float, ...] = (0.01, 0.02, 0.05, 0.1)
@@ -40,40 +42,45 @@ ATTACKS = {
 def read_attacks(
     shifts: Mapping[str, Any] | None, options: Mapping[str, Mapping[str, Any]] | None
 ) -> dict[str, ObservationAttack]:
-    found = {name: ATTACKS[name] for name in (shifts if isinstance(shifts, Mapping) else ()) if name in ATTACKS}
-    for name, attack in found.items():
-        found[name] = replace(attack, levels=levels_of(name, (shifts or {})[name], attack.levels, 10**6))
-    for name, own in ((name, own) for name, own in (options or {}).items() if name in ATTACKS):
-        if name not in found:
-            raise InputError(f"There is an option for the shift {name!r}, which was not asked for.")
-        for key, value in own.items():
-            if key != "steps" or ATTACKS[name].steps == 1:
-                raise unknown(f"option of {name}", key, ["steps"] * (ATTACKS[name].steps > 1))
-            check_number("steps", value, 1, 10_000, whole=True)
-            found[name] = replace(found[name], steps=value)
-    return found
+    """The attacks among `shifts`, by name, with their levels and `options` checked."""
+    attack_options = {name: values for name, values in (options or {}).items() if name in ATTACKS}
+    attacks = {}
+    for request in read_requests({} if shifts is None else shifts, attack_options):
+        if attack := ATTACKS.get(request.label):
+            valid_options = ["steps"] if attack.steps > 1 else []
+            changes = attack_options.get(request.name, {})
+            if invalid := [key for key in changes if key not in valid_options]:
+                raise unknown(f"option of {request.name}", invalid[0], valid_options)
+            attack = replace(attack, levels=request.levels_or(attack.levels), **changes)
+            check_number("steps", attack.steps, 1, 10_000, whole=True)
+            for level in attack.levels:
+                check_number(f"A level of {request.name}", level, 0, 10**6)
+            attacks[request.name] = attack
+    return attacks
 
 
 @dataclass(frozen=True)
 class Attacked:
-    """Acts on the observation within `radius` that changes the action most (Zhang et al., 2020)."""
+    """Policies that act on the observation within `radius` that changes their action most (Zhang et al., 2020)."""
 
     policies: Policies
     attack: ObservationAttack
     radius: float
 
     def observed(self, observations: np.ndarray, candidates: np.ndarray) -> np.ndarray:
-        actor, ball = self.policies.actor, Ball(self.radius, self.attack.norm)
+        """The adversarial observations that `candidates` get in place of `observations`."""
+        actor = self.policies.actor
+        ball = Ball(self.radius, self.attack.norm)
         x = torch.tensor(observations, dtype=torch.float32, device=actor.codes.device).flatten(1)
         latent = torch.tensor(np.take(self.policies.latents, candidates), device=x.device)
         intended = actor.act(x, latent)
 
-        def change(seen: Tensor) -> tuple[Tensor, Tensor]:
-            size = (actor.act(seen, latent) - intended).square().sum(1)
+        def action_change(perturbed: Tensor) -> tuple[Tensor, Tensor]:
+            size = (actor.act(perturbed, latent) - intended).square().sum(1)
             return size, size
 
         start = FIRST_MOVE * ball.random_move(x[:1], torch.Generator().manual_seed(0))  # the same for every episode
-        return ascend(change, x, ball, [start], self.attack.steps).cpu().numpy()
+        return ascend(action_change, x, ball, [start], self.attack.steps).cpu().numpy()
 
     def __call__(self, observations: np.ndarray, candidates: np.ndarray) -> np.ndarray:
         return self.policies.act(self.observed(observations, candidates) if self.radius else observations, candidates)

@@ -2,14 +2,17 @@
 
 from dataclasses import dataclass
 
+import mujoco
 import numpy as np
+from gymnasium.spaces import Box
 
 from smerl.envs.physics.parts import Keys, check_keys, indices
 from smerl.envs.physics.wiring import position_servos, resting_controls
 from smerl.envs.shift import Step, World
-from smerl.envs.shifts.scheduled import Level, ScheduledShift
-from smerl.envs.shifts.signals import LONGEST_DELAY, add_noise, bounds, delay
+from smerl.envs.shifts.scheduled import ScheduledShift
+from smerl.envs.shifts.signals import DELAY, add_noise, bounds, delay
 from smerl.errors import InputError
+from smerl.harness.shift_requests import Level
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -19,6 +22,10 @@ class ActionShift(ScheduledShift):
     needs_mujoco = False
 
     motors: Keys | None = None
+
+    @classmethod
+    def acts_on(cls, world: World, model: mujoco.MjModel) -> bool:
+        return isinstance(world.actions, Box)
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -41,7 +48,7 @@ class ActionShift(ScheduledShift):
 class ActionDelayShift(ActionShift):
     """Commands arrive `steps` late. Until the first does, servos hold their starting pose and other motors get zero."""
 
-    LEVEL = Level("steps", "The action delay, in steps,", high=LONGEST_DELAY, whole=True)
+    LEVEL = DELAY
 
     steps: int
 
@@ -72,7 +79,7 @@ def _resting_action(step: Step) -> np.ndarray:
 class ActionNoiseShift(ActionShift):
     """Gaussian noise on commands, kept within their bounds. `std` is a share of half of each one's range."""
 
-    LEVEL = Level("std", "The action noise's standard deviation")
+    LEVEL = Level("std", "std ÷ half range", (0.1, 0.2, 0.5, 1, 2), low=0)
 
     std: float
 

@@ -1,30 +1,41 @@
 """Forces on a robot's bodies: a timed push, and forces that the caller sets."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import mujoco
 import numpy as np
 
-from smerl.envs.physics.anatomy import can_move
+from smerl.envs.physics.anatomy import can_move, default_body
 from smerl.envs.physics.parts import check_keys, moving_body
-from smerl.envs.shift import Shift, Step
-from smerl.envs.shifts.scheduled import Level, ScheduledShift
+from smerl.envs.shift import Shift, Step, World
+from smerl.envs.shifts.scheduled import ScheduledShift
 from smerl.errors import InputError, check_number
+from smerl.harness.shift_requests import Level
+
+
+def push_directions(model: mujoco.MjModel) -> Iterator[Sequence[float]]:
+    """Of backwards, sideways and down, the directions in which the robot's torso or hand can be pushed."""
+    directions = (-1.0, 0.0, 0.0), (0.0, -1.0, 0.0), (0.0, 0.0, -1.0)
+    return (direction for direction in directions if can_move(model, direction)[default_body(model)])
 
 
 @dataclass(frozen=True, kw_only=True)
 class PushShift(ScheduledShift):
     """`force` newtons along `direction`, on the centre of mass of `body` (by default the torso or hand)."""
 
-    LEVEL = Level("force", "The push's force", low=-math.inf)
+    LEVEL = Level("force", "force, N", (25, 50, 100, 200, 400))
 
     force: float
     start_step: int = 10
     duration: int | None = 5
     direction: Sequence[float] = (-1.0, 0.0, 0.0)
     body: int | str | None = None
+
+    @classmethod
+    def acts_on(cls, world: World, model: mujoco.MjModel) -> bool:
+        return any(push_directions(model))
 
     def __post_init__(self) -> None:
         super().__post_init__()

@@ -8,18 +8,23 @@ import mujoco
 import numpy as np
 
 from smerl.envs.shift import Step, World
-from smerl.envs.shifts.scheduled import Level, ScheduledShift
+from smerl.envs.shifts.scheduled import ScheduledShift
 from smerl.errors import InputError, check_number
+from smerl.harness.shift_requests import Level
 
 
 @dataclass(frozen=True, kw_only=True)
 class GoalShift(ScheduledShift):
     """The task's goal, moved by `distance` along `direction` (by default its first axis). The robot is not told."""
 
-    LEVEL = Level("distance", "The distance that the goal moves", low=-math.inf)
+    LEVEL = Level("distance", "distance moved, m", (0.25, 0.5, 1, 2, 4))
 
     distance: float
     direction: Sequence[float] | float | None = None
+
+    @classmethod
+    def acts_on(cls, world: World, model: mujoco.MjModel) -> bool:
+        return world.goal is not None
 
     def __post_init__(self) -> None:
         super().__post_init__()

@@ -9,13 +9,15 @@ from typing import Any
 import mujoco
 import numpy as np
 
-from smerl.envs.physics.anatomy import robot_bodies
+from smerl.envs.physics.anatomy import can_move, robot_bodies, travels
 from smerl.envs.physics.floor import Floor, Spot, has_contacts
 from smerl.envs.physics.models import OBSTACLE, TERRAIN, compile_spec
-from smerl.envs.shift import Step
-from smerl.envs.shifts.scheduled import Level, ScheduledShift
+from smerl.envs.shift import Step, World
+from smerl.envs.shifts.scheduled import ScheduledShift
 from smerl.errors import InputError, check_number
+from smerl.harness.shift_requests import Level
 
+TO_OBSTACLE = 2.5  # metres
 _EVERY_BIT = 2**31 - 1
 _SPARE_BIT = 2**30
 _OUT_OF_REACH = -1000.0
@@ -35,6 +37,10 @@ _NOT_INHERITED: dict[str, Any] = {
 @dataclass(frozen=True, kw_only=True)
 class GroundShift(ScheduledShift):
     """Adds one geom, at its highest level. Any lower level is applied for one step at a time."""
+
+    @classmethod
+    def acts_on(cls, world: World, model: mujoco.MjModel) -> bool:
+        return has_contacts(model) and (model.opt.gravity[2] < 0 or not model.opt.gravity.any())
 
     def lower(self, step: Step, geom: int, level: np.ndarray) -> None:
         raise NotImplementedError
@@ -96,10 +102,10 @@ def _turned(quat: np.ndarray, vector: tuple[float, float, float]) -> np.ndarray:
 class ObstacleShift(GroundShift):
     """A box fixed to the ground, centred on (x, y) and turned by `yaw` degrees. Sizes are in metres."""
 
-    LEVEL = Level("height", "The obstacle's height")
+    LEVEL = Level("height", "height, m", (0.05, 0.1, 0.2, 0.3, 0.4), low=0)
 
     height: float
-    x: float = 2.5
+    x: float = TO_OBSTACLE
     y: float = 0.0
     thickness: float = 0.1  # a cheetah's limbs tunnel through 0.02
     width: float = 10.0
@@ -161,14 +167,14 @@ class ObstacleShift(GroundShift):
 class WallShift(ObstacleShift):
     """An obstacle to go round, whose level is its width."""
 
-    LEVEL = Level("width", "The obstacle's width")
+    LEVEL = Level("width", "wall width, m", (0.25, 0.5, 1, 1.5, 2), low=0)
 
 
 @dataclass(frozen=True, kw_only=True)
 class TerrainShift(GroundShift):
     """Bumps up to `height` high and about `spacing` apart, on a field that begins at `x`. Sizes are in metres."""
 
-    LEVEL = Level("height", "The terrain's height")
+    LEVEL = Level("height", "bump height, m", (0.02, 0.05, 0.1, 0.15, 0.25), low=0)
 
     height: float
     x: float = 1.0
@@ -176,6 +182,11 @@ class TerrainShift(GroundShift):
     width: float = 40.0
     spacing: float = 0.25
     seed: int = 0
+
+    @classmethod
+    def acts_on(cls, world: World, model: mujoco.MjModel) -> bool:
+        can_rise = can_move(model, (0, 0, 1))[robot_bodies(model)].any()
+        return bool(super().acts_on(world, model) and travels(model, TO_OBSTACLE) and can_rise)
 
     def __post_init__(self) -> None:
         super().__post_init__()

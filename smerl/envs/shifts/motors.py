@@ -5,28 +5,32 @@ from dataclasses import dataclass
 import mujoco
 import numpy as np
 
+from smerl.envs.physics.anatomy import working_motors
 from smerl.envs.physics.parts import Keys, check_keys, check_motors, motor_names
 from smerl.envs.physics.strength import cut_off, weaken, weakening
 from smerl.envs.physics.wiring import control_owners, input_names, torque_commands
 from smerl.envs.shift import Field, Step, World
 from smerl.envs.shifts.actions import ActionShift
 from smerl.envs.shifts.physics import ModelShift
-from smerl.envs.shifts.scheduled import Level, ScheduledShift
+from smerl.envs.shifts.scheduled import ScheduledShift
 from smerl.envs.shifts.signals import bounds
 from smerl.errors import InputError, check_number
-
-_DURATION = Level("duration", "The duration of a shift, in steps,", whole=True)
+from smerl.harness.shift_requests import Level
 
 
 @dataclass(frozen=True, kw_only=True)
 class MotorShift(ScheduledShift):
     """`motors` give no force."""
 
-    LEVEL = _DURATION
+    LEVEL = Level("duration", "steps dead", (5, 10, 20, 40, 80), low=0, whole=True)
 
     motors: Keys
     start_step: int = 10
     duration: int = 50
+
+    @classmethod
+    def acts_on(cls, world: World, model: mujoco.MjModel) -> bool:
+        return bool(working_motors(model).any())
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -51,7 +55,7 @@ class MotorShift(ScheduledShift):
 class WeakMotorsShift(ActionShift, ModelShift):
     """The force of `motors` (by default all), times `scale`. Without MuJoCo, their commands are scaled."""
 
-    LEVEL = Level("scale", "The motors' scale", neutral=1)
+    LEVEL = Level("scale", "factor", (0.9, 0.7, 0.5, 0.3, 0.1), neutral=1, low=0)
 
     scale: float
 
@@ -96,7 +100,7 @@ class WeakMotorsShift(ActionShift, ModelShift):
 class StuckMotorsShift(ActionShift):
     """`motors` keep the command of step `start_step`, or else `command`, for `duration` steps."""
 
-    LEVEL = _DURATION
+    LEVEL = Level("duration", "steps stuck", (2, 5, 10, 20, 80), low=0, whole=True)
 
     start_step: int = 10
     duration: int = 50

@@ -3,13 +3,16 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+import mujoco
 import numpy as np
+from gymnasium.spaces import Box
 
 from smerl.envs.physics.parts import check_keys
 from smerl.envs.shift import Reading, World
-from smerl.envs.shifts.scheduled import Level, ScheduledShift
-from smerl.envs.shifts.signals import LONGEST_DELAY, add_noise, bounds, delay
+from smerl.envs.shifts.scheduled import ScheduledShift
+from smerl.envs.shifts.signals import DELAY, add_noise, bounds, delay
 from smerl.errors import check_number, unknown
+from smerl.harness.shift_requests import Level
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -19,6 +22,10 @@ class ObservationShift(ScheduledShift):
     needs_mujoco = False
 
     sensors: Sequence[int] | None = None
+
+    @classmethod
+    def acts_on(cls, world: World, model: mujoco.MjModel) -> bool:
+        return isinstance(world.observations, Box)
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -40,7 +47,7 @@ class ObservationShift(ScheduledShift):
 class ObservationNoiseShift(ObservationShift):
     """Gaussian noise on sensors, kept within their bounds. `std` is in the observation's own units."""
 
-    LEVEL = Level("std", "The observation noise's standard deviation")
+    LEVEL = Level("std", "std", (0.01, 0.03, 0.1, 0.3, 1), low=0)
 
     std: float
 
@@ -53,7 +60,7 @@ class ObservationNoiseShift(ObservationShift):
 class ObservationDelayShift(ObservationShift):
     """Readings arrive `steps` late. Until then, the episode's first is repeated."""
 
-    LEVEL = Level("steps", "The observation delay, in steps,", high=LONGEST_DELAY, whole=True)
+    LEVEL = DELAY
 
     steps: int
 
@@ -73,7 +80,7 @@ class DroppedSensorsShift(ObservationShift):
     One that is out `reads` "zero" (or the bound nearest to it), or its "last" good value.
     """
 
-    LEVEL = Level("chance", "The chance that a sensor drops out", high=1)
+    LEVEL = Level("chance", "chance", (0.02, 0.1, 0.25, 0.5, 0.75), low=0, high=1)
 
     chance: float
     every: int = 1

@@ -7,12 +7,14 @@ from functools import partial
 import mujoco
 import numpy as np
 
-from smerl.envs.physics.anatomy import can_move, disabled, per_model
+from smerl.envs.physics.anatomy import can_move, default_body, disabled, per_model
+from smerl.envs.physics.floor import has_friction
 from smerl.envs.physics.models import model_field
 from smerl.envs.physics.parts import Keys, check_keys, indices, moving_body
-from smerl.envs.shift import Field, Step
-from smerl.envs.shifts.scheduled import Level, ScheduledShift
+from smerl.envs.shift import Field, Step, World
+from smerl.envs.shifts.scheduled import ScheduledShift
 from smerl.errors import InputError, check_number
+from smerl.harness.shift_requests import Level
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -36,9 +38,13 @@ class ModelShift(ScheduledShift):
 class FrictionShift(ModelShift):
     """Every contact's friction, times `scale`."""
 
-    LEVEL = Level("scale", "The friction scale", neutral=1)
+    LEVEL = Level("scale", "factor", (0.7, 0.5, 0.3, 0.2, 0.1), neutral=1, low=0)
 
     scale: float
+
+    @classmethod
+    def acts_on(cls, world: World, model: mujoco.MjModel) -> bool:
+        return has_friction(model)
 
     def change(self, model: mujoco.MjModel, field: Field, level: np.ndarray) -> None:
         # All geoms: a contact takes the larger friction of its two, so the floor alone would do nothing.
@@ -55,7 +61,7 @@ class FrictionShift(ModelShift):
 class MassShift(ModelShift):
     """The mass and inertia of `bodies` (by default all), times `scale`."""
 
-    LEVEL = Level("scale", "The mass scale", neutral=1, low=0.001)
+    LEVEL = Level("scale", "factor", (1.1, 1.25, 1.5, 2, 3), neutral=1, low=0.001)
 
     scale: float
     bodies: Keys | None = None
@@ -88,10 +94,14 @@ class MassShift(ModelShift):
 class PayloadShift(ScheduledShift):
     """`mass` kilograms at the centre of mass of `body` (by default the torso or hand)."""
 
-    LEVEL = Level("mass", "The payload's mass")
+    LEVEL = Level("mass", "mass, kg", low=0)
 
     mass: float
     body: int | str | None = None
+
+    @classmethod
+    def acts_on(cls, world: World, model: mujoco.MjModel) -> bool:
+        return bool(can_move(model)[default_body(model)])
 
     def check(self, model: mujoco.MjModel) -> None:
         body = moving_body(model, self.body)
@@ -108,20 +118,30 @@ class PayloadShift(ScheduledShift):
             step.add("body_mass", load)
 
 
-def has_gravity(model: mujoco.MjModel) -> bool:
+def _has_gravity(model: mujoco.MjModel) -> bool:
     return bool(model.opt.gravity.any()) and not disabled(model, "gravity")
+
+
+def _weighed_down(model: mujoco.MjModel) -> np.ndarray:
+    """Whether each body feels gravity. Compensation cancels it, unless that comes out of the motors' limited force."""
+    uncompensated = (model.body_gravcomp != 1) | (model.jnt_actgravcomp & model.jnt_actfrclimited).any()
+    return uncompensated & (model.body_mass > 0) & _has_gravity(model)
 
 
 @dataclass(frozen=True, kw_only=True)
 class GravityShift(ModelShift):
     """Gravity, times `scale`."""
 
-    LEVEL = Level("scale", "The gravity scale", neutral=1)
+    LEVEL = Level("scale", "factor", (1.1, 1.25, 1.5, 2, 3), neutral=1, low=0)
 
     scale: float
 
+    @classmethod
+    def acts_on(cls, world: World, model: mujoco.MjModel) -> bool:
+        return bool(can_move(model, model.opt.gravity)[_weighed_down(model)].any())
+
     def check(self, model: mujoco.MjModel) -> None:
-        if not has_gravity(model) and (self.scale != 1 or self.drawn_from is not None):
+        if not _has_gravity(model) and (self.scale != 1 or self.drawn_from is not None):
             raise InputError("This model has no gravity to scale.")
 
     def change(self, model: mujoco.MjModel, field: Field, level: np.ndarray) -> None:
@@ -135,17 +155,21 @@ class SlopeShift(ModelShift):
     Gravity tilts and the floor stays, so that heights and falls are still measured from the ground.
     """
 
-    LEVEL = Level("angle", "The slope's angle", low=-90, high=90)
+    LEVEL = Level("angle", "degrees uphill", (1, 2, 5, 10, 20), low=-90, high=90)
 
     angle: float
     yaw: float = 0.0
+
+    @classmethod
+    def acts_on(cls, world: World, model: mujoco.MjModel) -> bool:
+        return bool(model.opt.gravity[2] < 0 and can_move(model)[_weighed_down(model)].any())
 
     def __post_init__(self) -> None:
         super().__post_init__()
         check_number("The slope's yaw", self.yaw)
 
     def check(self, model: mujoco.MjModel) -> None:
-        if (self.angle or self.drawn_from) and not (has_gravity(model) and model.opt.gravity[2] < 0):
+        if (self.angle or self.drawn_from) and not (_has_gravity(model) and model.opt.gravity[2] < 0):
             raise InputError("A slope tilts gravity, and needs a model in which it is switched on and points down z.")
 
     def change(self, model: mujoco.MjModel, field: Field, level: np.ndarray) -> None:
@@ -160,10 +184,14 @@ class SlopeShift(ModelShift):
 class DampingShift(ModelShift):
     """The damping of `joints` (by default all), times `scale`, with that of their tendons and their motors' gears."""
 
-    LEVEL = Level("scale", "The damping scale", neutral=1)
+    LEVEL = Level("scale", "factor", (2, 5, 10, 30, 100), neutral=1, low=0)
 
     scale: float
     joints: Keys | None = None
+
+    @classmethod
+    def acts_on(cls, world: World, model: mujoco.MjModel) -> bool:
+        return bool(_dampers(model, None)) and not disabled(model, "damper")
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -182,10 +210,6 @@ class DampingShift(ModelShift):
     @property
     def _joints(self) -> tuple[int | str, ...] | None:
         return None if self.joints is None else tuple(self.joints)
-
-
-def has_damping(model: mujoco.MjModel) -> bool:
-    return bool(_dampers(model, None)) and not disabled(model, "damper")
 
 
 def _dampers(model: mujoco.MjModel, keys: tuple[int | str, ...] | None) -> dict[str, np.ndarray]:

@@ -1,33 +1,22 @@
 """A shift's level, and how it varies within an episode and from one episode to the next."""
 
-import math
+import re
 from dataclasses import dataclass
 from functools import cached_property
-from typing import ClassVar, NamedTuple
 
 import numpy as np
 
 from smerl.envs.shift import Shift, World
 from smerl.errors import check_number
-
-
-class Level(NamedTuple):
-    """Which of a shift's parameters is its level, and what values that takes."""
-
-    parameter: str
-    words: str
-    """What an error calls it."""
-    neutral: float = 0
-    low: float = 0
-    high: float = math.inf
-    whole: bool = False
+from smerl.harness.shift_requests import level_of
 
 
 @dataclass(frozen=True, kw_only=True)
 class ScheduledShift(Shift):
-    """A robot's state is its level for the episode, followed by `memory`."""
+    """A shift whose level can start late, end early, be drawn at random and drift. A subclass declares its `LEVEL`.
 
-    LEVEL: ClassVar[Level]
+    A robot's state is its level for the episode, followed by `memory` numbers that the shift may keep.
+    """
 
     start_step: int = 0
     """The step of each episode at which the shift begins."""
@@ -41,10 +30,11 @@ class ScheduledShift(Shift):
     """The level moves away from neutral in equal steps, and arrives after this many shifted episodes."""
 
     def __post_init__(self) -> None:
-        _, words, _, low, high, whole = self.LEVEL
-        check_number(words, self.level, low, high, whole=whole)
+        declared = level_of(type(self))
+        title = re.sub(r"(?<=[a-z])(?=[A-Z])", " ", type(self).__name__.removesuffix("Shift")).lower()
+        declared.check(f"The {title} {declared.parameter}", self.level)
         if self.drawn_from is not None:
-            check_number("drawn_from, which is a level too,", self.drawn_from, low, high, whole=whole)
+            declared.check("drawn_from, which is a level too,", self.drawn_from)
         check_number("The first step of a shift", self.start_step, 0, whole=True)
         if self.duration is not None:
             check_number("The duration of a shift, in steps,", self.duration, 0, whole=True)

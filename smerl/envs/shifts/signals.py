@@ -7,8 +7,9 @@ from gymnasium import Space, spaces
 
 from smerl.envs.shift import Draw
 from smerl.errors import InputError
+from smerl.harness.shift_requests import Level
 
-LONGEST_DELAY = 1000
+DELAY = Level("steps", "steps late", (1, 2, 3, 5, 10), low=0, high=1000, whole=True)
 
 
 def bounds(space: Space, what: str) -> tuple[np.ndarray, np.ndarray]:
