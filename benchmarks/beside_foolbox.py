@@ -15,7 +15,6 @@ import smerl
 from smerl.classifiers.data.examples import WorldData
 from smerl.classifiers.data.request import DataRequest
 from smerl.classifiers.shifts.attacks import Pgd
-from smerl.classifiers.shifts.stresses import attacked
 
 RADIUS, STEPS = 0.3, 40
 
@@ -26,7 +25,7 @@ def main(runs: tyro.conf.Positional[list[Path]]) -> None:
     labels = torch.tensor(test.labels.codes)
     for run in runs:
         heads, start = smerl.load(run), time.process_time()
-        ours = attacked(WorldData(test.some(1), test), Pgd(steps=STEPS), RADIUS, heads, 0).score.inputs.inputs[:]
+        ours = Pgd(size=RADIUS, steps=STEPS).shifted(WorldData(test.some(1), test), heads, 0).score.inputs.inputs[:]
         middle, model = time.process_time(), nn.Sequential(heads.network, nn.Flatten(0, 1)).eval()
         torch.manual_seed(0)
         attack = foolbox.attacks.LinfPGD(rel_stepsize=2.5 / STEPS, steps=STEPS)

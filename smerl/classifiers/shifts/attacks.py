@@ -1,34 +1,39 @@
-"""Attacks by name, with their options. Each turns a world's rows into adversarial ones."""
+"""What an attack on a classifier is, and the gradient attacks. Each turns a world's rows into adversarial ones."""
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
-from typing import ClassVar
+from dataclasses import dataclass, fields, replace
+from typing import TYPE_CHECKING, ClassVar
 
 import torch
 from torch import Tensor
 
+from smerl.classifiers.data.examples import Examples, WorldData
 from smerl.classifiers.data.inputs import InMemory, Inputs, batches
-from smerl.classifiers.shifts.corruptions import Changed
-from smerl.classifiers.shifts.goal import Goal
-from smerl.classifiers.shifts.patch import fit_patch, pasted
-from smerl.classifiers.shifts.space import InputSpace, range_of
-from smerl.classifiers.shifts.square import search
-from smerl.errors import InputError
+from smerl.classifiers.data.labels import Names
+from smerl.classifiers.shifts.base import ClassifierShift, with_inputs
+from smerl.classifiers.shifts.goal import Goal, together
+from smerl.classifiers.shifts.space import InputSpace
+from smerl.errors import InputError, unknown
+from smerl.harness.shift_requests import Level
 from smerl.learning.attacks import Ball, ascend
 from smerl.settings import check_fields, within
 
+if TYPE_CHECKING:
+    from smerl.classifiers.candidates import Classifiers
+
+ATTACKED_PROBES = 128
+
 Attacker = Callable[[Inputs, Tensor], Inputs]
-"""From rows and their labels."""
+"""A function from rows and their labels to adversarial rows."""
 
 
 @dataclass(frozen=True)
-class Setting:
+class AttackContext:
     """What an attacker has to work with."""
 
     goal: Goal
     space: InputSpace
-    level: float
     generator: torch.Generator
     spare: Inputs
     """Rows that are not scored."""
@@ -36,60 +41,101 @@ class Setting:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Attack:
+class Attack(ClassifierShift):
+    """A shift that is made against one model. A subclass implements `move`, or replaces `attacker`."""
+
+    LEVEL = Level("size", defaults=(0.01, 0.03, 0.1, 0.3), low=0, high=10**6)
+    needs_classes = True
+    needs_gradients: ClassVar[bool] = True
+    norm: ClassVar[float] = math.inf
+
+    size: float
+    """The radius of the ball within which a row may move."""
     rows: int = within(1000, 1, 100_000)
     """How many of the scored rows are attacked and scored."""
     target: str | None = None
-    """The class to bring about. By default any wrong one."""
+    """The class to bring about. By default any wrong one will do."""
     source: str | None = None
     """Another run, which is attacked in this one's place."""
-
-    norm: ClassVar[float] = math.inf
-    levels: ClassVar[tuple[float, ...]] = (0.01, 0.03, 0.1, 0.3)
-    most: ClassVar[float] = 10**6
 
     def __post_init__(self) -> None:
         if isinstance(self.target, int | float):  # a class that is spelt in digits
             object.__setattr__(self, "target", str(self.target))
         check_fields(self)
 
-    def unit(self, space: InputSpace) -> str:
-        size = "pixels run from 0 to 1" if space.bounds else "standard deviations" if space.columns else "input units"
-        return f"{'L2' if self.norm == 2 else 'L∞'} radius ({size})"
+    @classmethod
+    def acts_on(cls, space: InputSpace) -> bool:
+        return space.movable
 
-    def attacker(self, setting: Setting) -> Attacker:
+    def unit_in(self, space: InputSpace) -> str:
+        scale = "pixels run from 0 to 1" if space.bounds else "standard deviations" if space.columns else "input units"
+        unit = self.LEVEL.unit or f"{'L2' if self.norm == 2 else 'L∞'} radius ({scale})"
+        options = [field.name for field in fields(self)[1:] if getattr(self, field.name) != field.default]
+        return ", ".join([unit, *(f"{name}={getattr(self, name)}" for name in options)])
+
+    def target_among(self, classes: list[str]) -> int | None:
+        """The index of the target class, if there is one."""
+        if self.target is None:
+            return None
+        index = int(Names.of([self.target]).among(classes).codes[0])
+        if index not in range(len(classes)):
+            raise unknown("class", self.target, classes)
+        return index
+
+    def shifted(self, world: WorldData, model: "Classifiers", seed: int) -> WorldData:
+        """Attack some rows, the same at every level and for every run. Several heads are attacked as their mean."""
+        space = InputSpace(model.preparation)
+        network = space.through(model.adapted_to(world.score.inputs, reused=True).network.eval())
+        probe, score = world.probe.some(ATTACKED_PROBES, seed), world.score.some(self.rows, seed)
+        if not self.size:
+            return WorldData(probe, score)
+
+        def labels(examples: Examples) -> Tensor:
+            return torch.tensor(examples.labels.among(model.names).codes, device=model.device) % len(model.names)
+
+        goal = Goal(lambda x: together(network(x)[list(model.heads)]), self.target_among(model.names))
+        generator = torch.Generator().manual_seed(seed)
+        attack = self.attacker(
+            AttackContext(goal, space, generator, space.read(world.probe.inputs), labels(world.probe))
+        )
+        score, probe = (with_inputs(part, attack(space.read(part.inputs), labels(part))) for part in (score, probe))
+        return WorldData(probe, score)
+
+    def attacker(self, context: AttackContext) -> Attacker:
+        """The function that attacks rows. By default it calls `move` on each batch."""
+        ball = Ball(self.size, self.norm, context.space.bounds)
+
         def attack(inputs: Inputs, labels: Tensor) -> Inputs:
-            space, found = setting.space, list[Tensor]()
+            adversarial: list[Tensor] = []
             for x in batches(inputs, 256):
-                x, own = x.to(labels.device), labels[sum(map(len, found)) :][: len(x)]
-                best = self.move(setting, Ball(setting.level, self.norm, space.bounds), x, own)
-                found.append(space.moved(x, best).cpu())
-            return InMemory(torch.cat(found))
+                x = x.to(labels.device)
+                batch_labels = labels[sum(map(len, adversarial)) :][: len(x)]
+                adversarial.append(context.space.moved(x, self.move(context, ball, x, batch_labels)).cpu())
+            return InMemory(torch.cat(adversarial))
 
         return attack
 
-    def move(self, setting: Setting, ball: Ball, x: Tensor, labels: Tensor) -> Tensor:
-        """The adversarial coordinates of one batch."""
+    def move(self, context: AttackContext, ball: Ball, x: Tensor, labels: Tensor) -> Tensor:
+        """The adversarial coordinates of the batch `x`, within `ball`."""
         raise NotImplementedError
 
 
-@dataclass(frozen=True, kw_only=True)
 class Fgsm(Attack):
-    """One step along the gradient, to the edge of the ball (Goodfellow et al., 2015)."""
+    """One step along the gradient, to the edge of an L∞ ball (Goodfellow et al., 2015)."""
 
-    def move(self, setting: Setting, ball: Ball, x: Tensor, labels: Tensor) -> Tensor:
-        space, start = setting.space, setting.space.coordinates(x)
-        return ascend(lambda own: setting.goal(space.moved(x, own), labels), start, ball, [0 * start], 1, ball.radius)
+    def move(self, context: AttackContext, ball: Ball, x: Tensor, labels: Tensor) -> Tensor:
+        start = context.space.coordinates(x)
+        return ascend(_objective(context, x, labels), start, ball, [0 * start], 1, ball.radius)
 
 
 @dataclass(frozen=True, kw_only=True)
 class Pgd(Attack):
-    """Projected gradient steps from a random start (Madry et al., 2018)."""
+    """Projected gradient steps from a random start in an L∞ ball (Madry et al., 2018)."""
 
     steps: int = within(40, 1, 100_000)
     step_size: float | None = within(None, 0, 10**6)
     first_step: float | None = within(None, 0, 100)
-    """In radii, and in the place of `step_size`: the steps then fall from that to 0."""
+    """The first step's size in radii, from which the steps fall to 0. It replaces `step_size`."""
     restarts: int = within(1, 1, 1000)
 
     def __post_init__(self) -> None:
@@ -97,73 +143,27 @@ class Pgd(Attack):
         if self.step_size is not None and self.first_step is not None:
             raise InputError("Give PGD a step_size or a first_step, not both.")
 
-    def move(self, setting: Setting, ball: Ball, x: Tensor, labels: Tensor) -> Tensor:
-        space, start = setting.space, setting.space.coordinates(x)
-        starts = (ball.random_move(start, setting.generator) for _ in range(self.restarts))
-        size = self.step_size if self.first_step is None else self.first_step * ball.radius
-        return ascend(
-            lambda own: setting.goal(space.moved(x, own), labels), start, ball, starts, self.steps, size,
-            falling=self.first_step is not None,
-        )  # fmt: skip
+    def move(self, context: AttackContext, ball: Ball, x: Tensor, labels: Tensor) -> Tensor:
+        start = context.space.coordinates(x)
+        starts = (ball.random_move(start, context.generator) for _ in range(self.restarts))
+        step_size = self.step_size if self.first_step is None else self.first_step * ball.radius
+        objective = _objective(context, x, labels)
+        return ascend(objective, start, ball, starts, self.steps, step_size, falling=self.first_step is not None)
 
 
-@dataclass(frozen=True, kw_only=True)
 class FgsmL2(Fgsm):
-    """The same in an L2 ball."""
+    """One step along the gradient, to the edge of an L2 ball."""
 
-    norm: ClassVar[float] = 2
-    levels: ClassVar[tuple[float, ...]] = (0.25, 0.5, 1, 2)
+    LEVEL = replace(Attack.LEVEL, defaults=(0.25, 0.5, 1, 2))
+    norm = 2
 
 
-@dataclass(frozen=True, kw_only=True)
 class PgdL2(Pgd):
-    """The same in an L2 ball."""
+    """Projected gradient steps from a random start in an L2 ball."""
 
-    norm: ClassVar[float] = 2
-    levels: ClassVar[tuple[float, ...]] = (0.25, 0.5, 1, 2)
-
-
-@dataclass(frozen=True, kw_only=True)
-class Square(Attack):
-    """A random search that sees only the logits (Andriushchenko et al., 2020)."""
-
-    queries: int = within(1000, 1, 1_000_000)
-
-    def move(self, setting: Setting, ball: Ball, x: Tensor, labels: Tensor) -> Tensor:
-        def margin(points: Tensor, rows: Tensor) -> Tensor:
-            return setting.goal(setting.space.moved(x[rows], points), labels[rows])[1]
-
-        return search(margin, setting.space.coordinates(x), ball, self.queries, setting.generator)
+    LEVEL = FgsmL2.LEVEL
+    norm = 2
 
 
-@dataclass(frozen=True, kw_only=True)
-class Patch(Attack):
-    """One sticker for all images, fitted on rows that are not scored (Brown et al., 2017)."""
-
-    steps: int = within(300, 1, 100_000)
-    levels: ClassVar[tuple[float, ...]] = (0.02, 0.05, 0.1, 0.2)
-    most: ClassVar[float] = 1
-
-    def unit(self, space: InputSpace) -> str:
-        return "share of the image's area"
-
-    def attacker(self, setting: Setting) -> Attacker:
-        bounds, seed = range_of(setting.space, setting.spare), setting.generator.initial_seed()
-        patch = fit_patch(
-            setting.goal, setting.spare, setting.spare_labels, setting.level, bounds, self.steps, setting.generator
-        ).cpu()
-        return lambda inputs, _: Changed(
-            inputs,
-            lambda x, chances: pasted(x, patch, torch.tensor([own.random(4).tolist() for own in chances])),
-            [seed],
-        )
-
-
-ATTACKS: dict[str, type[Attack]] = {
-    "fgsm": Fgsm,
-    "fgsm-l2": FgsmL2,
-    "pgd": Pgd,
-    "pgd-l2": PgdL2,
-    "square": Square,
-    "patch": Patch,
-}
+def _objective(context: AttackContext, x: Tensor, labels: Tensor) -> Callable[[Tensor], tuple[Tensor, Tensor]]:
+    return lambda coordinates: context.goal(context.space.moved(x, coordinates), labels)

@@ -1,124 +1,112 @@
-"""What `NAME=LEVELS` means for a corruption or an attack, and the worlds that it makes."""
+"""The shifts that a user asks for in evaluating a classifier, each at several levels."""
 
-from collections.abc import Mapping
-from dataclasses import asdict, dataclass, replace
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, replace
 from typing import Any
 
-import torch
-from torch import Tensor
-
-from smerl.classifiers.candidates import Classifiers
-from smerl.classifiers.data.examples import Examples, Prepared, Raw, WorldData
-from smerl.classifiers.data.inputs import Inputs
-from smerl.classifiers.data.labels import Names
-from smerl.classifiers.shifts.attacks import ATTACKS, Attack, Patch, Setting
-from smerl.classifiers.shifts.corruptions import OF_IMAGES, OF_TABLES, Changed, change_for, corruptions_of
-from smerl.classifiers.shifts.goal import Goal, together
+from smerl.classifiers.data.examples import Examples, Prepared, Raw
+from smerl.classifiers.shifts.attacks import Attack
+from smerl.classifiers.shifts.base import Changed, ClassifierShift
+from smerl.classifiers.shifts.corruptions import Corruption
 from smerl.classifiers.shifts.space import InputSpace
 from smerl.errors import InputError, unknown
-from smerl.settings import levels_of, updated
+from smerl.harness.shift_requests import build_shift, level_of, read_requests, shift_names, user_shifts
+from smerl.registry import CLASSIFIER_SHIFTS
 
 EVERY_CORRUPTION = "corruptions"
-LABEL_SHIFT, RATIOS, MOST_RATIO = "label-shift", (1, 10, 100), 10**6
-STRESSES = tuple(dict.fromkeys([EVERY_CORRUPTION, *OF_IMAGES, *OF_TABLES, *ATTACKS, LABEL_SHIFT]))
-SEVERITIES = (1, 2, 3, 4, 5)
-ATTACKED_PROBES = 128
+STRESSES = (EVERY_CORRUPTION, *CLASSIFIER_SHIFTS)
+LABEL_SHIFT = "label-shift"
 
 
 @dataclass(frozen=True)
 class Stress:
-    name: str
-    levels: tuple[float, ...]
-    attack: Attack | None = None
+    """One shift of a classifier's data at several levels."""
 
-    def unit(self, space: InputSpace) -> str:
-        if not self.attack:
-            return "ratio of the classes' weights" if self.name == LABEL_SHIFT else "severity"
-        usual = asdict(type(self.attack)())
-        given = [f"{name}={value}" for name, value in asdict(self.attack).items() if value != usual[name]]
-        return ", ".join([self.attack.unit(space), *given])
+    name: str
+    """What results call it, such as blur or blur+label-shift@10."""
+    shifts: Mapping[float, ClassifierShift]
+    """The shift at each level."""
+    fixed: Mapping[str, ClassifierShift]
+    """Further shifts by name, which come first and are the same at every level."""
+
+    @property
+    def first(self) -> ClassifierShift:
+        """The shift at its first level, which stands for all wherever the level does not matter."""
+        return next(iter(self.shifts.values()))
+
+    @property
+    def attack(self) -> Attack | None:
+        return self.first if isinstance(self.first, Attack) else None
+
+    @property
+    def parts(self) -> dict[str, ClassifierShift]:
+        """The swept shift and the fixed ones, by name."""
+        return {shift_names([self.name])[0]: self.first, **self.fixed}
+
+
+def is_stress(label: str) -> bool:
+    """Whether `label` sweeps a built-in shift or one of the user's, and not one that the data set brings."""
+    swept = shift_names([label])[0]
+    return swept in STRESSES or bool(user_shifts([swept]))
 
 
 def read_stresses(shifts: Mapping[str, Any], options: Mapping[str, Mapping[str, Any]]) -> list[Stress]:
-    """Those among `shifts`, with their levels and options checked."""
-    for name in options:
-        if name not in ATTACKS or name not in shifts:
-            cause = "was not asked for" if name in ATTACKS else "takes none: only attacks do"
-            raise InputError(f"There is an option for the shift {name!r}, which {cause}.")
-    found = []
-    for name, given in ((name, given) for name, given in shifts.items() if name in STRESSES):
-        if name == LABEL_SHIFT:
-            found.append(Stress(name, levels_of(name, given, RATIOS, MOST_RATIO, least=1 / MOST_RATIO)))
-            continue
-        attack = updated(ATTACKS[name](), options.get(name, {}), f"option of {name}") if name in ATTACKS else None
-        usual, most = (attack.levels, attack.most) if attack else (SEVERITIES, max(SEVERITIES))
-        found.append(Stress(name, levels_of(name, given, usual, most, whole=not attack), attack))
-    return found
+    """The stresses that `shifts` asks for, with their levels and `options` checked."""
+    stresses = []
+    for request in read_requests(shifts, options):
+        name = request.name
+        shift_class = Corruption if name == EVERY_CORRUPTION else CLASSIFIER_SHIFTS[name]
+        levels = request.levels_or(level_of(shift_class).defaults)
+        swept = {level: build_shift(shift_class, name, level, options.get(name, {})) for level in levels}
+        fixed = {
+            other: build_shift(CLASSIFIER_SHIFTS[other], other, level, options.get(other, {}))
+            for other, level in request.fixed
+        }
+        if any(isinstance(shift, Attack) for shift in fixed.values()):
+            raise InputError(f"An attack must be the shift that is swept, as in pgd+blur@3, not {request.label!r}.")
+        stresses.append(Stress(request.label, swept, fixed))
+    return stresses
 
 
-def fitted(stresses: list[Stress], space: InputSpace) -> list[Stress]:
-    """Refuses those that cannot act on these inputs, and spells out `corruptions`."""
-    corruptions, found = corruptions_of(space), {}
-    attacks = [name for name, kind in ATTACKS.items() if space.movable and (space.images or kind is not Patch)]
-    offered = [EVERY_CORRUPTION] * bool(corruptions) + corruptions + attacks + [LABEL_SHIFT]
+def check_for_regression(stresses: Iterable[Stress]) -> None:
+    """Refuse the shifts that need classes."""
+    if names := [name for stress in stresses for name, shift in stress.parts.items() if shift.needs_classes]:
+        raise InputError(f"{names[0]} is for classes. A regression has corruptions, and shifts of your own.")
+
+
+def _corruptions_of(space: InputSpace) -> list[str]:
+    return [name for name, shift in CLASSIFIER_SHIFTS.items() if issubclass(shift, Corruption) and shift.acts_on(space)]
+
+
+def fitted_to(space: InputSpace, stresses: Iterable[Stress]) -> list[Stress]:
+    """Spell out `corruptions`, and refuse a shift that cannot act on these inputs."""
+    corruptions = _corruptions_of(space)
+    by_name: dict[str, Stress] = {}
     for stress in stresses:
-        if stress.name not in offered:
-            raise InputError(
-                f"The shift {stress.name!r} has nothing to act on in this run's inputs. "
-                f"Choose from: {', '.join(offered)}."
-            )
-        for name in corruptions if stress.name == EVERY_CORRUPTION else [stress.name]:
-            if stress.name == name or name not in found:
-                found[name] = replace(stress, name=name)
-    return list(found.values())
+        for name, shift in stress.parts.items():
+            if not (corruptions if name == EVERY_CORRUPTION else shift.acts_on(space)):
+                offered = [EVERY_CORRUPTION] if corruptions else []
+                offered += [other for other, shift_class in CLASSIFIER_SHIFTS.items() if shift_class.acts_on(space)]
+                raise InputError(
+                    f"The shift {name!r} has nothing to act on in this run's inputs. Choose from: {', '.join(offered)}."
+                )
+        if EVERY_CORRUPTION not in stress.parts:
+            by_name[stress.name] = stress
+            continue
+        for name in corruptions:
+            label = name + stress.name.removeprefix(EVERY_CORRUPTION)
+            shifts = {level: CLASSIFIER_SHIFTS[name](severity=int(level)) for level in stress.shifts}
+            by_name.setdefault(label, replace(stress, name=label, shifts=shifts))
+    return list(by_name.values())
 
 
-def _with_inputs(examples: Examples, inputs: Inputs) -> Examples:
-    return replace(examples, inputs=Prepared(inputs, examples.inputs))
-
-
-def corrupted(world: WorldData, name: str, severity: int, space: InputSpace, seed: int) -> WorldData:
-    probe, score = space.read(world.probe.inputs), space.read(world.score.inputs)
-    change = change_for(name, severity, space, score)
-    return WorldData(
-        _with_inputs(world.probe, Changed(probe, change, [seed, 0])),
-        _with_inputs(world.score, Changed(score, change, [seed, 1])),
-    )
-
-
-def corrupted_target(examples: Examples, wanted: str, space: InputSpace) -> Raw:
-    """`wanted` is NAME=SEVERITY."""
-    name, _, severity = (part.strip() for part in wanted.partition("="))
-    if name not in corruptions_of(space):
-        raise unknown("corruption of these inputs", name, corruptions_of(space))
-    if severity not in map(str, SEVERITIES):
-        raise InputError(f"--target-corruption needs a severity from 1 to 5, as in {name}=3, not {wanted!r}.")
+def corrupted_target(examples: Examples, request: str, space: InputSpace) -> Raw:
+    """The inputs of `examples` under the corruption in `request`, which is written NAME=SEVERITY."""
+    name, _, severity = (part.strip() for part in request.partition("="))
+    if name not in _corruptions_of(space):
+        raise unknown("corruption of these inputs", name, _corruptions_of(space))
+    if severity not in map(str, Corruption.LEVEL.defaults):
+        raise InputError(f"--target-corruption needs a severity from 1 to 5, as in {name}=3, not {request!r}.")
     clean = space.read(examples.inputs)
-    return Prepared(Changed(clean, change_for(name, int(severity), space, clean), [0, 2]), examples.inputs)
-
-
-def target_of(attack: Attack, classes: list[str]) -> int | None:
-    if attack.target is None:
-        return None
-    if (place := int(Names.of([attack.target]).among(classes).codes[0])) not in range(len(classes)):
-        raise unknown("class", attack.target, classes)
-    return place
-
-
-def attacked(world: WorldData, attack: Attack, level: float, victim: Classifiers, seed: int) -> WorldData:
-    """Some of its rows, the same at every level and for every run. Several heads are attacked as their mean."""
-    space = InputSpace(victim.preparation)
-    network = space.through(victim.adapted_to(world.score.inputs, reused=True).network.eval())
-
-    def labels(examples: Examples) -> Tensor:
-        return torch.tensor(examples.labels.among(victim.names).codes, device=victim.device) % len(victim.names)
-
-    probe, score = world.probe.some(ATTACKED_PROBES, seed), world.score.some(attack.rows, seed)
-    if not level:
-        return WorldData(probe, score)
-    goal = Goal(lambda x: together(network(x)[list(victim.heads)]), target_of(attack, victim.names))
-    generator = torch.Generator().manual_seed(seed)
-    setting = Setting(goal, space, level, generator, space.read(world.probe.inputs), labels(world.probe))
-    attacker = attack.attacker(setting)
-    score, probe = (_with_inputs(own, attacker(space.read(own.inputs), labels(own))) for own in (score, probe))
-    return WorldData(probe, score)
+    change = CLASSIFIER_SHIFTS[name](severity=int(severity)).change(space, clean)
+    return Prepared(Changed(clean, change, [0, 2]), examples.inputs)

@@ -18,7 +18,6 @@ from smerl.classifiers.data.examples import Arrays, Examples
 from smerl.classifiers.data.request import DataRequest
 from smerl.classifiers.data.splitting.splits import divide
 from smerl.classifiers.detection import prime
-from smerl.classifiers.shifts.corruptions import OF_IMAGES
 from smerl.cli import main
 from smerl.studies.running import preview_study
 
@@ -58,7 +57,8 @@ def test_every_corruption_and_attack_is_a_sweep_whose_level_0_is_the_held_out_ro
     shifts = {"corruptions": [0, 5]} | {name: [0, level] for name, level in attacks.items()}
     rows = evaluate(saved / "erm", shifts=shifts, shift_options=options)
     [clean] = metric(rows, "accuracy").values()
-    assert {metric(rows, "accuracy", name)[0] for name in [*OF_IMAGES, *attacks]} == {clean}
+    corruptions = ["noise", "blur", "contrast", "brightness", "pixelate", "jpeg", "rotate", "translate"]
+    assert {metric(rows, "accuracy", name)[0] for name in [*corruptions, *attacks]} == {clean}
     assert all(metric(rows, "accuracy", name)[attacks[name]] < 0.1 for name in attacks.keys() - {"patch"})
     assert metric(rows, "target_hit_rate", "patch")[0.9] > 0.9
     assert rows == evaluate(saved / "erm", shifts=shifts, shift_options=options)

@@ -12,13 +12,15 @@ from smerl.classifiers.data.examples import Arrays
 from smerl.classifiers.data.inputs import InMemory
 from smerl.classifiers.data.spec import DataSpec
 from smerl.classifiers.data.table import Table
-from smerl.classifiers.shifts.corruptions import OF_IMAGES, Changed, change_for, warp
+from smerl.classifiers.shifts.base import Changed
+from smerl.classifiers.shifts.corruptions import warp
 from smerl.classifiers.shifts.goal import Goal
 from smerl.classifiers.shifts.patch import fit_patch, pasted
 from smerl.classifiers.shifts.space import InputSpace
 from smerl.classifiers.shifts.square import search
 from smerl.classifiers.training.preprocessing import Preparation
 from smerl.learning.attacks import Ball
+from smerl.registry import CLASSIFIER_SHIFTS
 
 
 def space_of(raw):
@@ -27,10 +29,10 @@ def space_of(raw):
 
 def corrupted(raw, name, severity, space=None):
     space = space or space_of(raw)
-    return Changed(inputs := space.read(raw), change_for(name, severity, space, inputs), [0])
+    return Changed(inputs := space.read(raw), CLASSIFIER_SHIFTS[name](severity=severity).change(space, inputs), [0])
 
 
-@pytest.mark.parametrize("name", OF_IMAGES)
+@pytest.mark.parametrize("name", [name for name in CLASSIFIER_SHIFTS.families["Corruptions"] if name != "missing"])
 @pytest.mark.parametrize("channels", [1, 3])
 def test_a_corruption_grows_with_its_severity_and_ignores_the_batch(name, channels):
     coarse = torch.rand(6, channels, 4, 5, generator=torch.Generator().manual_seed(0))
