@@ -1,7 +1,7 @@
 """A study's two kinds of job. Each is named by what decides its result, and keeps its output in its run's folder."""
 
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import accumulate
@@ -61,6 +61,8 @@ class TrainingJob:
     threads: int = 1
     origins: Mapping[str, "TrainingJob"] = field(default_factory=dict)
     """The jobs whose runs it uses, by the setting that names each."""
+    allow: Collection[str] = ()
+    """The user's modules that the stored runs in its settings may name."""
 
     def __str__(self) -> str:
         return f"train {self.name}"
@@ -93,7 +95,7 @@ class TrainingJob:
     @property
     def modules(self) -> set[str]:
         """The user's modules that a worker must import, including those of the runs that this one uses."""
-        return self.record.modules.union(*(job.modules for job in self.needs))
+        return self.record.modules.union(self.allow, *(job.modules for job in self.needs))
 
     def done(self) -> bool:
         if not all(path.exists() for path in (self.folder.record, self.folder.weights, self.folder.summary)):
@@ -129,7 +131,7 @@ class TrainingJob:
                 self.folder.write_record(restated)
 
     def __call__(self, report: Reporter) -> None:
-        request = {"seed": self.record.seed, **self.source, **self.settings}
+        request = {"seed": self.record.seed, "allow": self.allow, **self.source, **self.settings}
         now = plan(self.record.method, **request)  # the folder's name must not promise another run than it gets
         if now.data.checksums != self.record.data.checksums:
             raise InputError("Its data changed after the study had started.")

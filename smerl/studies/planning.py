@@ -76,7 +76,7 @@ class _Planner:
             requested = with_paths(fixed | values, self._base, rules)
             for settings in rules.rotation(problem.data, requested) if experiment.rotate else [requested]:
                 job = self._training(experiment, method, source, settings)
-                config = experiment.evaluation.allowing(job.record.modules)
+                config = experiment.evaluation.allowing([*job.record.modules, *job.allow])
                 kind_of_method(method).check_evaluation(job.record, config)
                 _check_decision(experiment.decide, job, config, grid)
                 evaluation = self._evaluation(job, config)
@@ -110,11 +110,11 @@ class _Planner:
             origins[name] = self._training(experiment, prerequisite.method, source, prerequisite.settings)
         settings |= {name: str(job.folder.path) for name, job in origins.items()}
         planned = {name: job.record for name, job in origins.items()}
-        record = training.plan(method, planned, seed=experiment.seeds[0], **source | settings)
+        allow = experiment.evaluation.allow
+        record = training.plan(method, planned, seed=experiment.seeds[0], allow=allow, **source | settings)
+        source = rules.source(record, source)
         key = self._key(record, origins)
-        return self._job(
-            record=record, source=rules.source(record, source), settings=settings, key=key, origins=origins
-        )
+        return self._job(record=record, source=source, settings=settings, key=key, origins=origins, allow=allow)
 
     def _key(self, record: RunRecord, origins: Mapping[str, TrainingJob]) -> str:
         """The key covers the user's task, code and images. A run keyed without those stays in use until they change."""

@@ -26,7 +26,7 @@ KEY_GROUPS = (
     ("methods", "method"),
     *((key,) for key in ("seeds", "tuning_seeds", "decide", "tag", "episodes", "evaluation_seed", "evaluate_task")),
     *((key,) for key in ("shifts", "shift_options", "suite", "evaluate_on", "data_options", "rotate")),
-    *((key,) for key in ("detect", "outliers", "attributes", "text_model", "translator")),
+    *((key,) for key in ("detect", "outliers", "attributes", "text_model", "translator", "allow")),
 )
 KEYS = (*(key for group in KEY_GROUPS for key in group), "config", "grid", *names_of(DataSpec))
 LEAVE_ONE_OUT = "leave-one-domain-out"
@@ -276,6 +276,7 @@ def _evaluation_config(table: Mapping[str, Any], base: Path) -> EvaluationConfig
         outliers=[name if name in OUTLIERS else source_from(base, name) for name in _listed(table, "outliers", str)],
         attributes=path_from(base, text) if (text := _typed(table, "attributes", str)) else None,
         translator=path_from(base, text) if (text := _typed(table, "translator", str)) else None,
+        allow=_listed(table, "allow", str),
         text_model=folder_from(base, _typed(table, "text_model", str)),
     )
 

@@ -15,6 +15,7 @@ from smerl.classifiers.study_rules import DataStudyRules
 from smerl.cli import main
 from smerl.harness.results import read_results
 from smerl.runs.folder import RunFolder
+from smerl.studies import executors
 from smerl.studies.executors import transfer
 from smerl.studies.running import preview_study
 
@@ -97,7 +98,7 @@ def test_a_bad_address_is_refused_at_once(capsys):
 def test_a_missing_extra_is_named(monkeypatch, capsys):
     monkeypatch.setitem(sys.modules, "ray", None)
     monkeypatch.delitem(sys.modules, "smerl.studies.executors.cluster", raising=False)
-    monkeypatch.delattr(smerl.studies, "cluster", raising=False)
+    monkeypatch.delattr(executors, "cluster", raising=False)
     assert main(["run", str(study(experiment())), "--out", "out", "--ray", "nowhere"]) == 2
     assert ".[ray]" in capsys.readouterr().err
 
