@@ -13,41 +13,51 @@ from smerl.classifiers.detection.outliers import is_builtin
 from smerl.harness.conditions import EPISODES, SEED, Conditions
 from smerl.harness.config import EvaluationConfig
 from smerl.harness.folder import Assessment
-from smerl.runs.checksums import digest, fingerprint
+from smerl.harness.selection.selector import selector_class
+from smerl.harness.shift_requests import shift_fingerprints
+from smerl.registry import DETECTORS, EPISODE_SELECTORS, LABEL_SELECTORS
+from smerl.runs.checksums import PLANNED_FINGERPRINTS, digest, fingerprint
+from smerl.runs.code import code_fingerprint
 from smerl.runs.files import plain, short_path
 from smerl.runs.record import RunRecord
+from smerl.settings import as_list
 
 TASK = "versions of the task (its robot, reward or registration)"
+CODE = "code of the"
 
 
 class ConditionsReader:
-    """It reads each task and each data set once, however many runs are scored on it."""
+    """Finds the conditions of evaluations. It reads each task and data set once, however many runs meet it."""
 
     def __init__(self) -> None:
         self._known: dict[tuple[Callable[[Any], str], Any], str] = {}
 
-    def __call__(self, protocol: EvaluationConfig, record: RunRecord | None) -> Conditions:
-        """`record` is None for candidates that are not a run of smerl's."""
-        common: dict[str, Any] = {SEED: protocol.seed}
-        if task := protocol.task or (record.task if record else None):
-            common |= {EPISODES: protocol.episodes, TASK: self._once(task_fingerprint, task)}
+    def __call__(self, config: EvaluationConfig, record: RunRecord | None) -> Conditions:
+        """Return the conditions of a run under `config`. `record` is None for candidates that are not a run."""
+        common: dict[str, Any] = {SEED: config.seed}
+        if task := config.task or (record.task if record else None):
+            common |= {EPISODES: config.episodes, TASK: self._once(task_fingerprint, task)}
+        common |= {f"{CODE} shift {name}": code for name, code in shift_fingerprints(config.shifts).items()}
+        for noun, names in (("selector", as_list(config.selector or [])), ("detector", config.detectors or [])):
+            for name in (name for name in names if ":" in name):
+                common[f"{CODE} {noun} {name}"] = _code_of(noun, name)
         if record:
             common |= _of_training(record)
-        elif protocol.data:
-            common["held-out rows"] = self._once(content_checksum, protocol.data[0])
-        for source in (source for source in protocol.outliers if not is_builtin(source)):
+        elif config.data:
+            common["held-out rows"] = self._once(content_checksum, config.data[0])
+        for source in (source for source in config.outliers if not is_builtin(source)):
             common[f"outliers named {names_of_sources([source])[0]}"] = self._once(content_checksum, source)
-        if protocol.attributes:
-            common["attributes"] = digest([self._once(fingerprint, protocol.attributes), protocol.text_model])
+        if config.attributes:
+            common["attributes"] = digest([self._once(fingerprint, config.attributes), config.text_model])
         data = {
             name: {
                 "contents": self._once(content_checksum, source),
                 "path": short_path(Path(source).resolve()) if _is_path(source) else None,
-                "options": protocol.data_options or {},
+                "options": config.data_options or {},
             }
-            for name, source in zip(names_of_sources(protocol.data), protocol.data, strict=True)
+            for name, source in zip(names_of_sources(config.data), config.data, strict=True)
         }
-        return plain({"common": common, "options": protocol.shift_options or {}, "data": data})
+        return plain({"common": common, "options": config.shift_options or {}, "data": data})
 
     def _once(self, read: Callable[[Any], str], source: Any) -> str:
         key = read, str(source) if _is_path(source) else id(source)
@@ -60,20 +70,30 @@ def _is_path(source: Any) -> bool:
     return isinstance(source, str | Path)
 
 
+def _code_of(noun: str, name: str) -> str:
+    piece = DETECTORS[name] if noun == "detector" else selector_class(name, EPISODE_SELECTORS | LABEL_SELECTORS)
+    return PLANNED_FINGERPRINTS.get(name) or code_fingerprint(piece)
+
+
 def _of_training(record: RunRecord) -> dict[str, str]:
-    """What a run's names leave open, so that runs which differ in it would count as seeds of one method."""
-    found = {}
+    """Return what a run's names leave open. Runs that differ in it must not count as seeds of one method."""
+    conditions = {
+        f"trained-on code of {part}": x for part, x in record.fingerprints.items() if part.startswith("shift ")
+    }
     for part, name in (("method", record.method), ("model", record.config.get("model"))):
         if part in record.fingerprints:
-            found[f"code of {name}"] = record.fingerprints[part]
-    return found | kind_of_run(record).conditions(record)
+            conditions[f"code of {name}"] = record.fingerprints[part]
+    return conditions | kind_of_run(record).conditions(record)
 
 
 def inputs_of(conditions: Conditions) -> str:
-    """A checksum of the tasks and data behind `conditions`, wherever those lie."""
-    common = {name: value for name, value in conditions["common"].items() if name.startswith((TASK, "outliers"))}
+    """Return a checksum of the tasks, data and code behind `conditions`, wherever those lie."""
+    common = {
+        name: value for name, value in conditions["common"].items() if name.startswith((TASK, CODE + " ", "outliers"))
+    }
     return digest([common, [data["contents"] for data in conditions["data"].values()]])
 
 
 def with_conditions(assessment: Assessment, conditions: Conditions) -> Assessment:
+    """Return a copy of `assessment` whose details hold `conditions`."""
     return replace(assessment, details=replace(assessment.details, conditions=conditions))

@@ -1,11 +1,10 @@
 """Evaluating runs of either domain: every run in every shifted world, then the table and the report."""
 
-import typing
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
-from typing import Any, cast
+from typing import Any
 
 from torch import nn
 
@@ -15,83 +14,75 @@ from smerl.api.fingerprints import model_fingerprint, task_fingerprint
 from smerl.api.kinds import kind_of_run
 from smerl.errors import InputError
 from smerl.harness.config import EvaluationConfig
+from smerl.harness.evaluation import Evaluation
 from smerl.harness.folder import Assessment, ResultsFolder
 from smerl.harness.report import write_report
 from smerl.harness.results import Row
-from smerl.harness.selection.probes import SelectorSpec
 from smerl.runs.checksums import digest, fingerprint
 from smerl.runs.files import plain, read_json, reading, short_path, write_json, writing_to
 from smerl.runs.folder import RunFolder
-from smerl.runs.monitor import Reporter, progress_bars
+from smerl.runs.monitor import progress_bars
 from smerl.runs.opening import open_record
 from smerl.runs.record import RunRecord, library_versions
 from smerl.settings import as_list
 
 
-class Job(typing.Protocol):
-    """One run under one protocol. Building it checks everything, and `run` does the work."""
-
-    key: Row
-    rules: list[SelectorSpec]
-
-    def run(self, report: Reporter) -> Assessment: ...
-
-
-def _is_own_classifier(run: Any, protocol: EvaluationConfig) -> bool:
+def _is_torch_classifier(run: Any, config: EvaluationConfig) -> bool:
     named = isinstance(run, str | Path) and is_external(run) and ":" in Path(run).name
-    return not protocol.task and (isinstance(run, nn.Module) or (named and bool(protocol.data)))
+    return not config.task and (isinstance(run, nn.Module) or (named and bool(config.data)))
 
 
-def make_job(run: Any, protocol: EvaluationConfig) -> Job:
-    if _is_own_classifier(run, protocol):
-        from smerl.classifiers.evaluation.external import own_job
+def make_job(run: Any, config: EvaluationConfig) -> Evaluation:
+    """Return the checked evaluation of `run`: a run's folder, a torch classifier, or external policies."""
+    if _is_torch_classifier(run, config):
+        from smerl.classifiers.evaluation.external import model_evaluation
 
-        return own_job(run, protocol)
+        return model_evaluation(run, config)
     if is_external(run):
-        from smerl.agents.evaluation.job import external_job
+        from smerl.agents.evaluation.job import external_evaluation
 
-        return external_job(run, protocol)
-    record = open_record(run, protocol.allow)
-    job = kind_of_run(record).evaluation(RunFolder(run), record, protocol)
+        return external_evaluation(run, config)
+    record = open_record(run, config.allow)
+    evaluation = kind_of_run(record).evaluation(RunFolder(run), record, config)
     if (model := record.fingerprints.get("model")) and model != model_fingerprint(record):
-        job.key = _marked(job.key, "model")
-        job.notes.append(
+        evaluation.key = _marked(evaluation.key, "model")
+        evaluation.notes.append(
             f"The code of {record.config['model']} has changed since this run was trained. Predictions that the "
             "run stored are from the old code, and all others from the new."
         )
     trained_on = record.fingerprints.get("task")
-    if trained_on and job.key.problem == record.problem and trained_on != task_fingerprint(record.problem):
-        job.key = _marked(job.key, "task")
-        job.notes.append(
+    if trained_on and evaluation.key.problem == record.problem and trained_on != task_fingerprint(record.problem):
+        evaluation.key = _marked(evaluation.key, "task")
+        evaluation.notes.append(
             f"{record.problem} has changed since this run was trained: its robot's files, its reward's code or its "
             "registration. The scores are from the task as it is now."
         )
-    return job
+    return evaluation
 
 
 def _marked(key: Row, part: str) -> Row:
-    """In the variant, so that no table shows the run without it, or averages it with runs of today's code."""
+    """Mark a changed `part` in the variant, so that no table hides it or averages it with today's runs."""
     return key._replace(variant=f"{key.variant} {part}-changed-since-training".strip())
 
 
-def _request(runs: Sequence[Any], protocol: EvaluationConfig, jobs: Sequence[Job]) -> dict[str, Any]:
-    """With defaults spelt out, where the runs agree on them."""
+def _request(runs: Sequence[Any], config: EvaluationConfig, evaluations: Sequence[Evaluation]) -> dict[str, Any]:
+    """Return the request as `evaluation.json` holds it, with defaults spelt out where the runs agree on them."""
     settings = {
         name: value
-        for name, value in vars(protocol).items()
+        for name, value in vars(config).items()
         if name not in ("allow", "unpickle", "data", "data_options", "outliers", "trained_on")
         and not (value is None and name in ("detect", "attributes", "text_model", "translator"))
         and not (name == "show_examples" and not value)
     }
-    if len(rules := {rule for job in jobs for rule in job.rules}) == 1:
-        settings["selector"], settings["budget"] = rules.pop()
+    if len(specs := {spec for evaluation in evaluations for spec in evaluation.specs}) == 1:
+        settings["selector"], settings["budget"] = specs.pop()
     if any(map(is_external, runs)):  # they may have changed under the same name
         settings["unsaved"] = True
-    for name, sources in [("data", protocol.data), ("outliers", protocol.outliers)]:
+    for name, sources in [("data", config.data), ("outliers", config.outliers)]:
         if sources:
             names = [str(data) if isinstance(data, str | Path) else type(data).__name__ for data in sources]
-            settings |= {name: names, "data_options": protocol.data_options}
-    names = [str(run) if isinstance(run, str | Path) else jobs[number].key.method for number, run in enumerate(runs)]
+            settings |= {name: names, "data_options": config.data_options}
+    names = [str(run) if isinstance(run, str | Path) else evaluations[i].key.method for i, run in enumerate(runs)]
     return plain({"runs": names, **settings})
 
 
@@ -107,8 +98,8 @@ def results_folder(
     folder, shortened = ResultsFolder(out), _shortened(request)
     with writing_to(folder.path, folder.request.name):
         with reading(folder.request):
-            held = read_json(folder.request) if folder.request.exists() else {"request": {}}
-            is_same = held["request"] in (request, shortened) and not request.get("unsaved")
+            saved = read_json(folder.request) if folder.request.exists() else {"request": {}}
+            is_same = saved["request"] in (request, shortened) and not request.get("unsaved")
         folder.check_report_is_ours()
         if not folder.table.exists():
             write_json(folder.request, {"request": shortened})  # claims the folder, should the work be cut short
@@ -116,7 +107,7 @@ def results_folder(
             raise InputError(
                 f"{folder.path} holds the results of another evaluation. Choose another folder, or pass --overwrite."
             )
-        elif held.get("inputs", inputs) != inputs and not overwrite:
+        elif saved.get("inputs", inputs) != inputs and not overwrite:
             raise InputError(
                 f"The runs, their task or the data have changed since the results in {folder.path} were made. "
                 "Choose another folder, or pass --overwrite."
@@ -125,7 +116,7 @@ def results_folder(
 
 
 def _shortened(request: Mapping[str, Any]) -> dict[str, Any]:
-    """With only the ends of absolute paths, since results are handed on."""
+    """Keep only the ends of absolute paths, since results are handed on."""
     lists = {name: list(map(short_path, request[name])) for name in ("runs", "data", "outliers") if name in request}
     paths = {name: short_path(request[name]) for name in ("attributes", "text_model", "translator") if name in request}
     return {**request, **lists, **paths}
@@ -139,7 +130,7 @@ def evaluate(
     shift_options: Mapping[str, Mapping[str, Any]] | None = None,
     data: Any = None,
     budget: int | Sequence[int] | None = None,
-    selector: str | Sequence[str] | None = None,
+    selector: str | type | Sequence[str | type] | None = None,
     pool: bool = False,
     detect: bool | str | Sequence[str] | None = None,
     outliers: Any = None,
@@ -168,7 +159,7 @@ def evaluate(
         shift_options: A shift's other parameters, as in `{"motor": {"motors": ["bthigh"]}}`.
         data: For classifiers, labelled data from elsewhere, or a list of such. Each is a shifted world.
         budget: What the selector may spend in each world, or a list to compare: by default 10 episodes or 16 labels.
-        selector: A name, or a list to compare: by default `contenders` or `disagreement`.
+        selector: A name, `module:Name` or a class, or a list to compare: by default `contenders` or `disagreement`.
         pool: For classifiers, select among all the heads and snapshots of the runs that share a problem and a seed.
         detect: For classifiers, also measure calibration and how well mistakes are found: by the default detectors,
             by those named, or by `all`.
@@ -196,7 +187,7 @@ def evaluate(
         runs = [runs]
     if not runs:
         raise InputError("There is no run to evaluate.")
-    protocol = EvaluationConfig(
+    config = EvaluationConfig(
         shifts=shifts, shift_options=shift_options, budget=budget, selector=selector, episodes=episodes, seed=seed,
         task=task, data=_sources(data), data_options=data_options, detect=detect, outliers=_sources(outliers),
         attributes=str(attributes) if attributes else None, text_model=text_model, trained_on=trained_on,
@@ -204,25 +195,26 @@ def evaluate(
         show_examples=show_examples,
     )  # fmt: skip
     if pool:
-        from smerl.classifiers.evaluation.pooled_evaluation import pools_of
+        from smerl.classifiers.evaluation.pooled_evaluation import pooled_evaluations
 
         if any(map(is_external, runs)):
             raise InputError("Only runs of classifiers can be pooled.")
-        jobs: Sequence[Job] = pools_of(runs, protocol)
+        evaluations: Sequence[Evaluation] = pooled_evaluations(runs, config)
     else:
-        jobs = _jobs(runs, protocol)
-    request = _request(runs, protocol, jobs) | ({"pool": True} if pool else {})
-    records = [None if is_external(run) else open_record(run, protocol.allow) for run in runs]
+        evaluations = _evaluations(runs, config)
+    request = _request(runs, config, evaluations) | ({"pool": True} if pool else {})
+    records = [None if is_external(run) else open_record(run, config.allow) for run in runs]
     _check_same_methods(runs, records)
     read_conditions = ConditionsReader()
-    conditions = [read_conditions(protocol, record) for record in records]
+    conditions = [read_conditions(config, record) for record in records]
     weights = [record and fingerprint(RunFolder(run).weights) for run, record in zip(runs, records, strict=True)]
     inputs = digest([weights, list(map(inputs_of, conditions))])
     if pool:
-        by_problem = {record.problem: own for record, own in zip(records, conditions, strict=True) if record}
-        conditions = [by_problem[job.key.problem] for job in jobs]
+        by_problem = {record.problem: conditions[number] for number, record in enumerate(records) if record}
+        conditions = [by_problem[evaluation.key.problem] for evaluation in evaluations]
     with results_folder(out, request, overwrite, inputs) as write, progress_bars(progress) as report:
-        rows = write([with_conditions(job.run(report), own) for job, own in zip(jobs, conditions, strict=True)])
+        assessments = [evaluation.run(report) for evaluation in evaluations]
+        rows = write(list(map(with_conditions, assessments, conditions)))
         write_report(out)
     return rows
 
@@ -240,23 +232,19 @@ def _check_same_methods(runs: Sequence[Any], records: Sequence[RunRecord | None]
                 )
 
 
-def _sources(given: Any) -> list[Any]:
-    return given if isinstance(given, list) else [] if given is None else [given]
+def _sources(data: Any) -> list[Any]:
+    return data if isinstance(data, list) else [] if data is None else [data]
 
 
-def _jobs(runs: Sequence[Any], protocol: EvaluationConfig) -> list[Job]:
-    jobs = [make_job(run, protocol) for run in runs]
-    for number, job in enumerate(jobs):  # objects go by their class's name, which sets of them may share
-        if not isinstance(runs[number], str | Path) and sum(other.key[:1] == job.key[:1] for other in jobs) > 1:
-            job.key = job.key._replace(variant=f"set={number}")
-    seen: dict[Row, int] = {}
-    for number, job in enumerate(jobs):
-        if (twin := seen.setdefault(job.key, number)) != number:
-            raise InputError(
-                f"{runs[twin]} and {runs[number]} have the same method, settings and seed, and would count twice."
-            )
-    if classifiers := [job for job in jobs if hasattr(job, "subject")]:
-        from smerl.classifiers.evaluation.job import compared_alike
-
-        compared_alike(cast(list[Any], classifiers))
-    return jobs
+def _evaluations(runs: Sequence[Any], config: EvaluationConfig) -> list[Evaluation]:
+    evaluations = [make_job(run, config) for run in runs]
+    methods = [evaluation.key.method for evaluation in evaluations]
+    first_with_key: dict[Row, int] = {}
+    for number, (run, evaluation) in enumerate(zip(runs, evaluations, strict=True)):
+        if not isinstance(run, str | Path) and methods.count(methods[number]) > 1:  # objects go by their class's name
+            evaluation.key = evaluation.key._replace(variant=f"set={number}")
+        if (twin := first_with_key.setdefault(evaluation.key, number)) != number:
+            raise InputError(f"{runs[twin]} and {run} have the same method, settings and seed, and would count twice.")
+    for evaluation in evaluations:
+        evaluation.align_with(evaluations)
+    return evaluations

@@ -1,45 +1,91 @@
-"""Choosing one candidate, of either domain, in Python."""
+"""Choosing one candidate, of either domain. `smerl select` calls this too."""
 
-from collections.abc import Sequence, Sized
+from collections.abc import Callable, Collection, Mapping, Sized
+from pathlib import Path
 from typing import Any
 
+from smerl.api.kinds import kind_of_run
 from smerl.errors import InputError
 from smerl.harness.selection.evidence import Choice
+from smerl.harness.selection.saved import SelectionRequest
+from smerl.runs.opening import open_record
+from smerl.settings import as_list
 
 
 def select(
-    candidates: Sequence[Any],
+    candidates: Any,
     env: Any = None,
     budget: int | None = None,
     *,
     data: Any = None,
     labels: Any = None,
-    selector: str | None = None,
+    selector: str | type | None = None,
     minimum: float | None = None,
     cut_short: bool = False,
     seed: int = 0,
+    out: str | Path | None = None,
+    shifts: Mapping[str, Any] | None = None,
+    shift_options: Mapping[str, Mapping[str, Any]] | None = None,
+    head: int | None = None,
+    by_hand: Callable[[int, int], float] | None = None,
+    task: str | None = None,
+    data_options: Mapping[str, Any] | None = None,
+    allow: Collection[str] = (),
+    unpickle: bool = False,
 ) -> Choice:
-    """Choose among policies on `budget` episodes (10) in `env`, or among classifiers on `budget` labels (16) of `data`.
+    """Choose among policies on a few episodes, or among classifiers on a few labels.
 
-    A policy is anything with Stable-Baselines3's `predict`. `minimum` is the return below which it does not work. For
-    a loaded run on its own task, that defaults to three quarters of the way from a random policy's return to the
-    run's own without a shift. `cut_short` ends episodes that are clearly lost.
-
-    A classifier is anything with `predict_proba`. `labels` is a sequence, of which only the rows asked for are read,
-    or a function from a row's index to its label. A loaded run finds them in `data` if they are there. `minimum` is
-    then an accuracy: by default, halfway from a guess to the validation accuracy. A run's plain model or mean, or an
-    `erm` run among the candidates, is chosen unless the labels speak against it.
+    Args:
+        candidates: A run's folder, a list of classifiers' folders, or what `smerl.load` returns. Or a list of objects
+            with Stable-Baselines3's `predict`, or with `predict_proba`; or external policies by path or `module:Name`.
+        env: For policies, the Gymnasium environment to choose in. By default, the run's task under `shifts`.
+        budget: What the selector may spend: by default 10 episodes or 16 labels.
+        data: For classifiers, rows from where the choice will be used.
+        labels: Their labels, if `data` has none: a sequence, or a function from a row's index to its label. Without
+            any, the rows to label are written to `out`, and `smerl.harness.LabelsNeeded` is raised.
+        selector: A name, `module:Name` or a class: by default `contenders` or `disagreement`.
+        minimum: The return or accuracy below which a candidate does not work. By default, three quarters of the way
+            from a random policy's return to the run's own, or halfway from a guess to the validation accuracy.
+        cut_short: End episodes that are clearly lost.
+        seed: Fixes the episodes' starts, or the rows asked for.
+        out: A folder for the answers, and for the choice as a run of its own. The same call continues from there.
+        shifts: A level for each shift of the world to choose in, as in `{"obstacle": 0.2}`.
+        shift_options: A shift's other parameters, as in `{"motor": {"motors": ["bthigh"]}}`.
+        head: Take the classifier with this index, and spend no labels.
+        by_hand: In place of a simulator, a function that runs a candidate and gives the return. It gets the
+            candidate's index, and the number of episodes that it has had.
+        task: Another task than the one the policies were trained on.
+        data_options: How to read `data` where it differs from the training data, as in `{"separator": ";"}`.
+        allow: Modules that the runs may name.
+        unpickle: Open Stable-Baselines3 files, which runs any code in them.
     """
-    if isinstance(candidates, Sized) and len(candidates) and all(hasattr(c, "predict_proba") for c in candidates):
+    if isinstance(shifts, Mapping):  # one level and a list of one are the same request
+        shifts = {name: None if levels is None else as_list(levels) for name, levels in shifts.items()}
+    request = SelectionRequest(**{name: value for name, value in locals().items() if name != "candidates"})
+    candidates = [candidates] if isinstance(candidates, str | Path) else candidates
+    if isinstance(candidates, Sized) and not len(candidates):
+        raise InputError("There is no run or candidate to choose from.")
+
+    def all_are(test: Callable[[Any], bool]) -> bool:
+        return isinstance(candidates, Sized) and all(map(test, candidates))  # type: ignore[call-overload]
+
+    if all_are(lambda candidate: hasattr(candidate, "predict_proba")):
         from smerl.classifiers.evaluation.selection import select_classifier
 
-        if cut_short:
-            raise InputError("cut_short is for policies.")
-        return select_classifier(candidates, env if data is None else data, labels, budget, selector, seed, minimum)
-    if not (isinstance(candidates, Sized) and all(hasattr(candidate, "predict") for candidate in candidates)):
-        raise InputError(
-            "candidates must be a list of objects with `predict` or `predict_proba`, or what smerl.load returns."
-        )
-    from smerl.agents.evaluation.selection import select_policy
+        return select_classifier(candidates, request)
+    if all_are(lambda candidate: isinstance(candidate, str | Path)):
+        from smerl.agents.external.policies import is_external
 
-    return select_policy(candidates, env, budget, selector, minimum, seed, cut_short)
+        if not is_external(candidates[0]):
+            return kind_of_run(open_record(candidates[0], allow)).selection(list(map(Path, candidates)), request).run()
+        if len(candidates) > 1:
+            raise InputError(f"{candidates[0]} holds policies, and those are chosen from one run at a time.")
+        candidates = candidates[0]
+    elif not all_are(lambda candidate: hasattr(candidate, "predict")):
+        raise InputError(
+            "candidates must be a run's folder, a list of objects with `predict` or `predict_proba`, "
+            "or what smerl.load returns."
+        )
+    from smerl.agents.evaluation.selection import PolicySelection
+
+    return PolicySelection(candidates, request).run()

@@ -4,11 +4,12 @@ from smerl.harness.selection.deployment import Deployment
 from smerl.harness.selection.episodes import Contenders, EpisodeSelector, Equal
 from smerl.harness.selection.evidence import Choice, Evidence
 from smerl.harness.selection.labels import Active, Disagreement, LabelSelector, Random
+from smerl.harness.selection.saved import LabelsNeeded
 from smerl.harness.selection.selector import Selector
 from smerl.registry import EPISODE_SELECTORS as SELECTORS  # noqa: F401
 from smerl.registry import LABEL_SELECTORS  # noqa: F401
 
 __all__ = [
     "Active", "Choice", "Contenders", "Deployment", "Disagreement", "EpisodeSelector",
-    "Equal", "Evidence", "LabelSelector", "Random", "Selector",
+    "Equal", "Evidence", "LabelSelector", "LabelsNeeded", "Random", "Selector",
 ]  # fmt: skip

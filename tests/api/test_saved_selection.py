@@ -5,8 +5,8 @@ import shutil
 import pytest
 from toys import POINT
 
+import smerl
 from smerl import InputError
-from smerl.agents.evaluation.selection import select_run
 from smerl.envs import register_task
 from smerl.envs.tasks import PointGoal
 from smerl.runs.files import read_json, write_json
@@ -23,15 +23,15 @@ def forget_fingerprints():
 @pytest.mark.parametrize("by_hand", [None, lambda candidate, tried: -100.0 - candidate])
 @pytest.mark.parametrize("has_fingerprints", [True, False])
 def test_a_selection_continues_until_its_run_is_trained_again(runs, own_run, by_hand, has_fingerprints):
-    first = select_run(own_run, by_hand=by_hand, **REQUEST)
+    first = smerl.select(own_run, by_hand=by_hand, **REQUEST)
     if not has_fingerprints:
         forget_fingerprints()
-    assert select_run(own_run, by_hand=by_hand, **REQUEST).evidence.means == pytest.approx(first.evidence.means)
+    assert smerl.select(own_run, by_hand=by_hand, **REQUEST).evidence.means == pytest.approx(first.evidence.means)
 
     chosen = RunFolder("chosen").weights.read_bytes()
     shutil.copytree(runs["smerl1"], own_run, dirs_exist_ok=True)
     with pytest.raises(InputError, match="trained again"):
-        select_run(own_run, by_hand=by_hand, **REQUEST)
+        smerl.select(own_run, by_hand=by_hand, **REQUEST)
     assert RunFolder("chosen").weights.read_bytes() == chosen
 
 
@@ -41,9 +41,9 @@ def test_a_selection_is_not_carried_to_a_changed_task(runs):
         goal = (1.0, 1.0)
 
     register_task("Edited-v0", PointGoal(), max_episode_steps=5)
-    select_run(runs["smerl"], task="Edited-v0", **REQUEST)
+    smerl.select(runs["smerl"], task="Edited-v0", **REQUEST)
     register_task("Edited-v0", Nearer(), max_episode_steps=5)
     with pytest.raises(InputError, match="robot or code has changed"):
-        select_run(runs["smerl"], task="Edited-v0", **REQUEST)
+        smerl.select(runs["smerl"], task="Edited-v0", **REQUEST)
     with pytest.raises(InputError, match="other settings"):
-        select_run(runs["smerl"], task=POINT, **REQUEST)
+        smerl.select(runs["smerl"], task=POINT, **REQUEST)

@@ -10,7 +10,6 @@ from toys import POINT
 
 import smerl
 from smerl import InputError
-from smerl.agents.evaluation.selection import select_run
 from smerl.envs import Obstacle
 
 
@@ -47,20 +46,20 @@ def test_a_run_that_does_not_fit_is_refused(runs):
 
 
 def test_the_choice_is_saved_as_a_run_of_its_own(runs):
-    choice = select_run(runs["smerl"], out="chosen", shifts={"motor": [20], "push": [25]})
+    choice = smerl.select(runs["smerl"], out="chosen", shifts={"motor": [20], "push": [25]})
     [saved] = smerl.load("chosen")
     np.testing.assert_array_equal(saved.predict(np.ones(2))[0], choice.candidate.predict(np.ones(2))[0])
     rows = smerl.evaluate("chosen", out="out", shifts={}, progress=False)
     assert f"latent={choice.index}" in rows[0].variant
     with pytest.raises(InputError, match="other settings"):
-        select_run(runs["smerl"], out="chosen", shifts={"motor": [40]})
+        smerl.select(runs["smerl"], out="chosen", shifts={"motor": [40]})
     with pytest.raises(InputError, match="holds a selection"):
         smerl.train("sac", task=POINT, out="chosen")
 
 
 def test_a_selection_never_overwrites_a_trained_run(own_run):
     with pytest.raises(InputError, match="holds other files"):
-        select_run(own_run, out=own_run)
+        smerl.select(own_run, out=own_run)
     assert len(smerl.load(own_run)) == 5
 
 
@@ -73,7 +72,7 @@ def test_what_counts_as_working_is_not_carried_to_another_task(runs):
 @pytest.mark.parametrize(
     ("call", "message"),
     [
-        (lambda run: smerl.select(str(run), gym.make(POINT)), "smerl.load"),
+        (lambda run: smerl.select(run, gym.make(POINT), shifts={"motor": 20}), "but not both"),
         (lambda run: smerl.select(smerl.load(run)[0], gym.make(POINT)), "smerl.load"),
         (lambda run: smerl.select(smerl.load(run), gym.make_vec(POINT, 2)), "one Gymnasium environment"),
         (lambda run: smerl.evaluate(smerl.load(run), out="out"), "folders of runs"),

@@ -1,5 +1,7 @@
 """Opening a run's policies."""
 
+from dataclasses import replace
+
 from smerl.agents.evaluation.policies import Policies
 from smerl.agents.evaluation.summary import OnlineSummary
 from smerl.agents.offline.summary import Candidate, OfflineSummary
@@ -10,13 +12,14 @@ from smerl.runs.record import RunRecord
 
 
 def open_policies(folder: RunFolder, task: str) -> Policies:
-    policies = Policies.read(folder.weights)
-    policies.task = task
+    """Open the policies of the run in `folder`, whose modules the user has allowed."""
+    record = folder.read_record()
+    policies = replace(Policies.read(folder.weights, record), task=task, folder=folder.path.resolve(), record=record)
     if folder.summary.exists():
         with reading(folder.summary):
             content = read_json(folder.summary)
             if "candidates" in content:
-                candidates = [Candidate(**own) for own in content["candidates"]]
+                candidates = [Candidate(**fields) for fields in content["candidates"]]
                 policies.summary = OfflineSummary(**content | {"candidates": candidates})
             else:
                 policies.summary = OnlineSummary(**content)
@@ -24,9 +27,9 @@ def open_policies(folder: RunFolder, task: str) -> Policies:
     return policies
 
 
-def task_for(record: RunRecord, given: str | None) -> str:
-    """The task to play: the one given, or else the run's own."""
-    if not (task := given or record.task):
+def task_for(record: RunRecord, requested: str | None) -> str:
+    """Return the task to play: the one `requested`, or else the run's own."""
+    if not (task := requested or record.task):
         raise InputError(
             f"The logs {record.problem} name no registered task. Give one with --task, or in a study, evaluate_task."
         )

@@ -21,6 +21,7 @@ from smerl.errors import InputError
 from smerl.learning.devices import arrays_of
 from smerl.runs.files import read_arrays, reading, write_arrays
 from smerl.runs.folder import RunFolder
+from smerl.runs.record import RunRecord
 
 
 def scale_actions(unit: np.ndarray, space: gym.spaces.Box) -> np.ndarray:
@@ -55,6 +56,9 @@ class Policies(Sequence["Policy"]):
     """How many of the candidates come from each learner."""
     task_statistics: Statistics = field(default_factory=list, repr=False)
     """If the task has a running normaliser of observations, the statistics at which training held it."""
+    folder: Path | None = field(default=None, repr=False)
+    record: RunRecord | None = field(default=None, repr=False)
+    """The folder and the record of the run that they were loaded from."""
 
     def __post_init__(self) -> None:
         self.latents = self.latents or tuple(range(self.actor.latents))
@@ -89,14 +93,18 @@ class Policies(Sequence["Policy"]):
         noise = None if deterministic else torch.randn(count, self.actor.motors, device=device)
         return scale_actions(self.actor.act(flat, latent, noise).cpu().numpy(), self.action_space)
 
-    def minimum_on(self, task: str) -> float | None:
-        """The return below which a policy does not work. Another task or world has another scale."""
+    def _summary_on(self, task: str) -> OnlineSummary | None:
+        """Return the summary if it was measured on `task`, unshifted. Another task or world has another scale."""
         same = self.task is not None and self.task.rpartition(":")[2] == task.rpartition(":")[2]
-        return (
-            self.summary.minimum
-            if same and isinstance(self.summary, OnlineSummary) and not self.summary.world
-            else None
-        )
+        return self.summary if same and isinstance(self.summary, OnlineSummary) and not self.summary.world else None
+
+    def minimum_on(self, task: str) -> float | None:
+        """Return the return on `task` below which a policy does not work, if that is known."""
+        return summary.minimum if (summary := self._summary_on(task)) else None
+
+    def known_returns(self, task: str) -> list[float]:
+        """Return the returns of these policies, and of random actions, on the unshifted `task`, if they are known."""
+        return [*summary.returns, summary.random_return] if (summary := self._summary_on(task)) else []
 
     def check_fits(self, env: gym.Env) -> None:
         name = env.spec.id if env.spec else "the environment"
@@ -127,12 +135,12 @@ class Policies(Sequence["Policy"]):
         write_arrays(path, arrays, notes | ({"layout": self.layout} if self.layout else {}))
 
     @classmethod
-    def read(cls, path: Path) -> "Policies":
-        """Onto the CPU, wherever it was trained."""
+    def read(cls, path: Path, record: RunRecord | None = None) -> "Policies":
+        """Read weights onto the CPU. A user's own network needs the run's `record`, whose modules must be allowed."""
         arrays, notes = read_arrays(path)
         with reading(path):
             low, high = arrays.pop("action_low"), arrays.pop("action_high")
-            actor = read_actor(with_reach(arrays, RunFolder(path.parent).checkpoint))
+            actor = read_actor(with_reach(arrays, RunFolder(path.parent).checkpoint), record)
             if actor.motors != low.size:
                 raise ValueError("its network does not fit its actions")
             space = gym.spaces.Box(low, high, dtype=low.dtype.type)
@@ -149,10 +157,12 @@ class Policy:
     """One candidate."""
 
     def __init__(self, policies: Policies, index: int) -> None:
-        self.policies, self.index = policies, index
+        self.policies = policies
+        self.index = index
+        self.latent = policies.latents[index]
 
     def __repr__(self) -> str:
-        return f"Policy(latent={self.policies.latents[self.index]})"
+        return f"Policy(latent={self.latent})"
 
     def predict(
         self, observation: Any, state: Any = None, episode_start: Any = None, deterministic: bool = True

@@ -1,141 +1,190 @@
 """Choosing one policy in one world, and saving it as a run of its own."""
 
-from collections.abc import Callable, Collection, Mapping, Sequence
+import hashlib
+import sys
+from collections.abc import Mapping
 from contextlib import ExitStack
 from dataclasses import asdict, replace
 from pathlib import Path
+from types import MappingProxyType
 from typing import Any
 
 import gymnasium as gym
 
 from smerl.agents.evaluation.loading import open_policies, task_for
-from smerl.agents.evaluation.policies import Policies
+from smerl.agents.evaluation.policies import Policies, Policy
 from smerl.agents.evaluation.probing import player, spend_budget
-from smerl.agents.evaluation.saved_selection import check_saved, selection_fingerprints
-from smerl.agents.evaluation.summary import OnlineSummary
 from smerl.agents.external.policies import ExternalPolicies, is_external, open_external
+from smerl.envs.fingerprints import task_fingerprint
 from smerl.envs.guards.repeatable import seeded_globals
 from smerl.envs.making import make_env
 from smerl.envs.shift import Shift
 from smerl.envs.sweeps.choosing import choose_sweeps
 from smerl.errors import InputError
-from smerl.harness.config import EvaluationConfig
-from smerl.harness.selection.episodes import EPISODE_BUDGET, make_selector
+from smerl.harness.selection.episodes import EPISODE_BUDGET, EpisodeSelector, make_selector
 from smerl.harness.selection.evidence import Choice
-from smerl.harness.selection.selector import Selector
+from smerl.harness.selection.saved import Selection, SelectionRequest
+from smerl.harness.shift_requests import shift_fingerprints
 from smerl.registry import EPISODE_SELECTORS
-from smerl.runs.files import write_json, writing_to
+from smerl.runs.checksums import digest, fingerprint
+from smerl.runs.files import write_json
 from smerl.runs.folder import RunFolder
 from smerl.runs.opening import open_record
-from smerl.runs.record import RunRecord
 
-Probe = Callable[[int, int], float]
-"""The return of one episode, given the candidate and how many episodes it has had."""
+_RETRAINED = "other policies: they have been trained again or replaced"
 
 
-def select_policy(
-    candidates: Sequence[Any],
-    env: gym.Env,
-    budget: int | None,
-    selector: str | None,
-    minimum: float | None,
-    seed: int,
-    cut_short: bool,
-) -> Choice:
-    spec = getattr(env, "spec", None)
-    if isinstance(candidates, Policies) and minimum is None and spec:
-        minimum = candidates.minimum_on(spec.id)
-    [(selector, budget)] = EvaluationConfig(budget=budget, selector=selector).selector_specs(
-        EPISODE_SELECTORS, EPISODE_BUDGET
-    )
-    known_returns = _known_returns(candidates, spec.id) if spec else []
-    chooser = make_selector(selector, len(candidates), budget, minimum)
-    # Only a task that a run was trained on is known to be a simulation, of which more copies may be made.
-    task = spec.id if spec and known_returns and spec.id in gym.registry else None
-    evidence = spend_budget(chooser, player(candidates, env, budget, seed, cut_short, task), known_returns)
-    return Choice(evidence.chosen, candidates[evidence.chosen], evidence)
+class PolicySelection(Selection):
+    """A choice among policies, on episodes that are played in the user's `env`, in a simulated task or by hand.
 
-
-def _known_returns(candidates: Any, task: str) -> list[float]:
-    """Those of a run's policies, and of random actions, on `task` without a shift."""
-    if isinstance(candidates, Policies) and candidates.minimum_on(task) is not None:
-        assert isinstance(candidates.summary, OnlineSummary)
-        return [*candidates.summary.returns, candidates.summary.random_return]
-    return []
-
-
-def select_run(
-    run: str | Path,
-    *,
-    out: str | Path,
-    budget: int | None = None,
-    shifts: Mapping[str, Any] | None = None,
-    shift_options: Mapping[str, Mapping[str, Any]] | None = None,
-    selector: str | None = None,
-    minimum: float | None = None,
-    seed: int = 0,
-    task: str | None = None,
-    allow: Collection[str] = (),
-    by_hand: Probe | None = None,
-    cut_short: bool = False,
-    unpickle: bool = False,
-) -> Choice:
-    """Select from `run` in a world with all of `shifts` at once, and save the choice as the run `out`.
-
-    For policies that are not a run, `out` holds only the answers. `by_hand` answers in place of a simulator.
-    Each answer is saved, and the same call continues from there, unless the policies or the world have changed.
+    Args:
+        source: A run's folder, external policies by path or name, or objects with `predict`.
+        request: The other arguments of `smerl.select`.
     """
-    record = None if is_external(run) else open_record(run, allow)
-    if record:
-        task = task or record.problem if by_hand else task_for(record, task)
-    if not task:
-        raise InputError("Policies that are not a run of smerl's need a --task.")
-    policies = open_policies(RunFolder(run), record.problem) if record else open_external(run, unpickle)
-    if isinstance(policies, ExternalPolicies) and not by_hand:
-        task = policies.task_as_trained(task)
-    [(selector, budget)] = EvaluationConfig(budget=budget, selector=selector).selector_specs(
-        EPISODE_SELECTORS, EPISODE_BUDGET
-    )
-    if minimum is None:
-        minimum = policies.minimum_on(task)
-    chooser = make_selector(selector, len(policies), budget, minimum)
-    shifts, folder = shifts or {}, RunFolder(out)
-    request = {
-        "run": str(Path(run).resolve()), "steps": getattr(policies, "steps", None), "task": task, "shifts": shifts,
-        "shift_options": shift_options or {}, "selector": selector, "budget": budget, "minimum": minimum,
-        "seed": seed, "by_hand": by_hand is not None, **({"cut_short": True} if cut_short else {}),
-    }  # fmt: skip
-    if isinstance(policies, ExternalPolicies):
-        request |= {"candidates": policies.notes, "checksums": policies.checksums}
-    with ExitStack() as stack:
-        if by_hand and (shifts or shift_options):
-            raise InputError("A selection by hand takes place in your world, so it takes no simulated shift.")
-        world = None if by_hand else one_world(task, shifts, shift_options)
-        if world is not None:
-            with seeded_globals(0):
-                env = stack.enter_context(make_env(task, world))
-            play = player(policies, env, budget, seed, cut_short, task)
-        fingerprints = selection_fingerprints(run, policies, task, world)
-        stack.enter_context(writing_to(folder.path, folder.selection.name))
-        if check_saved(folder, request, fingerprints, policies) and folder.answers.exists():
-            chooser = Selector.load(folder.answers)
-        if by_hand:
-            evidence = chooser.run(by_hand, save_to=folder.answers)
+
+    changes = MappingProxyType({
+        "fingerprints.policies": _RETRAINED,
+        "fingerprints.task": "another task: its robot or code has changed",
+        "fingerprints.world": "other shifts: their definition has changed",
+    })  # fmt: skip
+
+    def __init__(self, source: Any, request: SelectionRequest) -> None:
+        _check_request(request)
+        self.request = request
+        self.path = source if isinstance(source, str | Path) else None
+        self.simulates = request.env is None and not request.by_hand
+        self.policies: Any = source
+        if self.path and not is_external(source):
+            self.policies = open_policies(RunFolder(source), open_record(source, request.allow).problem)
+        elif self.path or (self.simulates and not isinstance(source, Policies)):
+            self.policies = open_external(source, request.unpickle)
+        self.task = self._task()
+        self.known_returns = self.policies.known_returns(self.task) if isinstance(self.policies, Policies) else []
+        self.minimum = request.minimum
+        if self.minimum is None and isinstance(self.policies, Policies):
+            self.minimum = self.policies.minimum_on(self.task)
+        self.spec = request.spec(EPISODE_SELECTORS, EPISODE_BUDGET)
+        self.selector = make_selector(self.spec.selector, len(self.policies), self.spec.budget, self.minimum)
+        self.world = one_world(self.task, request.shifts or {}, request.shift_options) if self.simulates else []
+        self.candidates = list(source) if not (self.path or isinstance(source, Policies)) else self.policies
+
+    def _task(self) -> str:
+        """Return the id of the task that the episodes are from. It is empty if nothing names it."""
+        request, record = self.request, self.policies.record if isinstance(self.policies, Policies) else None
+        if request.env is not None:
+            return getattr(getattr(request.env, "spec", None), "id", "")
+        if record:
+            return task_for(record, request.task) if self.simulates else request.task or record.problem
+        if not request.task and (self.simulates or self.path):
+            raise InputError("Policies that are not a run of smerl's need a --task or, in Python, an environment.")
+        if self.simulates and isinstance(self.policies, ExternalPolicies):
+            return self.policies.task_as_trained(request.task or "")
+        return request.task or ""
+
+    def run(self) -> Choice:
+        request, env = self.request, self.request.env
+        with ExitStack() as stack:
+            if self.simulates:
+                with seeded_globals(0):
+                    env = stack.enter_context(make_env(self.task, self.world))
+            if env is not None:
+                # Only a task that a run was trained on is known to be a simulation, of which copies may be made.
+                task = self.task if self.simulates or (self.known_returns and self.task in gym.registry) else None
+                self._play = player(self.policies, env, self.spec.budget, request.seed, request.cut_short, task)
+            return super().run()
+
+    def choose(self, folder: RunFolder | None, resumed: EpisodeSelector | None) -> Choice:
+        selector, answers = resumed or self.selector, folder.answers if folder else None
+        if self.request.by_hand:
+            evidence = selector.run(self.request.by_hand, answers)
         else:
-            evidence = spend_budget(chooser, play, _known_returns(policies, task), folder.answers)
-        if record and isinstance(policies, Policies):
-            _save(policies[evidence.chosen : evidence.chosen + 1], record, folder)
-    return Choice(evidence.chosen, policies[evidence.chosen], evidence)
+            evidence = spend_budget(selector, self._play, self.known_returns, answers)
+        notes = self.policies.notes[evidence.chosen :][:1] if isinstance(self.policies, ExternalPolicies) else []
+        return Choice(evidence.chosen, self.candidates[evidence.chosen], evidence, notes=notes)
+
+    def description(self) -> dict[str, Any]:
+        request, run = self.request, self.path or getattr(self.policies, "folder", None)
+        description = {
+            "run": run and str(Path(run).resolve()),
+            "steps": getattr(self.policies, "steps", None),
+            "task": self.task,
+            "shifts": request.shifts or {},
+            "shift_options": request.shift_options or {},
+            **self.spec._asdict(),
+            "minimum": self.minimum,
+            "seed": request.seed,
+            "by_hand": request.by_hand is not None,
+        }
+        if request.cut_short:
+            description["cut_short"] = True
+        if request.env is not None:
+            description["own_env"] = True
+        if isinstance(self.policies, ExternalPolicies):
+            description |= {"candidates": self.policies.notes, "checksums": self.policies.checksums}
+        fingerprints = {"policies": self._fingerprint()}
+        if self.simulates:
+            fingerprints["task"] = task_fingerprint(self.task)
+            fingerprints["world"] = digest([*map(repr, self.world), *shift_fingerprints(request.shifts).values()])
+        return description | {"fingerprints": fingerprints}
+
+    def _fingerprint(self) -> str:
+        """Return a checksum of the policies, or nothing if there is none to be had."""
+        if self.path and isinstance(self.policies, Policies):
+            return _weights_fingerprint(self.policies)
+        if self.path and self.policies.checksums:
+            return digest(self.policies.checksums)
+        if self.path:
+            file = getattr(sys.modules.get(str(self.path).partition(":")[0]), "__file__", None)
+            return fingerprint(file) if file and self.request.by_hand else ""
+        if not all(isinstance(policy, Policy) for policy in self.candidates):
+            return ""
+        return digest([[_weights_fingerprint(policy.policies), policy.latent] for policy in self.candidates])
+
+    def can_resume(self, saved: Mapping[str, Any], folder: RunFolder) -> bool:
+        if "fingerprints" not in saved and self.path and isinstance(self.policies, Policies):
+            # A selection of 0.3.0 is checked by the weights that it chose or, before it has chosen, by the clock.
+            if folder.weights.exists():
+                retrained = _weights_fingerprint(Policies.read(folder.weights)) != self._fingerprint()
+            else:
+                trained_at = RunFolder(self.path).weights.stat().st_mtime
+                retrained = saved["by_hand"] and trained_at > folder.selection.stat().st_mtime
+            if retrained:
+                raise self.refusal(folder, _RETRAINED)
+        # What cannot be checked is played again. Answers by hand are too dear for that.
+        return saved["by_hand"] or (self.simulates and bool(saved.get("fingerprints", {}).get("policies")))
+
+    def save(self, choice: Choice, folder: RunFolder) -> None:
+        policy = choice.candidate
+        if not (isinstance(policy, Policy) and (record := policy.policies.record)):
+            if folder.record.exists():  # an earlier choice among the same objects, which would pass for this one
+                raise self.refusal(folder, "another choice")
+            return
+        chosen = policy.policies[policy.index : policy.index + 1]
+        chosen.save(folder.weights)
+        if chosen.summary:
+            write_json(folder.summary, asdict(chosen.summary))
+        folder.write_record(replace(record, variant=f"{record.variant} latent={policy.latent}".strip()))
 
 
-def _save(chosen: Policies, record: RunRecord, folder: RunFolder) -> None:
-    chosen.save(folder.weights)
-    if chosen.summary:
-        write_json(folder.summary, asdict(chosen.summary))
-    folder.write_record(replace(record, variant=f"{record.variant} latent={chosen.latents[0]}".strip()))
+def _check_request(request: SelectionRequest) -> None:
+    if request.data is not None or request.labels is not None or request.head is not None or request.data_options:
+        raise InputError("The candidates are policies. --data, its options and --head are not for them.")
+    if request.by_hand and (request.env is not None or not callable(request.by_hand)):
+        raise InputError("by_hand is a function that gives an episode's return, in place of an environment.")
+    if request.by_hand and (request.shifts or request.shift_options):
+        raise InputError("A selection by hand takes place in your world, so it takes no simulated shift.")
+    if request.env is not None and (request.shifts or request.shift_options or request.task):
+        raise InputError("Give an environment, or a task and shifts to make one from, but not both.")
+
+
+def _weights_fingerprint(policies: Policies) -> str:
+    # A reach follows from the training that gave the rest, and older files have none.
+    tensors = {name: x for name, x in policies.actor.tensors().items() if not name.endswith("reach")}
+    return digest({name: hashlib.sha256(x.cpu().numpy().tobytes()).hexdigest() for name, x in tensors.items()})
 
 
 def one_world(task: str, shifts: Mapping[str, Any], options: Mapping[str, Mapping[str, Any]] | None) -> list[Shift]:
+    """Return the `shifts` of `task`, with their `options`, that hold at once. Each must have exactly one level."""
     with make_env(task) as env:
         sweeps = choose_sweeps(env, shifts, options)
     for name, sweep in sweeps.items():

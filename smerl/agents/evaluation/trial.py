@@ -15,6 +15,7 @@ from smerl.envs.shift import Combined, Shift, parts
 from smerl.envs.shifts import ObstacleShift
 from smerl.envs.tasks import task_named
 from smerl.harness.panels import GridPanel, Panel, PathsPanel
+from smerl.harness.results import UNSHIFTED
 from smerl.harness.selection.probes import EpisodeProbes
 from smerl.harness.trial import Scores
 from smerl.learning.normaliser import inverse_deviation
@@ -34,6 +35,9 @@ class ControlTrial:
     """In place of the policies' own."""
     statistics: Sequence[Statistics] = ()
     """For each candidate, those at which the task's running normalisers are held."""
+    shift: str = UNSHIFTED
+    level: float = 0.0
+    unit: str = ""
 
     @property
     def candidates(self) -> int:

@@ -1,7 +1,6 @@
-"""A torch classifier that smerl did not train, as the subject of an evaluation."""
+"""A torch classifier that smerl did not train, made ready for evaluation."""
 
 import copy
-from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -23,7 +22,7 @@ from smerl.classifiers.data.splitting.splits import divide
 from smerl.classifiers.data.table import Table
 from smerl.classifiers.evaluation.evaluated_run import EvaluatedRun
 from smerl.classifiers.evaluation.inspection import inspect, worst_examples
-from smerl.classifiers.evaluation.job import SupervisedJob
+from smerl.classifiers.evaluation.job import SupervisedEvaluation
 from smerl.classifiers.evaluation.trial import SupervisedTrial
 from smerl.classifiers.training.models.networks import Member, Network
 from smerl.classifiers.training.preprocessing import Preparation
@@ -38,26 +37,27 @@ from smerl.settings import updated
 
 
 class Trunk(nn.Module):
-    """What a model feeds its `last` linear layer or, without one, its logits. It may change its input in place."""
+    """The features of a model: what it feeds its `last` linear layer or, without one, its logits."""
 
     def __init__(self, model: nn.Module, last: nn.Linear | None) -> None:
         super().__init__()
-        self.model, self.last = model, last
+        self.model = model
+        self.last = last
 
     def forward(self, x: Tensor) -> Tensor:
         if self.last is None:
-            return self.model(x.clone())
+            return self.model(x.clone())  # a model may change its input in place
         fed: list[Tensor] = []
-        with self.last.register_forward_pre_hook(lambda _, given: fed.append(given[0])):
+        with self.last.register_forward_pre_hook(lambda _, inputs: fed.append(inputs[0])):
             self.model(x.clone())
         return fed[-1]
 
 
 def _network(model: nn.Module, x: Tensor, name: str) -> Network:
-    """Cut before its last linear layer, for ViM, if that layer gives the output. Otherwise the features are logits."""
-    given: list[tuple[nn.Linear, Tensor]] = []
+    """Wrap `model`. If a linear layer gives its output, the model is cut before that layer, as ViM needs."""
+    calls: list[tuple[nn.Linear, Tensor]] = []
     layers = (layer for layer in model.modules() if isinstance(layer, nn.Linear))
-    hooks = [layer.register_forward_hook(lambda own, _, out: given.append((own, out.clone()))) for layer in layers]
+    hooks = [layer.register_forward_hook(lambda called, _, y: calls.append((called, y.clone()))) for layer in layers]
     try:
         logits = model(x.clone())
     except (RuntimeError, TypeError, ValueError) as error:
@@ -69,20 +69,17 @@ def _network(model: nn.Module, x: Tensor, name: str) -> Network:
     if (logits >= 0).all() and torch.allclose(logits.sum(1), logits.new_ones(()), atol=1e-4):
         raise InputError(f"{name} returns probabilities. Return the logits before the softmax, or their logarithm.")
     last, weight = None, torch.eye(classes := logits.shape[1])
-    for layer, out in given[-1:]:
+    for layer, out in calls[-1:]:
         if out.shape == logits.shape and (out.equal(logits) or out.log_softmax(1).equal(logits)):
             last, weight = layer, layer.weight.data
     member = Member(nn.Identity(), Trunk(model, last), weight.shape[1], 1, classes)
     bias = torch.zeros(classes) if last is None or last.bias is None else last.bias
     member.heads.load_state_dict({"weight": weight, "bias": bias})
-    network = Network([member]).eval()
-    for own in network.parameters():
-        own.requires_grad_(False)
-    return network
+    return Network([member]).eval().requires_grad_(False)
 
 
 def _classes(model: nn.Module, labels: Names, count: int, name: str) -> list[str]:
-    """In the order of the logits."""
+    """Return the names of the classes, in the order of the logits."""
     present, numbers = labels.present(), list(map(str, range(count)))
     if hasattr(model, "classes_"):
         names = list(map(str, model.classes_))  # type: ignore[arg-type]
@@ -102,20 +99,18 @@ def _panels(heads: Classifiers, problem: Problem, differentiable: bool) -> list[
     return looks + worst_examples(heads, problem.test, "held-out rows")
 
 
-def own_job(given: Any, protocol: EvaluationConfig) -> SupervisedJob:
-    """The first of the protocol's data stands for the rows that a run holds out."""
-    named = isinstance(given, str | Path)
-    name, model = str(given) if named else type(given).__name__, resolve("model", str(given)) if named else given
+def model_evaluation(source: Any, config: EvaluationConfig) -> SupervisedEvaluation:
+    """Return the evaluation of a torch module or `module:Name`. The first data set stands for held-out rows."""
+    name = str(source) if isinstance(source, str | Path) else type(source).__name__
+    model = resolve("model", name) if isinstance(source, str | Path) else source
     if callable(model) and not isinstance(model, nn.Module):
         model = model()
     if not isinstance(model, nn.Module):
         raise InputError(f"{name} must be a torch module, or a function that returns one.")
-    if not protocol.data:
+    if not config.data:
         raise InputError("A torch module is evaluated on labelled data that it was not trained on: give --data.")
-    first: Any
-    others: Sequence[Any]
-    first, *others = protocol.data
-    reader = Reader(updated(DataSpec(), protocol.data_options or {}, "data option"))
+    first, *others = config.data
+    reader = Reader(updated(DataSpec(), config.data_options or {}, "data option"))
     examples, spec = reader.labelled(first), reader.spec
     if isinstance(examples.inputs, Table):
         raise InputError("A torch module takes arrays or images. Encode a table's columns as it was trained on them.")
@@ -124,25 +119,19 @@ def own_job(given: Any, protocol: EvaluationConfig) -> SupervisedJob:
         preparation.shape = [3, *examples.inputs.usual_size()]
     free, world = divide(examples, 0, True, LabelledRows.of(examples, [reader.table], reader).together())
     problem = Problem(examples.take(free), world.probe, world.score)
-    x, device = preparation.pixels(world.probe.inputs)[:8].clone(), choose_device("auto")
+    x = preparation.pixels(world.probe.inputs)[:8].clone()
+    device = choose_device("auto")
     with torch.random.fork_rng([]), torch.no_grad():
         network = _network(copy.deepcopy(model).cpu().eval(), x, name).to(device)
     differentiable = network(x.to(device).requires_grad_()).requires_grad
     classes = _classes(model, examples.labels, network.members[0].classes, name)
     heads = Classifiers(network, preparation, spec, classes, (0,))
-    data = {"builtin": None, "checksums": {"data": [checksum(first)]}}
+    origin = DataOrigin(checksums={"data": [checksum(first)]})
     record = RunRecord(
-        kind=Kind.SUPERVISED,
-        method=name,
-        problem=name_of(first),
-        seed=0,
-        config={},
-        variant="",
-        data=DataOrigin.from_json(data),
+        kind=Kind.SUPERVISED, method=name, problem=name_of(first), seed=0, config={}, variant="", data=origin
     )
     note = f"{len(world.score):,} rows are scored; {len(examples) - len(world.score):,} are kept for fitting detectors."
-    stored, panels = [SupervisedTrial.of(heads, world, *PLAIN)], partial(_panels, heads, problem, differentiable)
-    subject = EvaluatedRun(
-        heads, record, stored, "given", lambda: problem, panels, [*reader.notes, note], differentiable
-    )
-    return SupervisedJob(subject, replace(protocol, data=others))
+    stored = [SupervisedTrial.of(heads, world, *PLAIN)]
+    panels = partial(_panels, heads, problem, differentiable)
+    run = EvaluatedRun(heads, record, stored, "given", lambda: problem, panels, [*reader.notes, note], differentiable)
+    return SupervisedEvaluation(run, replace(config, data=others))

@@ -2,8 +2,9 @@
 
 import csv
 import re
+import shutil
 from collections.abc import Iterable, Mapping, Sequence
-from itertools import chain
+from itertools import chain, count
 from pathlib import Path
 
 import numpy as np
@@ -15,13 +16,14 @@ from smerl.classifiers.data.parsing.reading import read_table
 from smerl.classifiers.data.table import Table
 from smerl.errors import InputError, unknown
 from smerl.runs.files import replacing
+from smerl.runs.folder import RunFolder
 
 ROW = "smerl_row"
 _FORMULA = re.compile(r"'*[=+\-@\t\r](?![\d.,]*([eE][+-]?\d+)?$)")  # a number or a lone sign is no formula
 
 
 def write_csv(path: Path, header: Sequence[str], rows: Iterable[Sequence[object]], encoding: str = "utf-8") -> None:
-    """Text that a spreadsheet would run gets an apostrophe before it."""
+    """Write a CSV file. Text that a spreadsheet would run gets an apostrophe before it."""
     with replacing(path) as scratch, scratch.open("w", encoding=encoding, newline="") as file:
         writer = csv.writer(file)
         for cells in chain([header], rows):
@@ -29,7 +31,7 @@ def write_csv(path: Path, header: Sequence[str], rows: Iterable[Sequence[object]
 
 
 def write_questions(path: Path, rows: Sequence[int], label: str, raw: Raw, table: Table | None) -> None:
-    """Each row with all that the data says of it. The heads' guesses are left out, lest they sway the answers."""
+    """Write the `rows` to label, with all that the data says of them. The heads' guesses would sway the answers."""
     picked, shown = np.array(rows), {}
     if isinstance(raw, ImageFiles):
         shown["image"] = [str(Path(file).resolve()) for file in raw.paths[picked]]
@@ -45,7 +47,7 @@ def write_questions(path: Path, rows: Sequence[int], label: str, raw: Raw, table
 def read_answers(
     path: Path, asked: Sequence[int], label: str, classes: Sequence[str], rename: Mapping[str, str]
 ) -> dict[int, int]:
-    """Classes by row. The user may have sorted the rows, or deleted some; a blank answer is -1."""
+    """Return the class of each row, or -1 for a blank. The user may have sorted the rows, or deleted some."""
     workbook = path.with_suffix(".xlsx")  # Excel offers to save a CSV file as one
     if workbook.is_file() and workbook.stat().st_mtime_ns >= path.stat().st_mtime_ns:
         path = workbook
@@ -65,3 +67,22 @@ def read_answers(
             raise InputError(f"{table.where(line)}: {error} Delete the line if it fits none.")
         answers[int(row)] = code
     return answers
+
+
+def move_sheets_out(folder: RunFolder, column: str, answers: Mapping[int, str]) -> list[str]:
+    """Move the filled-in rows out of the chosen run, which may be handed on, and keep the `answers`. Return notes."""
+    sheets = [sheet for sheet in (folder.to_label, folder.to_label.with_suffix(".xlsx")) if sheet.is_file()]
+    if sheets == [folder.to_label] and len(read_table(folder.to_label).names) <= 2:
+        return []
+    run, notes = folder.path.resolve(), []
+    for sheet in sheets:
+        names = (f"{run.name}-labelled{f'-{number}' if number > 1 else ''}{sheet.suffix}" for number in count(1))
+        copy = next(path for path in map(run.with_name, names) if not path.exists())
+        try:
+            shutil.copyfile(sheet, copy)
+        except OSError:
+            return [f"{sheet} holds rows of your data. Remove it before you hand the run on."]
+        notes.append(f"The rows that you labelled are now in {copy}, so that the run holds none of them.")
+    write_csv(folder.to_label, [ROW, column], [(row + 1, answers[row]) for row in sorted(answers)], "utf-8-sig")
+    folder.to_label.with_suffix(".xlsx").unlink(missing_ok=True)
+    return notes

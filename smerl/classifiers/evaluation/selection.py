@@ -1,295 +1,306 @@
 """Choosing one classifier on a few labels, and saving it as a run of its own."""
 
-import shutil
 import warnings
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import asdict, dataclass, replace
-from itertools import count
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, replace
 from pathlib import Path
+from types import MappingProxyType
 from typing import Any
 
 import numpy as np
 
 from smerl.classifiers.candidates import Classifiers
-from smerl.classifiers.data.examples import Examples
 from smerl.classifiers.data.images.files import ImageFiles
 from smerl.classifiers.data.labels import Names
-from smerl.classifiers.data.parsing.reading import read_table
 from smerl.classifiers.data.problems import checksum
 from smerl.classifiers.data.sources import name_of
 from smerl.classifiers.data.spec import Source
 from smerl.classifiers.data.splitting.contents import contents_digest, row_keys
 from smerl.classifiers.evaluation.job import run_job
-from smerl.classifiers.evaluation.label_files import ROW, read_answers, write_csv, write_questions
+from smerl.classifiers.evaluation.label_files import move_sheets_out, read_answers, write_questions
 from smerl.classifiers.evaluation.leakage.disclosure import shareable_trial
 from smerl.classifiers.evaluation.leakage.seen_rows import new_rows, pass_on
-from smerl.classifiers.evaluation.pool import CandidatePool, PooledRun
-from smerl.classifiers.evaluation.trial import SupervisedTrial, pooled, read_trials, write_trials
+from smerl.classifiers.evaluation.pool import CandidatePool
+from smerl.classifiers.evaluation.trial import pooled, read_trials, write_trials
+from smerl.classifiers.loading import WITHOUT_DEFAULT
 from smerl.errors import InputError, check_number
 from smerl.harness.config import EvaluationConfig
 from smerl.harness.selection.evidence import Choice, Evidence
 from smerl.harness.selection.label_evidence import working_accuracy
 from smerl.harness.selection.labels import LABEL_BUDGET, LabelSelector
-from smerl.harness.selection.probes import SelectorSpec
+from smerl.harness.selection.saved import OTHER_SETTINGS, LabelsNeeded, Selection, SelectionRequest
 from smerl.harness.selection.selector import selector_class
 from smerl.registry import LABEL_SELECTORS
-from smerl.runs.files import plain, read_json, reading, write_json, writing_to
+from smerl.runs.files import write_json
 from smerl.runs.folder import RunFolder
-from smerl.runs.record import RunRecord, SpentLabels
+from smerl.runs.record import SpentLabels
 
 
-def _rule(selector: str | None, budget: int | None, seed: int) -> SelectorSpec:
-    return EvaluationConfig(budget=budget, selector=selector, seed=seed).selector_specs(LABEL_SELECTORS, LABEL_BUDGET)[
-        0
-    ]
+class _Judge:
+    """Runs the requested selector, given the `default` candidate and the best `validation_accuracy`."""
 
-
-@dataclass(frozen=True)
-class _Terms:
-    """How a selection is made, whatever its rows are."""
-
-    rule: SelectorSpec
-    seed: int | Sequence[int]
-    default: int | None
-    validation_accuracy: float | None
-    minimum: float | None
+    def __init__(self, request: SelectionRequest, default: int | None, validation_accuracy: float | None) -> None:
+        if request.by_hand or request.cut_short or request.task or request.shift_options:
+            raise InputError(
+                "The candidates are classifiers. --by-hand, --cut-short, --task and --shift-option are for policies."
+            )
+        self.request = request
+        self.spec = request.spec(LABEL_SELECTORS, LABEL_BUDGET)
+        self.default = default
+        self.validation_accuracy = validation_accuracy
 
     def selector(self, probabilities: np.ndarray) -> LabelSelector:
-        minimum = working_accuracy(probabilities, self.validation_accuracy) if self.minimum is None else self.minimum
-        kind = selector_class(self.rule.selector, LABEL_SELECTORS)
-        return kind(probabilities, self.rule.budget, seed=self.seed, default=self.default, minimum=minimum)
+        minimum = self.request.minimum
+        if minimum is None:
+            minimum = working_accuracy(probabilities, self.validation_accuracy)
+        build = selector_class(self.spec.selector, LABEL_SELECTORS)
+        return build(probabilities, self.spec.budget, seed=self.request.seed, default=self.default, minimum=minimum)
+
+    def on_labels(
+        self, probabilities: np.ndarray, rows: np.ndarray, labels: Names | None, classes: list[str]
+    ) -> Evidence:
+        """Select on those of `rows` that have a label. Only the labels that the selector asks for count."""
+        if labels is None or (labels.codes < 0).all():
+            raise InputError("Selection needs labels: a sequence, or a function from a row's index to its label.")
+        if len(labels) != probabilities.shape[1]:
+            raise InputError(f"There are {probabilities.shape[1]:,} rows, and {len(labels):,} labels.")
+        rows = rows[labels.codes[rows] >= 0]
+        if not len(rows):
+            raise InputError(
+                "Every row that has a label was learnt from. Label rows that the candidates have not seen."
+            )
+        coded = labels.take(rows).among(classes)
+        if (coded.codes >= len(classes)).all():
+            raise InputError(f"No label is one of the classes: there are {coded.present()[:5]}, and {classes[:5]}.")
+        return self.selector(probabilities[:, rows]).run(coded.codes.item)
+
+    def on_answers(
+        self,
+        selector: LabelSelector,
+        rows: np.ndarray,
+        classes: list[str],
+        rename: Mapping[str, str],
+        save_to: Path | None,
+    ) -> Evidence:
+        """Ask the user's function for each label that `selector` lacks. `rows` has the data's index of each row."""
+        while (row := selector.ask()) is not None:
+            label = Names.of(np.array([self.request.labels(rows.item(row))], object)).renamed(rename).among(classes)
+            if not 0 <= (code := label.codes.item()) < len(classes):
+                name = [*label.values, ""][code]
+                warnings.warn(f"The label {name!r} is no class, so it counts for none.", stacklevel=4)
+            selector.tell(row, code)
+            if save_to:
+                selector.save(save_to)
+        return selector.evidence()
 
 
-def _loaded(candidates: Sequence[Any]) -> dict[int, Classifiers]:
-    """By index, the candidates that come from runs."""
-    return {index: candidate for index, candidate in enumerate(candidates) if isinstance(candidate, Classifiers)}
+def select_classifier(candidates: Sequence[Any], request: SelectionRequest) -> Choice:
+    """Choose among loaded classifiers, or any objects with `predict_proba`."""
+    if request.data is None:  # the data may be the second argument of smerl.select
+        request = replace(request, data=request.env, env=None)
+    if isinstance(request.data, tuple) and request.labels is None and not isinstance(candidates, Classifiers):
+        request = replace(request, data=request.data[0], labels=request.data[1])
+    loaded = {index: candidate for index, candidate in enumerate(candidates) if isinstance(candidate, Classifiers)}
+    if request.out is None and request.head is None and request.shifts is None and not request.data_options:
+        return _select_in_memory(candidates, loaded, request)
+    if len(loaded) < len(candidates) or not all(heads.folder for heads in loaded.values()):
+        raise InputError("out, head, shifts and data_options need classifiers that come from smerl's runs.")
+    members = [candidates] if isinstance(candidates, Classifiers) else list(map(_one_head, candidates))
+    return ClassifierSelection(CandidatePool(members), request).run()
 
 
-def _default_among(loaded: Mapping[int, Classifiers]) -> int | None:
-    """The first ERM run or, without one, the first plain model or mean of another run."""
-    offered = [index for index, heads in loaded.items() if heads.default is not None]
-    return min(offered, key=lambda index: any(loaded[index].titles), default=None)
+def _one_head(heads: Classifiers) -> Classifiers:
+    """Return the head by which an item of a list predicts: its only one, or an ensemble's mean."""
+    heads.check_settled()
+    if len(heads) > 1 and heads.default is None:
+        raise InputError("The mean of these heads is not one of them, so it cannot be saved as a run.")
+    return heads[heads.default or 0]
 
 
-def select_classifier(
-    candidates: Sequence[Any],
-    data: Source,
-    labels: Any,
-    budget: int | None,
-    selector: str | None,
-    seed: int,
-    minimum: float | None = None,
+def _select_in_memory(
+    candidates: Sequence[Any], loaded: Mapping[int, Classifiers], request: SelectionRequest
 ) -> Choice:
+    # The default is the first ERM run or, without one, the first plain model or mean of another run.
+    offered = [index for index, heads in loaded.items() if heads.default is not None]
+    default = min(offered, key=lambda index: any(loaded[index].titles), default=None)
+    accuracy = max(filter(None, (heads.validation_accuracy for heads in loaded.values())), default=None)
+    judge, data = _Judge(request, default, accuracy), request.data
     if data is None:
         raise InputError("Selecting among classifiers needs data.")
-    loaded, known, rename = _loaded(candidates), None, {}
-    accuracy = max(filter(None, (heads.validation_accuracy for heads in loaded.values())), default=None)
-    terms = _Terms(_rule(selector, budget, seed), seed, _default_among(loaded), accuracy, minimum)
+    labels, rename = None, {}
     if isinstance(candidates, Classifiers):
-        examples, rename = candidates.reader().read(data), candidates.spec.rename
-        probabilities, classes, known = candidates.probabilities(examples.inputs), candidates.names, examples.label
+        examples = candidates.reader().read(data)
+        probabilities, classes = candidates.probabilities(examples.inputs), candidates.names
+        labels, rename = examples.label, candidates.spec.rename
     else:
-        if isinstance(data, tuple) and labels is None:
-            data, labels = data[:2]
         probabilities, classes = _aligned(candidates, data)
-    rows = _rows_new_to(loaded.values(), data, probabilities.shape[1])
-    if callable(labels):
-        chooser = terms.selector(probabilities[:, rows])
-        given = [labels(row) for row in rows[chooser.questions].tolist()]
-        answers = Names.of(np.array(given, object)).renamed(rename).among(classes)
-        for code in {*answers.codes.tolist()} - {*range(len(classes))}:
-            warnings.warn(
-                f"The label {[*answers.values, ''][code]!r} is no class, so it counts for none.", stacklevel=3
-            )
-        evidence: Evidence = chooser.run(dict(zip(chooser.questions, answers.codes.tolist(), strict=True)).get)
-    else:
-        known = known if labels is None else Names.of(labels).renamed(rename)
-        if known is None or (known.codes < 0).all():
-            raise InputError("Selection needs labels: a sequence, or a function from a row's index to its label.")
-        if len(known) != probabilities.shape[1]:
-            raise InputError(f"There are {probabilities.shape[1]:,} rows, and {len(known):,} labels.")
-        evidence = _on_known(probabilities[:, rows], known.take(rows), classes, terms)
-    return Choice(evidence.chosen, candidates[evidence.chosen], evidence)
-
-
-def _rows_new_to(loaded: Iterable[Classifiers], data: Source, size: int) -> np.ndarray:
-    """Of the `size` rows of `data`, those that no run behind the candidates has learnt from."""
-    rows, notes = np.arange(size), list[str]()
-    for path, heads in {heads.folder: heads for heads in loaded}.items():
+    rows, notes = np.arange(probabilities.shape[1]), list[str]()
+    for path, heads in {heads.folder: heads for heads in loaded.values()}.items():
         if path and (run := RunFolder(path)).summary.exists():
             rows = np.intersect1d(rows, new_rows([run], heads.reader().read(data), name_of(data), notes))
-    for note in dict.fromkeys(notes):
+    for note in (notes := list(dict.fromkeys(notes))):
         warnings.warn(note, stacklevel=4)
-    return rows
+    if callable(request.labels):
+        evidence = judge.on_answers(judge.selector(probabilities[:, rows]), rows, classes, rename, None)
+    else:
+        labels = labels if request.labels is None else Names.of(request.labels).renamed(rename)
+        evidence = judge.on_labels(probabilities, rows, labels, classes)
+    return Choice(evidence.chosen, candidates[evidence.chosen], evidence, notes=notes)
 
 
 def _aligned(candidates: Sequence[Any], data: Source) -> tuple[np.ndarray, list[str]]:
-    """Their probabilities over one list of classes, however each orders its own."""
-    found = [np.asarray(candidate.predict_proba(data)) for candidate in candidates]
-    if any(own.ndim != 2 or len(own) != len(found[0]) for own in found):
+    """Return the candidates' probabilities over one list of classes, however each orders its own, and that list."""
+    outputs = [np.asarray(candidate.predict_proba(data)) for candidate in candidates]
+    if any(output.ndim != 2 or len(output) != len(outputs[0]) for output in outputs):
         raise InputError("Every candidate's predict_proba must return (rows, classes).")
-    names = [Names.of(getattr(c, "classes_", range(own.shape[1]))) for c, own in zip(candidates, found, strict=True)]
+    names = [Names.of(getattr(c, "classes_", range(y.shape[1]))) for c, y in zip(candidates, outputs, strict=True)]
     classes = Names.concat(names).values
-    probabilities = np.zeros((len(found), len(found[0]), len(classes)))
-    for into, own, columns in zip(probabilities, found, names, strict=True):
-        np.add.at(into.T, columns.among(classes).codes, own.T)
+    probabilities = np.zeros((len(outputs), len(outputs[0]), len(classes)))
+    for into, output, columns in zip(probabilities, outputs, names, strict=True):
+        np.add.at(into.T, columns.among(classes).codes, output.T)
     return probabilities, classes
 
 
-def _on_known(probabilities: np.ndarray, labels: Names, classes: Sequence[str], terms: _Terms) -> Evidence:
-    """Among the rows that have a label. Only those asked for count."""
-    rows, coded = (labels.codes >= 0).nonzero()[0], labels.among(classes)
-    if not len(rows):
-        raise InputError("Every row that has a label was learnt from. Label rows that the candidates have not seen.")
-    if (coded.codes[rows] >= len(classes)).all():
-        raise InputError(f"No label is one of the classes: there are {coded.present()[:5]}, and {list(classes[:5])}.")
-    return terms.selector(probabilities[:, rows]).run(coded.codes[rows].item)
+class ClassifierSelection(Selection):
+    """A choice among the heads of `pool`: on the request's data, under one of the problem's shifts, or by number."""
 
+    changes = MappingProxyType({
+        "weights": "other weights: the run has been trained since, or other runs are named",
+        "rows": OTHER_SETTINGS,
+    })  # fmt: skip
 
-@dataclass(frozen=True)
-class Waiting:
-    """The selection goes on once the user has filled in `path`."""
+    def __init__(self, pool: CandidatePool, request: SelectionRequest) -> None:
+        self.pool = pool
+        self.request = request if request.data is not None else replace(request, data=request.env, env=None)
+        self.judge = _Judge(self.request, pool.default, pool.validation_accuracy)
+        self.data = self.request.data
+        self.notes: list[str] = []
+        self.evidence: Evidence | None = None
+        if pool.default is None and pool.members[0].record.method == "divdis" and not pool.loaded:
+            self.notes.append(WITHOUT_DEFAULT["divdis"])
+        if sum(way is not None for way in (self.data, request.shifts, request.head)) > 1:
+            raise InputError("Choose on --data, under a --shift, or by --head: one of them.")
+        if self.data is not None:
+            self._read_data()
+        elif request.labels is not None:
+            raise InputError("labels need the data that they belong to.")
+        elif request.head is not None:
+            check_number("head", request.head, 0, len(pool.places) - 1, whole=True)
+        else:
+            self.evidence = self._under_shift()
 
-    path: Path
-    column: str
-    blank: int
-    classes: list[str]
-
-
-def select_run(
-    pool: CandidatePool,
-    *,
-    out: str | Path,
-    data: Source = None,
-    data_options: Mapping[str, Any] | None = None,
-    shifts: Mapping[str, Any] | None = None,
-    head: int | None = None,
-    budget: int | None = None,
-    selector: str | None = None,
-    seed: int = 0,
-    minimum: float | None = None,
-    notes: list[str] | None = None,
-) -> Choice | Waiting:
-    """Choose a head on `data`, under one of the problem's `shifts`, or by its number; save it as the run `out`.
-
-    `minimum` is the accuracy under which a candidate does not work.
-    What reading the data gave cause to say is added to `notes`.
-    """
-    heads, folder, rule = pool.first, RunFolder(out), _rule(selector, budget, seed)
-    source, record = pool.members[0]
-    terms = _Terms(rule, seed, pool.default, pool.validation_accuracy, minimum)
-    if sum(x is not None for x in (data, shifts, head)) > 1:
-        raise InputError("Choose on --data, under a --shift, or by --head: one of them.")
-    request = {
-        "run": str(source.path.resolve()), "weights": " ".join(checksum(own.weights) for own, _ in pool.members),
-        "shifts": shifts, "head": head, "data": None if data is None else checksum(data), "seed": seed,
-        **rule._asdict(),
-    }  # fmt: skip
-    evidence: Evidence | None = None
-    examples: Examples | None = None
-    if head is not None:
-        check_number("head", head, 0, len(pool.places) - 1, whole=True)
-    elif data is None:
-        trials = pooled([_stored(member, shifts) for member in pool.members])
+    def _under_shift(self) -> Evidence:
+        config, by_member = EvaluationConfig(shifts=self.request.shifts), []
+        for number, (folder, record) in enumerate(self.pool.members):
+            heads, trials = self.pool.stored_heads(number), run_job(folder.path, record, config).trials(lambda *_: None)
+            by_member.append([trial[heads] for trial in trials[1:]])
+        trials = pooled(by_member, self.pool.default)
         if len(trials) != 1:
             choices = f", or name one --shift ({', '.join(dict.fromkeys(t.shift for t in trials))})" if trials else ""
             raise InputError(f"A selection takes place in one world: give --data from there{choices}.")
-        probes = replace(trials[0], seed=(seed, record.seed)).probe(rule.budget)
-        evidence = replace(probes, default=pool.default, minimum=minimum).select(rule)
-    else:
-        probabilities, by_member, reader = pool.probabilities(data, data_options or {})
-        examples, rows, remarks = by_member[0], np.arange(len(by_member[0])), list[str]()
-        # The checksum covers neither how the file is read nor the pixels of the images that it names.
-        request["rows"] = contents_digest(replace(examples, label=None), row_keys(examples.inputs))
-        for member, as_read in zip(pool.members, by_member, strict=True):
-            rows = np.intersect1d(rows, new_rows([member.folder], as_read, name_of(data), remarks))
-        probabilities, known = probabilities[:, rows], examples.label and examples.label.take(rows)
-        if notes is not None:
-            notes += [*reader.notes, *dict.fromkeys(remarks)]
-        if known and reader.table is None and isinstance(examples.inputs, ImageFiles):
-            # Folders that are named for no class only sort the images.
-            known = known if (known.among(heads.names).codes < len(heads.names))[known.codes >= 0].any() else None
-        if known and (known.codes >= 0).sum() >= min(rule.budget, len(rows)):
-            evidence = _on_known(probabilities, known, heads.names, terms)
+        trial = replace(trials[0], seed=(self.request.seed, self.pool.members[0].record.seed))
+        return replace(trial.probe(self.judge.spec.budget), minimum=self.request.minimum).select(self.judge.spec)
 
-    with writing_to(folder.path, folder.selection.name):
-        _record_request(folder, plain(request))
-        if examples is not None and evidence is None:
-            chooser = terms.selector(probabilities)
-            column = heads.spec.label or "label"
-            asked = dict(zip(rows[chooser.questions].tolist(), chooser.questions, strict=True))
-            if not folder.to_label.exists():
-                write_questions(folder.to_label, sorted(asked), column, examples.inputs, reader.table)
-            answers = read_answers(folder.to_label, list(asked), column, heads.names, reader.spec.rename)
-            if blank := sum(label < 0 for label in answers.values()):
-                return Waiting(folder.to_label, column, blank, heads.names)
-            for row, label in answers.items():
-                chooser.tell(asked[row], label)
-            evidence = chooser.evidence()
-            chooser.save(folder.answers)
-            if reader.table is not None:
-                remarks = _move_sheets_out(folder, column, {row: heads.names[label] for row, label in answers.items()})
-                if notes is not None:
-                    notes += remarks
-        chosen = head if evidence is None else evidence.chosen
-        assert chosen is not None
+    def _read_data(self) -> None:
+        """Predict on the data, find the rows that no member has learnt from, and select if they have labels."""
+        pool, request, classes = self.pool, self.request, self.pool.first.names
+        self.probabilities, self.examples, self.reader = pool.probabilities(self.data, request.data_options or {})
+        self.rows, remarks = np.arange(len(self.examples[0])), list[str]()
+        for member, examples in zip(pool.members, self.examples, strict=True):
+            self.rows = np.intersect1d(self.rows, new_rows([member.folder], examples, name_of(self.data), remarks))
+        self.notes += [*self.reader.notes, *dict.fromkeys(remarks)]
+        if callable(request.labels):
+            return
+        labels = self.examples[0].label
+        if request.labels is not None:
+            labels = Names.of(request.labels).renamed(self.reader.spec.rename)
+        elif request.out is not None and not self._has_enough(labels):
+            return
+        self.evidence = self.judge.on_labels(self.probabilities, self.rows, labels, classes)
+
+    def _has_enough(self, labels: Names | None) -> bool:
+        if labels is None:
+            return False
+        labels, classes = labels.take(self.rows), self.pool.first.names
+        labelled = labels.codes >= 0
+        in_folders = self.reader.table is None and isinstance(self.examples[0].inputs, ImageFiles)
+        if in_folders and not (labels.among(classes).codes < len(classes))[labelled].any():
+            return False  # folders that are named for no class only sort the images
+        return labelled.sum() >= min(self.judge.spec.budget, len(self.rows))
+
+    def description(self) -> dict[str, Any]:
+        description = {
+            "run": str(self.pool.members[0].folder.path.resolve()),
+            "weights": " ".join(checksum(folder.weights) for folder, _ in self.pool.members),
+            "shifts": self.request.shifts,
+            "head": self.request.head,
+            "data": None if self.data is None else checksum(self.data),
+            "seed": self.request.seed,
+            **self.judge.spec._asdict(),
+        }
+        if self.pool.loaded:
+            description["heads"] = [heads.heads for heads in self.pool.loaded]
+        if self.data is not None:  # the checksum covers neither how the file is read nor the images that it names
+            examples = self.examples[0]
+            description["rows"] = contents_digest(replace(examples, label=None), row_keys(examples.inputs))
+        return description
+
+    def can_resume(self, saved: Mapping[str, Any], folder: RunFolder) -> bool:
+        return callable(self.request.labels)  # answers in a file are read again, since the user may correct them
+
+    def choose(self, folder: RunFolder | None, resumed: LabelSelector | None) -> Choice:
+        pool, evidence = self.pool, self.evidence
+        if evidence is None and self.data is not None:
+            selector = resumed or self.judge.selector(self.probabilities[:, self.rows])
+            if folder and self.request.labels is None:
+                evidence = self._on_label_file(selector, folder)
+            else:
+                answers = folder.answers if folder else None
+                evidence = self.judge.on_answers(
+                    selector, self.rows, pool.first.names, self.reader.spec.rename, answers
+                )
+        index = evidence.chosen if evidence else self.request.head or 0
+        number, place = pool.places[index]
+        names = pool.names if pool.members[1:] else pool.first.titles
+        return Choice(index, pool.open(number)[place], evidence, names, self.notes)
+
+    def _on_label_file(self, selector: LabelSelector, folder: RunFolder) -> Evidence:
+        """Write the rows to label into `folder`, or select on the labels that the user has filled in there."""
+        classes, column = self.pool.first.names, self.pool.first.spec.label or "label"
+        asked = dict(zip(self.rows[selector.questions].tolist(), selector.questions, strict=True))
+        if not folder.to_label.exists():
+            write_questions(folder.to_label, sorted(asked), column, self.examples[0].inputs, self.reader.table)
+        answers = read_answers(folder.to_label, list(asked), column, classes, self.reader.spec.rename)
+        if blank := sum(label < 0 for label in answers.values()):
+            listed = ", ".join(classes[:20]) + (", …" if len(classes) > 20 else "")
+            message = (
+                f"{blank} rows in {folder.to_label} need a label. Fill in the column {column!r} with: {listed}\n"
+                "Delete any row that you cannot label. Then run this command again."
+            )
+            raise LabelsNeeded(message, folder.to_label, self.notes)
+        for row, label in answers.items():
+            selector.tell(asked[row], label)
+        evidence = selector.evidence()
+        selector.save(folder.answers)
+        if self.reader.table is not None:
+            self.notes += move_sheets_out(folder, column, {row: classes[label] for row, label in answers.items()})
+        return evidence
+
+    def save(self, choice: Choice, folder: RunFolder) -> None:
+        number, place = self.pool.places[choice.index]
+        source, record = self.pool.members[number]
+        head, evidence = choice.candidate, choice.evidence
         spent = SpentLabels(
             labels=len(evidence.outcomes[0]) if evidence else 0,
-            data=None if data is None else checksum(data),
-            pooled=bool(evidence and pool.members[1:]),
+            data=None if self.data is None else checksum(self.data),
+            pooled=bool(evidence and self.pool.several_runs),
         )
-        number, place = pool.places[chosen]
-        heads, (source, record) = pool.open(number), pool.members[number]
-        if evidence and evidence.verdict == "none-works" and heads.summary:
-            heads = replace(heads, summary=replace(heads.summary, notes=[*heads.summary.notes, str(evidence)]))
-        pass_on(source, folder, None if examples is None else by_member[number])
-        _save(heads, place, replace(record, data=replace(record.data, selection=spent)), source, folder)
-    return Choice(chosen, heads[place], evidence)  # type: ignore[arg-type]
-
-
-def _record_request(folder: RunFolder, request: dict[str, Any]) -> None:
-    """Start a selection in `folder`, or check that the one there is of the same weights, rows and settings."""
-    if not folder.selection.exists():
-        write_json(folder.selection, request)
-        return
-    saved = read_json(folder.selection)
-    with reading(folder.selection):
-        changed = [key for key, value in request.items() if saved.get(key, value if key == "rows" else None) != value]
-    if changed:
-        cause = "other settings or data"
-        if "weights" in changed and "run" not in changed:
-            cause = "other weights: the run has been trained since, or other runs are named"
-        raise InputError(f"{folder.path} holds a selection with {cause}. Choose another folder.")
-
-
-def _move_sheets_out(folder: RunFolder, column: str, answers: Mapping[int, str]) -> list[str]:
-    """The chosen run may be handed on, so it keeps only the answers. The filled-in rows go beside it. Returns notes."""
-    sheets = [sheet for sheet in (folder.to_label, folder.to_label.with_suffix(".xlsx")) if sheet.is_file()]
-    if sheets == [folder.to_label] and len(read_table(folder.to_label).names) <= 2:
-        return []
-    run, notes = folder.path.resolve(), []
-    for sheet in sheets:
-        names = (f"{run.name}-labelled{f'-{number}' if number > 1 else ''}{sheet.suffix}" for number in count(1))
-        copy = next(path for path in map(run.with_name, names) if not path.exists())
-        try:
-            shutil.copyfile(sheet, copy)
-        except OSError:
-            return [f"{sheet} holds rows of your data. Remove it before you hand the run on."]
-        notes.append(f"The rows that you labelled are now in {copy}, so that the run holds none of them.")
-    write_csv(folder.to_label, [ROW, column], [(row + 1, answers[row]) for row in sorted(answers)], "utf-8-sig")
-    folder.to_label.with_suffix(".xlsx").unlink(missing_ok=True)
-    return notes
-
-
-def _stored(member: PooledRun, shifts: Mapping[str, Any] | None) -> list[SupervisedTrial]:
-    return run_job(member.folder.path, member.record, EvaluationConfig(shifts=shifts)).trials(lambda *_, **__: None)[1:]
-
-
-def _save(heads: Classifiers, chosen: int, record: RunRecord, source: RunFolder, folder: RunFolder) -> None:
-    own = heads[chosen]
-    assert own.summary is not None
-    own.save(folder.weights)
-    trials = [shareable_trial(trial, heads, record) for trial in read_trials(source.held_out)]
-    write_trials(folder.held_out, [trial[chosen : chosen + 1] for trial in trials])
-    write_json(folder.summary, asdict(own.summary))
-    folder.write_record(replace(record, variant=f"{record.variant} head={own.titles[0] or own.heads[0]}".strip()))
+        record = replace(record, data=replace(record.data, selection=spent))
+        verdicts = [str(evidence)] if evidence and evidence.verdict == "none-works" else []
+        pass_on(source, folder, None if self.data is None else self.examples[number])
+        head.save(folder.weights)
+        stored_at = [self.pool.stored_heads(number)[place]]
+        trials = [shareable_trial(trial, head, record)[stored_at] for trial in read_trials(source.held_out)]
+        write_trials(folder.held_out, trials)
+        write_json(folder.summary, asdict(head.summary) | {"notes": [*head.summary.notes, *verdicts]})
+        folder.write_record(replace(record, variant=f"{record.variant} head={head.titles[0] or head.heads[0]}".strip()))

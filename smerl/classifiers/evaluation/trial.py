@@ -56,10 +56,10 @@ class SupervisedTrial:
             default=heads.default, validation_accuracy=heads.validation_accuracy,
         )  # fmt: skip
 
-    def __getitem__(self, candidates: slice) -> "SupervisedTrial":
-        measured = {name: own[candidates] for name, own in self.measured.items()}
+    def __getitem__(self, candidates: slice | list[int]) -> "SupervisedTrial":
+        measured = {name: values[candidates] for name, values in self.measured.items()}
         arrays = {name: getattr(self, name)[candidates] for name in ("probabilities", "predicted")}
-        kept = range(len(self.predicted))[candidates]
+        kept = np.arange(len(self.predicted))[candidates].tolist()
         default = kept.index(self.default) if self.default is not None and self.default in kept else None
         return replace(self, measured=measured, default=default, **arrays)
 

@@ -1,6 +1,6 @@
 """A choice among candidates, and what the episodes that led to it show."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import combinations, count
 from math import comb
@@ -58,6 +58,14 @@ class Evidence:
         if self.minimum is not None and max(self.means) < self.minimum:
             return "none-works"
         return "clear" if self.confidence >= SURE else "too-close"
+
+    def table(self, names: Mapping[int, str]) -> list[list[str]]:
+        """Return a header and a line for each candidate, which goes by its index unless `names` has it."""
+        lines = [
+            [names.get(index, str(index)), str(len(returns)), f"{fmean(returns):.1f}"]
+            for index, returns in enumerate(self.outcomes)
+        ]
+        return [["candidate", "episodes", "mean return"], *lines]
 
     def __str__(self) -> str:
         lead = f"Candidate {self.chosen} averaged {self.means[self.chosen]:.1f}"

@@ -1,5 +1,6 @@
 """What a few labels say about classifiers: which to take, whether it is the best, and whether any works."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 import numpy as np
@@ -10,6 +11,7 @@ from smerl.harness.selection.evidence import SURE, Evidence, Verdict
 CHANCE_OF_LEAVING = 0.25
 """The most often that luck alone may take a selection off its default, shared among at least two rivals."""
 CEILING_CONFIDENCE = 0.95
+MOST_LISTED = 12
 
 
 def sign_test(leads: np.ndarray) -> np.ndarray:
@@ -87,6 +89,12 @@ class LabelEvidence(Evidence):
         if self.minimum is not None and self.ceiling < self.minimum:
             return "none-works"
         return "clear" if self.confidence >= SURE else "too-close"
+
+    def table(self, names: Mapping[int, str]) -> list[list[str]]:
+        hits = list(map(sum, self.outcomes))
+        best = sorted(range(len(hits)), key=lambda index: (index != self.chosen, -hits[index]))[:MOST_LISTED]
+        lines = [[names.get(index, str(index)), f"{hits[index]:.0f} of {self.labels}"] for index in sorted(best)]
+        return [["candidate" if len(best) == len(hits) else f"the best of {len(hits):,}", "right"], *lines]
 
     def __str__(self) -> str:
         lead = f"Candidate {self.chosen} was right on {sum(self.outcomes[self.chosen]):.0f} of {self.labels} labels"

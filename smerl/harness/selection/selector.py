@@ -76,4 +76,5 @@ def selector_name(selector: Any) -> Any:
 def selector_class(name: str, registry: Registry) -> Any:
     """Return the class that `name` stands for. One that is defined already need not be importable."""
     defined = _DEFINED.get(name) if ":" in str(name) else None
-    return defined if defined and issubclass(defined, resolve("class", registry.bases[0])) else registry[name]
+    bases = tuple(resolve("class", base) for base in registry.bases)
+    return defined if defined and issubclass(defined, bases) else registry[name]
