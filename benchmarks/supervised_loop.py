@@ -16,8 +16,10 @@ from smerl.classifiers.data.inputs import InMemory
 from smerl.classifiers.method import Rows, TrainingData
 from smerl.classifiers.methods.baselines.erm import Erm
 from smerl.classifiers.training.models.networks import make_network, make_trunk
-from smerl.classifiers.training.trainer import SupervisedTrainer, fit
+from smerl.classifiers.training.trainer import SupervisedTrainer
+from smerl.runs.fit import fit
 from smerl.runs.folder import RunFolder
+from smerl.runs.record import Kind, RunRecord
 
 ROWS, VALIDATION_ROWS, TURNS = 20_000, 4000, 5
 CASES = {"mlp, 100 features": ((100,), 1560), "cnn, 28×28": ((1, 28, 28), 250)}
@@ -33,7 +35,8 @@ def ours(config: TrainConfig, data: TrainingData, shape: tuple[int, ...]) -> Non
         Erm, config, data, lambda *size: make_network(config, lambda: (nn.Identity(), shape), 10, *size), 0
     )
     with tempfile.TemporaryDirectory() as folder:
-        fit(trainer, RunFolder(folder), lambda *_: None, "")
+        record = RunRecord(kind=Kind.SUPERVISED, method="erm", problem="noise", seed=0, config={}, variant="")
+        fit(trainer, RunFolder(folder), record, lambda *_: None)
 
 
 def bare(config: TrainConfig, data: TrainingData, shape: tuple[int, ...], fused: bool) -> None:

@@ -58,6 +58,11 @@ class OnlineKind(PolicyKind):
             raise InputError(f"{request.name} is a control method: give it a --task, and no --data.")
         return ControlTraining(request.name, request.method, request.task, request.seed, request.settings)
 
+    def default_configs(self, method: Any, task: str | None = None, data: Any = None) -> list[Any]:
+        from smerl.agents.defaults import default_config
+
+        return [default_config(method, task or "")]
+
     def study_rules(self) -> StudyRules:
         from smerl.agents.study_rules import PolicyStudyRules
 

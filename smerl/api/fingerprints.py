@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import replace
 
+from smerl.harness.shift_requests import shift_fingerprints, user_shifts
 from smerl.registry import resolve
 from smerl.runs.checksums import PLANNED_FINGERPRINTS, digest
 from smerl.runs.code import code_fingerprint
@@ -16,6 +17,7 @@ def take_as_planned(record: RunRecord, tasks: Mapping[str, str]) -> None:
     A cluster's worker gets its code from the planner, but values in that code may depend on the machine.
     """
     names = {"task": record.problem, "method": record.method, "model": record.config.get("model")}
+    names |= {f"shift {name}": name for name in user_shifts(record.config.get("shifts"))}
     PLANNED_FINGERPRINTS.update(
         {str(names[part]): value for part, value in record.fingerprints.items() if part in names}
     )
@@ -47,6 +49,7 @@ def with_fingerprints(record: RunRecord) -> RunRecord:
         "model": model_fingerprint(record),
         "data": digest(record.data.contents) if record.data.contents else None,
     }
+    added |= {f"shift {name}": value for name, value in shift_fingerprints(record.config.get("shifts")).items()}
     return replace(record, fingerprints=record.fingerprints | {name: value for name, value in added.items() if value})
 
 

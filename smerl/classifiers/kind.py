@@ -29,8 +29,14 @@ class SupervisedKind(RunKind):
 
         _check_has_data(request, "supervised method")
         return SupervisedTraining(
-            request.name, request.method, request.data, request.seed, request.settings, request.planned
+            request.name, request.method, request.data, request.seed, request.settings, request.planned, request.allow
         )
+
+    def default_configs(self, method: Any, task: str | None = None, data: Any = None) -> list[Any]:
+        from smerl.classifiers.data.request import builtin_named, default_spec
+        from smerl.classifiers.defaults import default_config
+
+        return [default_config(method, builtin_named(data)), default_spec(builtin_named(data))]
 
     def setting_names(self, method: Any) -> list[str]:
         return names_of(method.Config) + names_of(DataSpec)
@@ -89,6 +95,11 @@ class GeneratorKind(RunKind):
 
         _check_has_data(request, "generator")
         return GeneratorTraining(request.name, request.method, request.data, request.seed, request.settings)
+
+    def default_configs(self, method: Any, task: str | None = None, data: Any = None) -> list[Any]:
+        from smerl.classifiers.data.request import builtin_named, default_spec
+
+        return [method.Config(), default_spec(builtin_named(data))]
 
     def setting_names(self, method: Any) -> list[str]:
         return names_of(method.Config) + names_of(DataSpec)

@@ -53,6 +53,10 @@ class RunKind(ABC):
     def plan(self, request: TrainingRequest) -> TrainingPlan:
         """Check `request`, and train nothing."""
 
+    def default_configs(self, method: Any, task: str | None = None, data: Any = None) -> list[Any]:
+        """The configs whose fields `train` takes for the class `method`, with their defaults on `task` or `data`."""
+        return [method.Config()]
+
     def setting_names(self, method: Any) -> list[str]:
         """The keywords that `train` takes for the class `method`."""
         return names_of(method.Config)

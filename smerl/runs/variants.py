@@ -68,9 +68,8 @@ def work_remains(folder: RunFolder, wanted: RunRecord) -> bool:
                 f"{folder.path} holds a run {other}. Repeat its settings to continue it, or choose another folder."
             )
     if changed := changed_parts(stored, wanted):
-        raise InputError(
-            f"{folder.path} holds a run {CHANGES[changed[0]]}. Undo that to continue it, or choose another folder."
-        )
+        other = CHANGES.get(changed[0], f"under an earlier version of its {changed[0]}")
+        raise InputError(f"{folder.path} holds a run {other}. Undo that to continue it, or choose another folder.")
     if wanted.config["steps"] == stored_request.get("steps") and folder.summary.exists() and folder.weights.exists():
         return False
     if not folder.checkpoint.exists():

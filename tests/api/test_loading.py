@@ -10,8 +10,8 @@ from toys import POINT, QUICK
 import smerl
 from smerl import InputError
 from smerl.agents.methods.sac import Sac
-from smerl.agents.training.loop import resume
 from smerl.agents.training.trainer import OnlineTrainer
+from smerl.runs.fit import resume
 from smerl.runs.folder import RunFolder
 
 

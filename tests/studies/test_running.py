@@ -187,7 +187,7 @@ def test_finished_results_outlive_a_later_write_that_fails(monkeypatch, other):
 
     run(text(24))
     before = table()
-    monkeypatch.setattr("smerl.agents.training.loop.write_arrays", no_room)
+    monkeypatch.setattr("smerl.runs.fit.write_arrays", no_room)
     with pytest.raises(running.JobsFailed, match="still those of an earlier command"):
         run(text(32))
     assert table() == before
