@@ -6,8 +6,6 @@ from smerl.harness.selection.evidence import Choice, Evidence
 from smerl.harness.selection.labels import Active, Disagreement, LabelSelector, Random
 from smerl.harness.selection.saved import LabelsNeeded
 from smerl.harness.selection.selector import Selector
-from smerl.registry import EPISODE_SELECTORS as SELECTORS  # noqa: F401
-from smerl.registry import LABEL_SELECTORS  # noqa: F401
 
 __all__ = [
     "Active", "Choice", "Contenders", "Deployment", "Disagreement", "EpisodeSelector",

@@ -20,11 +20,12 @@ from smerl.runs.files import read_json, reading
 from smerl.settings import as_list
 
 Conditions = dict[str, Any]
-EPISODES, SEED = "numbers of episodes", "evaluation seeds"
+EPISODES = "numbers of episodes"
+SEED = "evaluation seeds"
 
 
 def conditions_in(folder: ResultsFolder, rows: Sequence[Row]) -> dict[RunKey, Conditions]:
-    """Those of each run in `rows`, which are the folder's. They are empty where the folder does not say."""
+    """Return the conditions of each run in the `rows` of `folder`. They are empty where the folder does not say."""
     details = folder.read_details()
     by_run: dict[RunKey, list[Row]] = {}
     for row in rows:
@@ -32,13 +33,13 @@ def conditions_in(folder: ResultsFolder, rows: Sequence[Row]) -> dict[RunKey, Co
     with reading(folder.request):
         request = read_json(folder.request)["request"] if folder.request.exists() else {}
         return {
-            run: (details[run].conditions if run in details else {}) or _from_request(request, own_rows)
-            for run, own_rows in by_run.items()
+            run: (details[run].conditions if run in details else {}) or _from_request(request, rows_of_run)
+            for run, rows_of_run in by_run.items()
         }
 
 
 def _from_request(request: Mapping[str, Any], rows: Sequence[Row]) -> Conditions:
-    """For results that were saved without conditions, as far as `evaluation.json` tells them."""
+    """Return the conditions of results that 0.3.0 saved without any, as far as `evaluation.json` tells them."""
     if "seed" not in request:
         return {}
     common = {SEED: request["seed"]}
@@ -52,21 +53,21 @@ def _from_request(request: Mapping[str, Any], rows: Sequence[Row]) -> Conditions
 
 
 def combined(first: Conditions, second: Conditions) -> Conditions:
-    """The conditions of a run that was evaluated twice, in worlds that do not conflict."""
+    """Return the conditions of a run that was evaluated twice, in worlds that do not conflict."""
     return {part: first.get(part, {}) | second.get(part, {}) for part in sorted({*first, *second})}
 
 
 def check_comparable(sources: Sequence[tuple[Path, Sequence[Row], Mapping[RunKey, Conditions]]]) -> None:
     """Refuse folders that give one name to different worlds. Each source is a path, its rows and their conditions."""
     known = [(path, _facts_by_world(rows, conditions)) for path, rows, conditions in sources]
-    for (first, ours), (second, theirs) in combinations(known, 2):
-        for key in (key for key in ours if key in theirs):
+    for (first, first_facts), (second, second_facts) in combinations(known, 2):
+        for key in (key for key in first_facts if key in second_facts):
             problem, shift, aspect = key
-            if not any(_alike(a, b) for a, b in product(ours[key], theirs[key])):
-                values = _shown(ours[key][0], theirs[key][0])
-                subject = f"worlds named {shift}" if shift else "results"
+            if not any(_alike(a, b) for a, b in product(first_facts[key], second_facts[key])):
+                values = _shown(first_facts[key][0], second_facts[key][0])
+                scope = f"worlds named {shift}" if shift else "results"
                 raise InputError(
-                    f"{first} and {second} score {problem} with different {aspect}{values}, so their {subject} "
+                    f"{first} and {second} score {problem} with different {aspect}{values}, so their {scope} "
                     "cannot be compared. Evaluate the runs alike, or report the folders one by one."
                 )
 
@@ -74,7 +75,7 @@ def check_comparable(sources: Sequence[tuple[Path, Sequence[Row], Mapping[RunKey
 def _facts_by_world(
     rows: Sequence[Row], conditions: Mapping[RunKey, Conditions]
 ) -> dict[tuple[str, str, str], list[Any]]:
-    """The values that occur, by problem, shift and aspect. The shift is empty for what holds in every world."""
+    """Return the values that occur, by problem, shift and aspect. The shift is empty for what holds everywhere."""
     facts: dict[tuple[str, str, str], list[Any]] = {}
     for run, shift in dict.fromkeys((row[:4], row.shift) for row in rows):
         for place, aspect, value in _facts(conditions[run], shift) if conditions[run] else ():
@@ -100,24 +101,24 @@ class _Data(NamedTuple):
     path: str | None
 
 
-def _alike(ours: Any, theirs: Any) -> bool:
-    if not isinstance(ours, _Data):
-        return bool(ours == theirs)
-    if ours.contents and theirs.contents:
-        return ours.contents == theirs.contents
-    if not (ours.path and theirs.path):
+def _alike(first: Any, second: Any) -> bool:
+    if not isinstance(first, _Data):
+        return bool(first == second)
+    if first.contents and second.contents:
+        return first.contents == second.contents
+    if not (first.path and second.path):
         return False
-    backwards = ([part for part in PurePath(path).parts[::-1] if part != ".."] for path in (ours.path, theirs.path))
+    backwards = ([part for part in PurePath(path).parts[::-1] if part != ".."] for path in (first.path, second.path))
     return all(a == b for a, b in zip(*backwards, strict=False))  # one may have been typed in another folder
 
 
-def _shown(ours: Any, theirs: Any) -> str:
-    """Checksums would tell a reader nothing."""
-    if isinstance(ours, dict):
-        return f" ({ours or 'the defaults'} and {theirs or 'the defaults'})"
-    return f" ({ours} and {theirs})" if isinstance(ours, int) else ""
+def _shown(first: Any, second: Any) -> str:
+    """Return the two values as text, unless they are checksums, which would tell a reader nothing."""
+    if isinstance(first, dict):
+        return f" ({first or 'the defaults'} and {second or 'the defaults'})"
+    return f" ({first} and {second})" if isinstance(first, int) else ""
 
 
 def _without_mark(shift: str) -> str:
-    """A data set that is named like a shift has a mark after its name."""
+    """Remove the mark that follows the name of a data set that is named like a shift."""
     return shift.removesuffix(" (data)")

@@ -1,6 +1,5 @@
 """How every run of one evaluation is treated."""
 
-import re
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import product
@@ -9,6 +8,7 @@ from typing import Any
 from smerl.errors import InputError, check_number
 from smerl.harness.selection.probes import SelectorSpec
 from smerl.harness.selection.selector import MAX_BUDGET, selector_class, selector_name
+from smerl.harness.shift_requests import shift_names
 from smerl.registry import Registry
 from smerl.seeds import check_seed
 
@@ -75,11 +75,6 @@ class EvaluationConfig:
         if not (names and budgets):
             raise InputError("An evaluation needs at least one selector and one budget.")
         return list(dict.fromkeys(SelectorSpec(name, int(budget)) for name, budget in product(names, budgets)))
-
-
-def shift_names(shifts: Iterable[str]) -> list[str]:
-    """Return the words in `shifts`, whose names may combine several shifts, as mass+friction@0.5 does."""
-    return re.split(r"[+@\s]+", " ".join(shifts))
 
 
 def _listed(value: Any, default: Any) -> list[Any]:

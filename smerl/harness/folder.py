@@ -30,23 +30,30 @@ RunKey = tuple[str, str, str, int]
 
 @dataclass(frozen=True)
 class RunDetails:
+    """What the report shows about one run, beside its scores."""
+
     units: dict[str, str] = field(default_factory=dict)
     """What each shift's level measures."""
     notes: list[str] = field(default_factory=list)
     """What a reader must know about this run."""
     panels: list[Panel] = field(default_factory=list)
     names: list[str] = field(default_factory=list)
-    """Of the candidates, where they come from several runs."""
+    """The candidates' names, where they come from several runs."""
     conditions: dict[str, Any] = field(default_factory=dict)
     """What its worlds depend on, besides a shift and a level. See `smerl.harness.conditions`."""
 
     def __post_init__(self) -> None:
         self.notes[:] = map(without_quoted_cells, self.notes)
 
+    def to_json(self) -> dict[str, Any]:
+        """Return the details as `details.json` holds them, without the user's folders in the notes."""
+        notes, panels = list(map(without_folders, self.notes)), list(map(panel_to_json, self.panels))
+        return vars(self) | {"notes": notes, "panels": panels}
+
 
 @dataclass(frozen=True)
 class Assessment:
-    """One run, in every world."""
+    """The outcomes of one run in every world, and its details."""
 
     outcomes: list[Outcome]
     details: RunDetails
@@ -57,6 +64,8 @@ class Assessment:
 
 
 class ResultsFolder:
+    """The files of the results in the folder `path`."""
+
     def __init__(self, path: str | Path) -> None:
         self.path = Path(path)
         self.request = self.path / "evaluation.json"
@@ -88,43 +97,24 @@ class ResultsFolder:
         """Replace `results.csv` and `details.json`, or neither."""
         with replacing(self.table) as new_table, replacing(self.details) as new_details:
             write_results(new_table, rows)
-            _write_details(new_details, details)
-
-    def write_details(self, details: Mapping[RunKey, RunDetails]) -> None:
-        _write_details(self.details, details)
+            runs = [{"run": key, **run.to_json()} for key, run in details.items()]
+            write_json(new_details, {"format": FORMAT, "runs": runs}, indent=None)
 
     def read_episodes(self) -> dict[tuple[Any, ...], tuple[np.ndarray, np.ndarray]]:
-        """Probes and scores, each (candidates, episodes), by method, variant, problem, seed, shift and level."""
+        """Return probes and scores, each (candidates, episodes), by method, variant, problem, seed, shift and level."""
         arrays, keys = read_arrays(self.episodes)
         return {tuple(key): (arrays[f"{n}.probes"], arrays[f"{n}.scores"]) for n, key in enumerate(keys)}
 
     def read_details(self) -> dict[RunKey, RunDetails]:
-        """Empty for a folder that holds only the table."""
+        """Return each run's details. There are none in a folder that holds only the table."""
         if not self.details.exists():
             return {}
         content = read_json(self.details)
         with reading(self.details):
             check_format(content, self.details)
-            return {
-                tuple(run["run"]): RunDetails(
-                    run["units"],
-                    run["notes"],
-                    shareable_panels(run["panels"]),
-                    run.get("names", []),
-                    run.get("conditions", {}),
-                )
-                for run in content["runs"]
-            }
-
-
-def _write_details(path: Path, details: Mapping[RunKey, RunDetails]) -> None:
-    runs = [
-        {
-            "run": key,
-            **vars(run),
-            "notes": list(map(without_folders, run.notes)),
-            "panels": list(map(panel_to_json, run.panels)),
-        }
-        for key, run in details.items()
-    ]
-    write_json(path, {"format": FORMAT, "runs": runs}, indent=None)
+            details = {}
+            for run in content["runs"]:
+                optional = {name: run[name] for name in ("names", "conditions") if name in run}
+                panels = shareable_panels(run["panels"])
+                details[tuple(run["run"])] = RunDetails(run["units"], run["notes"], panels, **optional)
+            return details

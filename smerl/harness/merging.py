@@ -1,4 +1,4 @@
-"""Several results folders as one."""
+"""Merging several results folders into one."""
 
 import math
 from collections.abc import Iterable, Sequence
@@ -18,38 +18,39 @@ Source = tuple[Path, list[Row]]
 
 
 def merge_folders(paths: Sequence[str | Path], out: str | Path) -> None:
-    """Write the folders' rows and details to `out`: a new folder, or an earlier merge that would lose nothing."""
+    """Write the results in the folders `paths` to `out`: a new folder, or an earlier merge that would lose nothing."""
     folders, target = [ResultsFolder(path) for path in paths], ResultsFolder(out)
     sources = [(folder.path, read_results(folder.table)) for folder in folders]
     conditions = [conditions_in(folder, rows) for folder, (_, rows) in zip(folders, sources, strict=True)]
-    check_comparable([(*source, own) for source, own in zip(sources, conditions, strict=True)])
-    rows, details = merge_rows(sources), _merge_details(folders)
-    for run, own in (item for by_run in conditions for item in by_run.items() if item[1]):
+    check_comparable([(*source, by_run) for source, by_run in zip(sources, conditions, strict=True)])
+    rows = merge_rows(sources)
+    details = _merge_details(folders)
+    for run, added in (item for by_run in conditions for item in by_run.items() if item[1]):
         so_far = details.get(run, RunDetails())
-        details[run] = replace(so_far, conditions=combined(so_far.conditions, own))
+        details[run] = replace(so_far, conditions=combined(so_far.conditions, added))
     with writing_to(target.path, SOURCES):
         if target.table.exists():
-            held = read_results(target.table)
-            if {_identity(row) for row in held if not _from_probes(row)} - set(map(_identity, rows)):
+            earlier = read_results(target.table)
+            if {_identity(row) for row in earlier if not _from_probes(row)} - set(map(_identity, rows)):
                 raise InputError(f"{target.path} holds results that these folders lack. Choose another --out.")
-            merge_rows([*sources, (target.path, held)])  # refuses to change a value
+            merge_rows([*sources, (target.path, earlier)])  # refuses to change a value
         target.check_report_is_ours()
         write_json(target.path / SOURCES, {"folders": [short_path(folder.path) for folder in folders]})
         target.write_table(rows, details)
 
 
 def merge_rows(sources: Sequence[Source]) -> list[Row]:
-    """Each result once. Two values for one result are refused.
+    """Return each result once. Two values for one result are refused.
 
     A larger budget draws more probes, and so may find a better oracle and other curves for the same run and world.
     Those from the most probes are kept.
     """
     probes = [{row[:6]: row.budget for row in rows if row.selector == ORACLE} for _, rows in sources]
-    most = dict(sorted((item for own in probes for item in own.items()), key=lambda item: item[1]))
+    most = dict(sorted((item for costs in probes for item in costs.items()), key=lambda item: item[1]))
     merged: dict[tuple[object, ...], tuple[Row, Path]] = {}
-    for (path, rows), own in zip(sources, probes, strict=True):
+    for (path, rows), costs in zip(sources, probes, strict=True):
         for row in rows:
-            if _from_probes(row) and own.get(row[:6], math.inf) < most.get(row[:6], 0):
+            if _from_probes(row) and costs.get(row[:6], math.inf) < most.get(row[:6], 0):
                 continue
             first, origin = merged.setdefault(_identity(row), (row, path))
             # A spreadsheet drops a number's last digits.
@@ -80,8 +81,8 @@ def _merge_details(folders: Iterable[ResultsFolder]) -> dict[RunKey, RunDetails]
     for folder in folders:
         for key, details in folder.read_details().items():
             with reading(folder.details):
-                own = merged.setdefault(key, RunDetails(names=details.names))
-                own.units.update(details.units)
-                own.notes.extend([note for note in details.notes if note not in own.notes])
-                own.panels.extend([panel for panel in details.panels if panel not in own.panels])
+                so_far = merged.setdefault(key, RunDetails(names=details.names))
+                so_far.units.update(details.units)
+                so_far.notes.extend([note for note in details.notes if note not in so_far.notes])
+                so_far.panels.extend([panel for panel in details.panels if panel not in so_far.panels])
     return merged

@@ -35,7 +35,7 @@ class SaliencyPanel:
     maps: list[list[list[list[int]]]]  # (candidates, images, height, width)
     predictions: list[list[str]]  # (candidates, images)
     names: list[str] = field(default_factory=list)
-    """Of the candidates, if they are not one run's heads."""
+    """The candidates' names, if they are not one run's heads."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -46,12 +46,12 @@ class ImportancePanel:
     features: list[str]
     values: list[list[float]]  # (candidates, features)
     names: list[str] = field(default_factory=list)
-    """Of the candidates, if some are not heads."""
+    """The candidates' names, if some are not heads."""
 
 
 @dataclass(frozen=True, kw_only=True)
 class ExamplesPanel:
-    """A few mistakes."""
+    """A few misclassified examples, with captions."""
 
     title: str
     images: list[list[list[list[int]]]]  # (examples, height, width, 3), or none
@@ -60,7 +60,7 @@ class ExamplesPanel:
 
 @dataclass(frozen=True, kw_only=True)
 class CurvesPanel:
-    """Named lines of shares against shares."""
+    """Named curves with both axes from 0 to 1, such as ROC curves."""
 
     title: str
     axes: list[str]
@@ -77,7 +77,7 @@ class SheetPanel:
     captions: list[list[str]]
     marked: list[list[bool]]
     columns: list[str]
-    """Of the first few, as with the rows."""
+    """The titles of the first few columns. `rows` has those of the rows."""
     rows: list[str]
 
 
@@ -94,11 +94,12 @@ _KINDS: dict[str, type[Panel]] = {
 
 
 def shows_examples(panel: Panel) -> bool:
-    """Whether the panel pictures or names single rows of the data."""
+    """Return whether the panel pictures or names single rows of the data."""
     return isinstance(panel, SaliencyPanel | ExamplesPanel | SheetPanel)
 
 
 def lists_words(panel: Panel) -> bool:
+    """Return whether the panel lists words from the data's texts."""
     return isinstance(panel, ImportancePanel) and panel.title.startswith("The words of ")
 
 
@@ -107,7 +108,7 @@ def without_examples(panels: Iterable[Panel]) -> list[Panel]:
 
 
 def panel_to_json(panel: Panel) -> dict[str, Any]:
-    """Panels are saved only if they may be handed on, and `shareable` records that."""
+    """Return the panel as JSON. Panels are saved only if they may be handed on, and `shareable` records that."""
     kind = next(name for name, kind in _KINDS.items() if isinstance(panel, kind))
     return {"kind": kind, "shareable": True, **vars(panel)}
 
@@ -117,6 +118,6 @@ def panel_from_json(content: dict[str, Any]) -> Panel:
 
 
 def shareable_panels(contents: Iterable[dict[str, Any]]) -> list[Panel]:
-    """The saved panels, less the examples and words that 0.3.0 saved without being asked."""
+    """Return the saved panels, less the examples and words that 0.3.0 saved without being asked."""
     panels = [(panel_from_json(content), content.get("shareable")) for content in contents]
     return [panel for panel, shareable in panels if shareable or not (shows_examples(panel) or lists_words(panel))]

@@ -12,5 +12,5 @@ _QUOTATIONS = re.compile(
 
 
 def without_quoted_cells(note: str) -> str:
-    """The note, less any cell, line or file name that it quotes from the data."""
+    """Remove any cell, line or file name that a note of 0.3.0 quotes from the data, since reports are handed on."""
     return _QUOTATIONS.sub("", note)

@@ -13,14 +13,16 @@ from smerl.runs.files import reading, write_text
 
 UNSHIFTED = "none"
 TUNED_ON_SHIFTS = "tuned-on-scored-shifts"
-"""In a variant, it marks settings that were chosen on the very scores reported."""
+"""The mark, in a variant, of settings that were chosen on the very scores reported."""
 BLIND, ORACLE, FIXED = "blind", "oracle", "fixed"
-"""Not selectors, but in their column: the mean over candidates, a choice on ample probes, and one candidate."""
+"""The references in the selector column: the mean over candidates, a choice on ample probes, and one candidate."""
 
 _FORMULA = re.compile(r"'*[=+\-@\t\r]")  # a spreadsheet would run such text; an apostrophe keeps it text
 
 
 class Row(NamedTuple):
+    """One line of `results.csv`: the value of one metric, for one run, world and way of choosing."""
+
     method: str
     variant: str
     problem: str
@@ -36,6 +38,7 @@ class Row(NamedTuple):
 
 
 def write_results(path: Path, rows: Iterable[Row]) -> None:
+    """Write `rows` to the CSV file `path`."""
     text = io.StringIO()
     writer = csv.writer(text)
     writer.writerow(Row._fields)
@@ -44,7 +47,7 @@ def write_results(path: Path, rows: Iterable[Row]) -> None:
 
 
 def read_results(path: Path) -> list[Row]:
-    """Also after a spreadsheet has saved it: other separators, decimal commas, a title, empty rows."""
+    """Read the table at `path`, also after a spreadsheet has changed its separators or added a title."""
     with reading(path):
         if not (data := path.read_bytes()).strip():
             raise InputError(f"{path} is empty.")

@@ -25,7 +25,7 @@ from smerl.runs.record import RunRecord
 
 
 def scale_actions(unit: np.ndarray, space: gym.spaces.Box) -> np.ndarray:
-    """(batch, motors) in [-1, 1], to (batch, *space.shape) within the space's bounds."""
+    """Scale actions, (batch, motors) in [-1, 1], to (batch, *space.shape) within the bounds of `space`."""
     middle, reach = (space.high + space.low) / 2, (space.high - space.low) / 2
     return (middle + reach * unit.reshape(-1, *space.shape)).astype(space.dtype).clip(space.low, space.high)
 
@@ -45,17 +45,16 @@ class Policies(Sequence["Policy"]):
     """The step that the weights are from, if they were kept for meeting a constraint."""
     summary: OnlineSummary | OfflineSummary | None = field(default=None, repr=False)
     """How the run did in the world it trained for, once its training has finished."""
-
     task: str | None = None
     """The task that they were trained on, once loaded from a run."""
     layout: Layout = ()
-    """For Dict observations: their entries. `observation_shape` and `act` are then of the flattened ones."""
+    """The entries of a Dict observation. `observation_shape` and `act` are then of the flattened observation."""
     cost: int = 1
     """How many times `steps` the training took in all."""
     snapshots: int = 1
     """How many of the candidates come from each learner."""
     task_statistics: Statistics = field(default_factory=list, repr=False)
-    """If the task has a running normaliser of observations, the statistics at which training held it."""
+    """The statistics at which training held the task's running normalisers of observations, if it has any."""
     folder: Path | None = field(default=None, repr=False)
     record: RunRecord | None = field(default=None, repr=False)
     """The folder and the record of the run that they were loaded from."""
@@ -86,8 +85,9 @@ class Policies(Sequence["Policy"]):
         return replace(self, latents=self.latents[index], summary=self.summary and self.summary[index])
 
     def act(self, observations: np.ndarray, candidates: np.ndarray, deterministic: bool = True) -> np.ndarray:
-        """An action for each observation, from the candidate with that index."""
-        device, count = self.actor.codes.device, len(observations)
+        """Return an action for each of `observations`, from the candidate whose index is in `candidates`."""
+        device = self.actor.codes.device
+        count = len(observations)
         flat = torch.tensor(np.ascontiguousarray(observations, np.float32).reshape(count, -1), device=device)
         latent = torch.tensor(np.take(self.latents, candidates), device=device)
         noise = None if deterministic else torch.randn(count, self.actor.motors, device=device)
@@ -107,6 +107,7 @@ class Policies(Sequence["Policy"]):
         return [*summary.returns, summary.random_return] if (summary := self._summary_on(task)) else []
 
     def check_fits(self, env: gym.Env) -> None:
+        """Refuse an `env` whose observations or actions are not those of training."""
         name = env.spec.id if env.spec else "the environment"
         layout = layout_of(env)
         if layout != self.layout and (isinstance(env.observation_space, gym.spaces.Dict) or (layout and self.layout)):
@@ -154,7 +155,7 @@ class Policies(Sequence["Policy"]):
 
 
 class Policy:
-    """One candidate."""
+    """The candidate with this `index` among `policies`."""
 
     def __init__(self, policies: Policies, index: int) -> None:
         self.policies = policies
@@ -167,10 +168,11 @@ class Policy:
     def predict(
         self, observation: Any, state: Any = None, episode_start: Any = None, deterministic: bool = True
     ) -> tuple[np.ndarray, None]:
-        """Actions for one observation or a batch. By default, the deterministic ones that selection tested."""
+        """Return actions for one `observation` or a batch: by default, the deterministic ones that selection tested."""
         if isinstance(observation, Mapping):
             observation = flatten(self.policies.layout, observation)
-        observation, shape = np.asarray(observation), self.policies.observation_shape
+        observation = np.asarray(observation)
+        shape = self.policies.observation_shape
         single = observation.shape == shape
         if not single and observation.shape[1:] != shape:
             raise InputError(f"Expected an observation of shape {shape} or a batch of them, not {observation.shape}.")

@@ -9,15 +9,22 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 
-from smerl.agents.evaluation.blow_ups import blow_up_return
-from smerl.agents.evaluation.policies import Policies
-from smerl.agents.evaluation.rollouts import Episode, play_one
-from smerl.agents.evaluation.task_statistics import statistics_for
-from smerl.agents.external.policies import ExternalPolicies, as_trained, check_action
+from smerl.agents.evaluation.policies import Policies, Policy
+from smerl.agents.evaluation.rollouts import Episode, blow_up_return, play_one
+from smerl.agents.external.policies import ExternalPolicies, Unflattened, as_trained, check_action
+from smerl.agents.external.vec_wrappers import layers_of
+from smerl.agents.offline.summary import OfflineSummary
 from smerl.envs.guards.cut_short import CutShort
 from smerl.envs.guards.guarded import Guarded
 from smerl.envs.guards.repeatable import Memory
-from smerl.envs.guards.running_normalisers import Statistics, fixed_normalisers, running_normalisers
+from smerl.envs.guards.running_normalisers import (
+    Statistics,
+    fixed_normalisers,
+    is_seasoned,
+    measure,
+    running_normalisers,
+    statistics_of,
+)
 from smerl.envs.making import GENEROUS_LIMIT, imposed_limit, make_env
 from smerl.errors import InputError
 from smerl.harness.selection.episodes import EpisodeSelector
@@ -25,19 +32,19 @@ from smerl.harness.selection.evidence import Evidence
 from smerl.seeds import Use, check_seed, episode_seeds
 
 Play = Callable[[int, int], Episode]
-"""One episode, given the candidate and how many episodes it has had."""
+"""A function that plays one episode, given the candidate and how many episodes it has had."""
 
 
 def trained_statistics(candidate: Any, env: gym.Env) -> Statistics:
-    """Those at which the running normalisers in `env` are held for `candidate`."""
+    """Return the statistics that `candidate` was trained behind, for each running normaliser in `env`."""
     memory = Memory(env)
-    statistics = statistics_for(candidate, env, partial(_stateful, candidate, env))
+    statistics = _statistics_for(candidate, env)
     memory.restore()
     return statistics
 
 
 def player(candidates: Any, env: gym.Env, budget: int, seed: int, cut_short: bool, task: str | None = None) -> Play:
-    """Each candidate meets `env` as if it had it to itself: the same seeds, and no trace of the others' episodes.
+    """Return a `Play` in which each candidate meets the same seeds, and no trace of the others' episodes.
 
     Args:
         candidates: Objects with `predict`.
@@ -71,7 +78,7 @@ def player(candidates: Any, env: gym.Env, budget: int, seed: int, cut_short: boo
 
 
 def _stateful(candidate: Any, env: gym.Env) -> Callable[[np.ndarray], np.ndarray]:
-    """One episode's actions, carrying a recurrent candidate's state along."""
+    """Return the policy for one episode, which carries a recurrent candidate's state along."""
     candidate, state = as_trained(candidate), None
 
     def act(observation: np.ndarray) -> np.ndarray:
@@ -122,3 +129,19 @@ def spend_budget(
     if save_to:
         selector.save(save_to)
     return selector.evidence()
+
+
+def _statistics_for(candidate: Any, env: gym.Env) -> Statistics:
+    if not (count := len(running_normalisers(env))):
+        return []
+    if isinstance(candidate, Policy):
+        if len(candidate.policies.task_statistics) == count:
+            return candidate.policies.task_statistics
+        if isinstance(candidate.policies.summary, OfflineSummary):
+            return measure(env)  # as in the logs that smerl collects
+    model = layers_of(candidate.candidate if isinstance(candidate, Unflattened) else candidate)[-1]
+    for training_env in getattr(getattr(model, "env", None), "envs", [])[:1]:  # an SB3 model in memory
+        if len(running_normalisers(training_env)) == count and is_seasoned(training_env):
+            return statistics_of(training_env)
+    # It was trained while the statistics followed its own actions.
+    return statistics_of(env) if is_seasoned(env) else measure(env, partial(_stateful, candidate, env))

@@ -1,6 +1,6 @@
-"""Playing whole episodes with deterministic policies."""
+"""Playing whole episodes with deterministic policies, and scoring those whose simulation blows up."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass, field
 from functools import partial
@@ -10,7 +10,6 @@ import gymnasium as gym
 import numpy as np
 from gymnasium.vector import AutoresetMode
 
-from smerl.agents.evaluation.blow_ups import blow_up_return, forfeit
 from smerl.agents.external.policies import for_episodes
 from smerl.envs.guards.guarded import LARGEST, Guarded, declared_limit, is_finite
 from smerl.envs.guards.repeatable import Memory, seeded, seeded_globals
@@ -22,16 +21,19 @@ from smerl.errors import InputError
 
 MAX_ROBOTS = 256
 RANDOM_EPISODES = 5
+BLOW_UP_MARGIN = 0.1
 
 Act = Callable[[np.ndarray, np.ndarray], np.ndarray]
-"""Actions, from a batch of observations and the index of the candidate that sees each."""
+"""A function from a batch of observations, and the index of the candidate that sees each, to actions."""
 
-Job = tuple[int, int, int]
+_Start = tuple[int, int, int]
 """An episode to play: its candidate, its seed and its number."""
 
 
 @dataclass
 class Episode:
+    """One episode's return and how it ended; and, if it was recorded, each of its steps."""
+
     total: float = 0.0
     steps: int = 0
     touched: bool = False
@@ -52,6 +54,7 @@ class Episode:
 
 
 def at_random(space: gym.spaces.Box, seed: int) -> Act:
+    """Return a policy that acts uniformly at random in `space`."""
     rng = np.random.default_rng(seed)
     return lambda seen, _: rng.uniform(space.low, space.high, (len(seen), *space.shape)).astype(space.dtype)
 
@@ -59,10 +62,11 @@ def at_random(space: gym.spaces.Box, seed: int) -> Act:
 def play_one(
     env: gym.Env, policy: Callable[[np.ndarray], np.ndarray], seed: int, record: bool = False, limit: int | None = None
 ) -> Episode:
-    """One episode, of at most `limit` steps if `env` has no time limit. A blow-up is charged only its `forfeit`."""
+    """Play one episode, of at most `limit` steps if `env` has no time limit. A blow-up pays only its `forfeit`."""
     horizon = declared_limit(env)
     guarded = Guarded(env, horizon or limit or MAX_EPISODE_STEPS)
-    episode, last_reward, ended = Episode(), 0.0, False
+    episode = Episode()
+    last_reward, ended = 0.0, False
     with seeded(env, seed):
         observation, _ = guarded.reset(seed=seed)
         while not ended:
@@ -71,7 +75,8 @@ def play_one(
             action = policy(observation)
             observation, reward, terminated, truncated, info = guarded.step(action)
             if info["unstable"]:
-                episode.unstable, reward = True, float(forfeit(last_reward, horizon - episode.steps if horizon else 0))
+                episode.unstable = True
+                reward = float(forfeit(last_reward, horizon - episode.steps if horizon else 0))
             episode.steps += 1
             episode.touched |= bool(np.any(info.get("touched")))
             episode.total += reward
@@ -92,7 +97,7 @@ def play(
     record: bool = False,
     statistics: Sequence[Statistics] = (),
 ) -> list[list[Episode]]:
-    """As `roll_out`, with returns to compare by.
+    """Play as `roll_out` does, and give the episodes that blew up a return by which they can be compared.
 
     A blow-up scores below every episode of these candidates and of random actions, with the shifts and without.
     """
@@ -124,7 +129,7 @@ def roll_out(
     record: bool = False,
     statistics: Sequence[Statistics] = (),
 ) -> list[list[Episode]]:
-    """An episode for each candidate (outer list) and seed (inner list).
+    """Play an episode for each candidate (outer list) and seed (inner list).
 
     Args:
         task: The task's id. Unless it is built in, each candidate gets a new copy, since it may have a memory.
@@ -135,20 +140,20 @@ def roll_out(
         record: Whether to keep each step's observation, action and reward.
         statistics: For each candidate, those of the task's running normalisers. By default, as in training.
     """
-    jobs = [[(candidate, seed, number) for number, seed in enumerate(seeds)] for candidate in range(candidates)]
+    starts = [[(candidate, seed, number) for number, seed in enumerate(seeds)] for candidate in range(candidates)]
     episodes: list[Episode] = []
     if is_batched(task):
-        for group in [[job for row in jobs for job in row]] if is_built_in(task) else jobs:
-            for start in range(0, len(group), MAX_ROBOTS):
-                episodes += _play_batch(task, shifts, act, group[start : start + MAX_ROBOTS], record)
+        for group in [[start for row in starts for start in row]] if is_built_in(task) else starts:
+            for first in range(0, len(group), MAX_ROBOTS):
+                episodes += _play_batch(task, shifts, act, group[first : first + MAX_ROBOTS], record)
     else:
-        for candidate, row in enumerate(jobs):
+        for candidate, row in enumerate(starts):
             episodes += _play_in_turn(task, shifts, act, row, record, statistics[candidate] if statistics else [])
-    return [episodes[start : start + len(seeds)] for start in range(0, len(episodes), len(seeds))]
+    return [episodes[first : first + len(seeds)] for first in range(0, len(episodes), len(seeds))]
 
 
 def _play_in_turn(
-    task: str, shifts: Sequence[Shift], act: Act, jobs: Sequence[Job], record: bool, statistics: Statistics
+    task: str, shifts: Sequence[Shift], act: Act, starts: Sequence[_Start], record: bool, statistics: Statistics
 ) -> list[Episode]:
     with seeded_globals(0):
         env = make_env(task, shifts)
@@ -156,7 +161,7 @@ def _play_in_turn(
         if statistics:
             fix_normalisers(env, statistics)
         memory, episodes = Memory(env), []
-        for candidate, seed, number in jobs:
+        for candidate, seed, number in starts:
             set_episode(env, number)
             policy = partial(_act_alone, *for_episodes(act, np.array([candidate])))
             episodes.append(play_one(env, policy, seed, record, imposed_limit(task)))
@@ -169,27 +174,30 @@ def _act_alone(act: Act, candidate: np.ndarray, observation: np.ndarray) -> np.n
 
 
 def returns_of(episodes: list[list[Episode]]) -> np.ndarray:
+    """Return each episode's return, as (candidates, episodes)."""
     return np.array([[episode.total for episode in row] for row in episodes])
 
 
-def _play_batch(task: str, shifts: Sequence[Shift], act: Act, jobs: Sequence[Job], record: bool) -> list[Episode]:
-    envs: Any = gym.make_vec(task_spec(task), len(jobs), shifts=shifts, autoreset_mode=AutoresetMode.DISABLED)
+def _play_batch(task: str, shifts: Sequence[Shift], act: Act, starts: Sequence[_Start], record: bool) -> list[Episode]:
+    envs: Any = gym.make_vec(task_spec(task), len(starts), shifts=shifts, autoreset_mode=AutoresetMode.DISABLED)
     memory = Memory(envs)
-    with nullcontext() if is_built_in(task) else seeded(envs, jobs[0][1]):
-        episodes = _step_batch(envs, act, jobs, record)
+    with nullcontext() if is_built_in(task) else seeded(envs, starts[0][1]):
+        episodes = _step_batch(envs, act, starts, record)
     memory.restore()
     return episodes
 
 
-def _step_batch(envs: Any, act: Act, jobs: Sequence[Job], record: bool) -> list[Episode]:
-    count, (candidates, seeds, numbers) = len(jobs), np.array(jobs).T
+def _step_batch(envs: Any, act: Act, starts: Sequence[_Start], record: bool) -> list[Episode]:
+    count = len(starts)
+    candidates, seeds, numbers = np.array(starts).T
     act, candidates = for_episodes(act, candidates)
     set_episode(envs, numbers)
     observations, _ = envs.reset(seed=seeds.tolist())
     if not is_finite(observations):
         raise InputError("The task started an episode with a NaN or infinite observation.")
-    episodes, steps = [Episode() for _ in jobs], np.zeros(count, int)
-    totals, last_rewards, actions = (np.zeros(count), np.zeros(count), np.zeros(envs.action_space.shape, np.float32))
+    episodes, steps = [Episode() for _ in starts], np.zeros(count, int)
+    actions = np.zeros(envs.action_space.shape, np.float32)
+    totals, last_rewards = np.zeros(count), np.zeros(count)
     running, touched, unstable = np.ones(count, bool), np.zeros(count, bool), np.zeros(count, bool)
     for step in range(envs.max_episode_steps):
         actions[running] = act(observations[running], candidates[running])
@@ -215,3 +223,14 @@ def _step_batch(envs: Any, act: Act, jobs: Sequence[Job], record: bool) -> list[
     for episode, *outcome in zip(episodes, *(x.tolist() for x in (totals, steps, touched, unstable)), strict=True):
         episode.total, episode.steps, episode.touched, episode.unstable = outcome
     return episodes
+
+
+def forfeit(last_reward: np.ndarray | float, steps_left: int) -> np.ndarray:
+    """Return what the steps that a blow-up has cut off would have cost, had they all been like the last."""
+    return np.minimum(last_reward, 0.0) * steps_left
+
+
+def blow_up_return(returns: Iterable[float]) -> float:
+    """Return the score of a blow-up, which is below all of `returns`, and never above 0."""
+    worst = min(returns, default=0.0)
+    return 0.0 if worst > 0 else min(worst * (1 + BLOW_UP_MARGIN), -1e-6)

@@ -18,6 +18,8 @@ STATES_AN_EPISODE = 25
 
 @dataclass(frozen=True, kw_only=True)
 class OnlineSummary:
+    """The content of an online run's `summary.json`."""
+
     returns: list[float]
     """Each policy's mean return over `CHECK_EPISODES` deterministic episodes."""
     random_return: float
@@ -43,13 +45,14 @@ class OnlineSummary:
 
     @property
     def minimum(self) -> float:
-        """A policy works if it gets three quarters of the way from a random policy's return to the best here."""
+        """The return that counts as working: three quarters of the way from a random policy's to the best here."""
         return (self.random_return + 3 * max(*self.returns, self.random_return)) / 4
 
 
 def summarise(
     task: str, act: Act, candidates: int, actions: gym.spaces.Box, seed: int, shifts: Sequence[Shift] = ()
 ) -> OnlineSummary:
+    """Measure the `candidates` policies behind `act`, and random `actions`, on `task` under `shifts`."""
     seeds = episode_seeds(Use.CHECK, seed, CHECK_EPISODES)
     episodes = play(task, shifts, act, candidates, seeds, record=candidates > 1)
     return OnlineSummary(
@@ -61,7 +64,7 @@ def summarise(
 
 
 def _states(episodes: list[list[Episode]]) -> np.ndarray:
-    """Standardised observations from evenly spaced moments: (latents, episodes, states, features)."""
+    """Return standardised observations from evenly spaced moments, as (latents, episodes, states, features)."""
     spots = np.linspace(0, 1, STATES_AN_EPISODE)
     states = np.array(
         [[[e.observations[int(s * (len(e.observations) - 1))] for s in spots] for e in row] for row in episodes], float
@@ -70,18 +73,18 @@ def _states(episodes: list[list[Episode]]) -> np.ndarray:
 
 
 def distances(episodes: list[list[Episode]]) -> list[float]:
-    """How far apart the latents are. Latents that are easy to recognise can still be very close."""
+    """Return each latent's distance to the nearest other. Latents that are easy to recognise can still be close."""
     means = _states(episodes).mean(axis=(1, 2))
     return KDTree(means).query(means, k=2)[0][:, 1].tolist()
 
 
 def recognised(episodes: list[list[Episode]]) -> list[float]:
-    """For each latent: how often the nearest state, among episodes from other starts, is that latent's own.
+    """Return, for each latent, how often the nearest state in episodes from other starts is that latent's own.
 
     It uses no discriminator, so it means the same for every method.
     """
     states = _states(episodes)
     known, unseen = (part.reshape(len(states), -1, states.shape[-1]) for part in np.array_split(states, 2, axis=1))
-    gaps = np.array([KDTree(own).query(unseen)[0] for own in known])  # (guess, truth, state)
+    gaps = np.array([KDTree(of_latent).query(unseen)[0] for of_latent in known])  # (guess, truth, state)
     nearest = gaps == gaps.min(axis=0)
     return np.diagonal((nearest / nearest.sum(axis=0)).mean(axis=2)).tolist()  # a tie shares the credit

@@ -26,31 +26,29 @@ PICTURED_EPISODES = 3
 
 @dataclass(frozen=True)
 class ControlTrial:
+    """The `policies` on `task` with all of `shifts`, scored on so many `episodes`, which `seed` fixes."""
+
     policies: Policies | ExternalPolicies
     task: str
     shifts: Sequence[Shift]
     seed: int
     episodes: int
     act: Act | None = None
-    """In place of the policies' own."""
+    """What acts in place of the policies, such as an attack on them."""
     statistics: Sequence[Statistics] = ()
-    """For each candidate, those at which the task's running normalisers are held."""
+    """For each candidate, the statistics at which the task's running normalisers are held."""
     shift: str = UNSHIFTED
     level: float = 0.0
     unit: str = ""
 
-    @property
-    def candidates(self) -> int:
-        return len(self.policies)
-
     def _play(self, use: Use, count: int, record: bool = False) -> list[list[Episode]]:
         seeds = episode_seeds(use, self.seed, count)
         act = self.act or self.policies.act
-        return play(self.task, self.shifts, act, self.candidates, seeds, record, self.statistics)
+        return play(self.task, self.shifts, act, len(self.policies), seeds, record, self.statistics)
 
     def probe(self, budget: int) -> EpisodeProbes:
-        most_for_one = budget - self.candidates + 1
-        count = most_for_one if self.candidates == 1 else max(self.episodes, most_for_one)
+        most_for_one = budget - len(self.policies) + 1
+        count = most_for_one if len(self.policies) == 1 else max(self.episodes, most_for_one)
         return EpisodeProbes(returns_of(self._play(Use.PROBE, count)), self.policies.minimum_on(self.task))
 
     def score(self) -> Scores:
@@ -61,11 +59,11 @@ class ControlTrial:
         return Scores(scores)
 
     def rewards(self) -> list[list[np.ndarray]]:
-        """Those of each step of each candidate's scored episodes."""
+        """Return the reward of each step in each candidate's scored episodes."""
         return [[np.array(e.rewards) for e in row] for row in self._play(Use.SCORE, self.episodes, record=True)]
 
     def panels(self, world: str) -> list[Panel]:
-        """Where each policy goes and, in the unshifted world, how it drives its motors."""
+        """Picture where each policy goes and, in the unshifted world, how it drives its motors."""
         episodes = self._play(Use.SCORE, PICTURED_EPISODES, record=True)
         panels: list[Panel] = []
         if is_batched(self.task) and len(episodes[0][0].path[0]) == 2:  # a robot may have just one joint
@@ -81,7 +79,7 @@ class ControlTrial:
                     to_scale=from_above,
                 )
             )
-        if not self.shifts and self.candidates > 1:
+        if not self.shifts and len(self.policies) > 1:
             panels += [_contrast(episodes, "actions", "motor"), _contrast(episodes, "observations", "input")]
         return panels
 
@@ -93,9 +91,9 @@ def _footprint(box: ObstacleShift) -> list[list[float]]:
 
 
 def _contrast(episodes: list[list[Episode]], what: str, column: str, most: int = 12) -> GridPanel:
-    """Each policy's mean, against the mean of all, for the columns on which the policies differ most."""
+    """Picture each policy's mean against the mean of all, for the columns on which the policies differ most."""
     values = [np.concatenate([getattr(episode, what) for episode in row]) for row in episodes]
-    means = np.array([own.mean(axis=0) for own in values])
+    means = np.array([steps.mean(axis=0) for steps in values])
     scores = (means - means.mean(axis=0)) * inverse_deviation(np.concatenate(values))
     shown = np.sort(np.argsort(-scores.std(axis=0))[:most])
     return GridPanel(

@@ -20,7 +20,7 @@ FPS = 20
 def frames(
     policies: Policies, task: str, shifts: Sequence[Shift], seed: int, width: int
 ) -> Generator[Image.Image, None, None]:
-    """In real time at `FPS`, until the last episode has ended. One that ends sooner keeps its last picture."""
+    """Yield frames in real time, with tiles `width` wide, until the last episode ends. Others keep their last tile."""
     with ExitStack() as stack:
         envs: list[Any] = [stack.enter_context(make_env(task, shifts)) for _ in policies]
         if not is_mujoco(envs[0]):
@@ -34,7 +34,9 @@ def frames(
             renderer.scene.flags[effect] = False
         columns = len(envs) if len(envs) <= 3 else math.ceil(math.sqrt(len(envs)))
         sheet = Image.new("RGB", (columns * width, math.ceil(len(envs) / columns) * height), "white")
-        returns, running, changed, shown = [0.0] * len(envs), set(range(len(envs))), set(range(len(envs))), 0
+        returns = [0.0] * len(envs)
+        running = set(range(len(envs)))
+        changed, shown = set(running), 0
         for step in range(MAX_EPISODE_STEPS):
             while shown <= step * envs[0].unwrapped.dt * FPS or not running:
                 for index in changed:
@@ -48,9 +50,8 @@ def frames(
                 if not running:
                     return
             for index in sorted(running):
-                observations[index], reward, *ended, _ = envs[index].step(
-                    policies[index].predict(observations[index])[0]
-                )
+                action, _ = policies[index].predict(observations[index])
+                observations[index], reward, *ended, _ = envs[index].step(action)
                 returns[index] += float(reward)
                 changed.add(index)
                 running -= {index} if any(ended) else set()

@@ -1,4 +1,4 @@
-"""What an evaluation has of a run: its heads and stored predictions at once, and its rows when they are needed."""
+"""A supervised run, opened for evaluation."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass, field
@@ -26,15 +26,17 @@ from smerl.runs.folder import RunFolder
 from smerl.runs.record import RunRecord
 
 _SHARED: WeakValueDictionary[str, Problem] = WeakValueDictionary()
-"""So that the runs of one evaluation hold one copy of their data."""
+"""The problems that are in use, so that the runs of one evaluation hold one copy of their data."""
 
 
 @dataclass(frozen=True)
 class EvaluatedRun:
+    """A run's heads and stored predictions. Its rows are read, by `load`, only when they are needed."""
+
     heads: Classifiers
     record: RunRecord
     stored: Sequence[Any]
-    """Trials: the unshifted one, then the problem's default shifts."""
+    """The stored trials: the unshifted one, then those of the problem's default shifts."""
     checkpoint_rule: str
     load: Callable[[], Problem]
     panels: Callable[[], list[Panel]]
@@ -57,14 +59,16 @@ class EvaluatedRun:
 
 
 def open_evaluated_run(folder: RunFolder, record: RunRecord, trained_on: Source = None) -> EvaluatedRun:
+    """Open the finished run in `folder`. `trained_on` is its training data, if that was in memory or has moved."""
     heads = open_finished(folder, record)
     stored = (read_regression_trials if isinstance(heads, Regressor) else read_trials)(folder.held_out)
-    load, rule = partial(_problem_of, folder, record, trained_on, config := heads.preparation.config), config.checkpoint
-    return EvaluatedRun(heads, record, stored, rule, load, partial(_panels, folder), folder=folder)
+    config = heads.preparation.config
+    load = partial(_problem_of, folder, record, trained_on, config)
+    return EvaluatedRun(heads, record, stored, config.checkpoint, load, partial(_panels, folder), folder=folder)
 
 
 def check_same_images(folder: RunFolder, record: RunRecord, request: DataRequest) -> None:
-    """A run that has no digest of its image files shows a change in them by no longer predicting what it stored."""
+    """Refuse a run of 0.3.0, which has no digest of its image files, if it no longer predicts what it stored."""
     if request.builtin or request.spec.regression or not (folder.summary.exists() and folder.held_out.exists()):
         return
     if "data" not in request.contents or not isinstance(request.rows.examples.inputs, ImageFiles):

@@ -24,7 +24,7 @@ from smerl.classifiers.evaluation.leakage.related_runs import (
 from smerl.classifiers.evaluation.leakage.seen_rows import EXPOSURE, check_not_scored, seen_by
 from smerl.classifiers.evaluation.stress import StressEvaluation
 from smerl.classifiers.generators.run import generator_record
-from smerl.classifiers.shifts.stresses import LABEL_SHIFT, STRESSES, Stress, read_stresses
+from smerl.classifiers.shifts.stresses import STRESSES, Stress, check_for_regression, is_stress, read_stresses
 from smerl.errors import InputError, check_number, unknown
 from smerl.harness.config import EvaluationConfig
 from smerl.harness.evaluation import Evaluation
@@ -57,19 +57,18 @@ def check_protocol(record: RunRecord, config: EvaluationConfig) -> list[Selector
     stresses, problem_shifts = _split_shifts(record, config)
     check_names(config.detectors or ())
     if config.translator:
-        check_generator_unseen(
-            record.data, generator_record(config.translator, "translator", config.allow), config.trained_on
-        )
+        translator = generator_record(config.translator, "translator", config.allow)
+        check_generator_unseen(record.data, translator, config.trained_on)
     exposure = record.data.checksums.get("exposure")
     for source in config.outliers:
         if [identity(source, record.data.builtin)] == exposure and "outlier_weight" in record.config:
             raise InputError(f"The run was trained against {name_of(source)}. Test it on other outliers.")
-    if record.data.flags.get("regression") and (config.translator or any(own.name == LABEL_SHIFT for own in stresses)):
-        raise InputError("Label shift and translators are for classes.")
-    if record.data.flags.get("regression") and (config.detectors is not None or any(own.attack for own in stresses)):
-        raise InputError("Attacks and detectors are for classes. A regression has corruptions, and its spread.")
+    if record.data.flags.get("regression"):
+        check_for_regression(stresses)
+        if config.translator or config.detectors is not None:
+            raise InputError("Translators and detectors are for classes. A regression has corruptions, and its spread.")
     for name, levels in problem_shifts.items():
-        for level in _levels(levels):
+        for level in as_list([] if levels is None else levels):
             check_number(f"A level of {name}", level, *LEVELS.get(name, ()))
         if builtin and builtin.shifts and name not in builtin.shifts:
             raise unknown("shift", name, [*builtin.shifts, *STRESSES])
@@ -100,13 +99,9 @@ def _split_shifts(record: RunRecord, config: EvaluationConfig) -> tuple[list[Str
     if not isinstance(shifts := config.shifts or {}, Mapping):
         raise InputError(f"shifts must map names to levels, as in {{'noise': [1, 3]}}, not {shifts!r}.")
     held_out = record.data.flags.get("hold_out", ())
-    stresses = {name: levels for name, levels in shifts.items() if name in STRESSES and name not in held_out}
+    stresses = {name: levels for name, levels in shifts.items() if is_stress(name) and name not in held_out}
     problem_shifts = {name: levels for name, levels in shifts.items() if name not in stresses}
     return read_stresses(stresses, config.shift_options or {}), problem_shifts
-
-
-def _levels(levels: Any) -> list[Any]:
-    return [] if levels is None else as_list(levels)
 
 
 def _shifted_trials(run: EvaluatedRun, shifts: Mapping[str, Any]) -> Iterator[Any]:
@@ -114,7 +109,7 @@ def _shifted_trials(run: EvaluatedRun, shifts: Mapping[str, Any]) -> Iterator[An
     for name, levels in shifts.items():
         if not (stored := {trial.level: trial for trial in run.stored if trial.shift == name != UNSHIFTED}):
             raise unknown("shift", name, dict.fromkeys(trial.shift for trial in run.stored[1:]))
-        for level in dict.fromkeys(_levels(levels) or stored):
+        for level in dict.fromkeys(as_list([] if levels is None else levels) or stored):
             if level in stored:
                 yield stored[level]
             elif not (unit := next(iter(stored.values())).unit):
@@ -198,8 +193,3 @@ class SupervisedEvaluation(Evaluation):
         panels = report_panels(self.evaluated, self._stress.panels(), self.config.show_examples, bool(self.config.data))
         names = self.heads.titles if any(self.heads.titles) else []
         return RunDetails(notes=list(dict.fromkeys(self.notes)), panels=panels, names=names)
-
-
-def compared_alike(evaluations: Sequence[Evaluation]) -> None:
-    for evaluation in evaluations:
-        evaluation.align_with(evaluations)

@@ -21,6 +21,8 @@ MOST_SLICES = 100
 
 @dataclass(frozen=True)
 class SupervisedTrial:
+    """The candidates' predictions in one world: probabilities on its probe rows, and classes on its scored rows."""
+
     shift: str
     level: float
     unit: str
@@ -36,10 +38,11 @@ class SupervisedTrial:
     default: int | None = None
     """The candidate that a selection leaves only on evidence."""
     validation_accuracy: float | None = None
-    """The best candidate's, against which a selection judges whether any works."""
+    """The best candidate's validation accuracy, against which a selection judges whether any works."""
 
     @classmethod
     def of(cls, heads: Classifiers, world: WorldData, shift: str, level: float, unit: str = "") -> "SupervisedTrial":
+        """Predict with `heads` in `world`, which is `shift` at `level`."""
         known, notes = len(heads.names), list[str]()
         probe, score = (part.labels.among(heads.names) for part in (world.probe, world.score))
         score = pseudonymised(score, world.score.subject, keep=heads.names)
@@ -74,10 +77,10 @@ class SupervisedTrial:
 
         labels = self.slices["class"].codes
         right = self.predicted == labels
-        overall = {"macro_f1": np.array([f1_score(labels, own, average="macro") for own in self.predicted])}
+        overall = {"macro_f1": np.array([f1_score(labels, row, average="macro") for row in self.predicted])}
         for kind, names in self.slices.items():
             present, codes, sizes = np.unique(names.codes, return_inverse=True, return_counts=True)
-            accuracy = np.array([np.bincount(codes, own) for own in right]) / sizes  # (candidates, slices)
+            accuracy = np.array([np.bincount(codes, hits) for hits in right]) / sizes  # (candidates, slices)
             if kind == "class":
                 overall["balanced_accuracy"] = accuracy.mean(axis=1)
             elif kind == "group":
@@ -92,13 +95,13 @@ class SupervisedTrial:
 
 
 def pooled(runs: Sequence[Sequence[SupervisedTrial]], default: int | None = None) -> list[SupervisedTrial]:
-    """From each run's trials, one for each world with all their candidates, of which `default` is the default."""
+    """Join the trials of `runs` into one for each world, whose default candidate has the index `default`."""
 
     def rows(trial: SupervisedTrial) -> tuple[object, ...]:
         scored = trial.slices["class"]
         return trial.shift, trial.level, trial.probe_labels.tobytes(), scored.values, scored.codes.astype(int).tobytes()
 
-    if any(list(map(rows, own)) != list(map(rows, runs[0])) for own in runs):
+    if any(list(map(rows, trials)) != list(map(rows, runs[0])) for trials in runs):
         raise InputError("The runs hold out different rows, so they cannot be pooled. Train them on one problem.")
     return [
         replace(
@@ -122,14 +125,15 @@ _ARRAYS = ("probabilities", "probe_labels", "predicted")
 
 
 def write_trials(path: Path, trials: Sequence[SupervisedTrial]) -> None:
-    arrays = {f"{n}.{name}": getattr(trial, name) for n, trial in enumerate(trials) for name in _ARRAYS}
-    arrays |= {
-        f"{n}.{kind}": own.codes.astype(np.int32) for n, t in enumerate(trials) for kind, own in t.slices.items()
-    }
-    arrays |= {f"{n} {name}": own for n, trial in enumerate(trials) for name, own in trial.measured.items()}
+    """Store a run's `trials` in `path`, so that evaluating it needs no training data."""
+    arrays = {}
+    for number, trial in enumerate(trials):
+        arrays |= {f"{number}.{name}": getattr(trial, name) for name in _ARRAYS}
+        arrays |= {f"{number}.{kind}": names.codes.astype(np.int32) for kind, names in trial.slices.items()}
+        arrays |= {f"{number} {name}": values for name, values in trial.measured.items()}
     if trials[0].default is not None:
         arrays["default"] = np.array([trials[0].default])
-    notes = [[t.shift, t.level, t.unit, t.notes, {kind: own.values for kind, own in t.slices.items()}] for t in trials]
+    notes = [[t.shift, t.level, t.unit, t.notes, {kind: t.slices[kind].values for kind in t.slices}] for t in trials]
     write_arrays(path, arrays, notes)
 
 

@@ -8,7 +8,8 @@ from typing import Annotated
 
 import tyro
 
-from smerl.cli.arguments import Flag, WorldArguments, parse
+from smerl.cli.arguments import Flag, WorldArguments, api_keywords
+from smerl.cli.parsing import parse
 from smerl.cli.printing import print_table
 from smerl.errors import InputError
 
@@ -20,9 +21,9 @@ class Arguments(WorldArguments):
     runs: Annotated[tyro.conf.Positional[list[Path]], tyro.conf.arg(metavar="RUN [RUN ...]")]
     """The run to choose from, or several of classifiers; or, with --task, a folder of SB3 zips, or module:Name."""
     out: Path
-    """The folder for the chosen candidate, itself a run."""
+    """Save the chosen candidate in this folder, which is itself a run."""
     data: str | None = None
-    """Rows from where the classifier will be used. If they have no labels, you are asked for a few."""
+    """Choose on these rows from where the classifier will be used. If they have no labels, you are asked for a few."""
     head: int | None = None
     """Take this head, having looked at the report, and spend no labels."""
     minimum: float | None = None
@@ -49,15 +50,14 @@ def ask_for_return(candidate: int, tried: int) -> float:
 
 
 def run(argv: Sequence[str]) -> None:
-    arguments = parse("select", Arguments, argv)
+    keywords = api_keywords(vars(parse("select", Arguments, argv)))
 
     from smerl.api.selection import select
     from smerl.harness import LabelsNeeded
 
-    keywords = {name: getattr(arguments, name) for name in ("out", "data", "head", "minimum", "cut_short")}
-    by_hand = ask_for_return if arguments.by_hand else None
+    keywords["by_hand"] = ask_for_return if keywords["by_hand"] else None
     try:
-        choice = select(arguments.runs, by_hand=by_hand, **keywords, **arguments.keywords())
+        choice = select(keywords.pop("runs"), **keywords)
     except LabelsNeeded as needed:
         print(*(f"Note: {note}" for note in needed.notes), needed, sep="\n")
         return

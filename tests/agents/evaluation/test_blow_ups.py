@@ -11,8 +11,7 @@ from toys import CHEETAH, QUICK
 import smerl
 from smerl import InputError
 from smerl.agents.config import AgentConfig
-from smerl.agents.evaluation.blow_ups import blow_up_return
-from smerl.agents.evaluation.rollouts import play, returns_of
+from smerl.agents.evaluation.rollouts import blow_up_return, play, returns_of
 from smerl.agents.methods.sac import Sac
 from smerl.agents.training.trainer import OnlineTrainer
 from smerl.envs import PushShift
