@@ -56,22 +56,22 @@ def check_fields(config: Any) -> None:
     """Refuse values in the dataclass `config` that have the wrong type or are out of range. Lists become tuples."""
     for spec in dataclasses.fields(config):
         value = getattr(config, spec.name)
-        kinds = set(get_args(spec.type)) if isinstance(spec.type, UnionType) else {spec.type}
-        if value is None and NoneType in kinds:
+        types = set(get_args(spec.type)) if isinstance(spec.type, UnionType) else {spec.type}
+        if value is None and NoneType in types:
             continue
-        kinds.discard(NoneType)
+        types.discard(NoneType)
         items = [value]
         if isinstance(spec.default, tuple):
-            kinds = set(get_args(spec.type)[:1]) if get_origin(spec.type) is tuple else kinds
-            if not (isinstance(value, tuple | list) or (kinds == {str} and isinstance(value, str))):
+            types = set(get_args(spec.type)[:1]) if get_origin(spec.type) is tuple else types
+            if not (isinstance(value, tuple | list) or (types == {str} and isinstance(value, str))):
                 raise InputError(f"{spec.name} must be a list, not {value!r}.")
             items = [value] if isinstance(value, str) else list(value)
             object.__setattr__(config, spec.name, tuple(items))
         for item in items:
             if "range" in spec.metadata:
-                check_number(spec.name, item, *spec.metadata["range"], whole=kinds != {float})
-            for kind, words in _TYPE_WORDS.items():
-                if kinds == {kind} and not isinstance(item, kind):
+                check_number(spec.name, item, *spec.metadata["range"], whole=types != {float})
+            for expected, words in _TYPE_WORDS.items():
+                if types == {expected} and not isinstance(item, expected):
                     raise InputError(f"{spec.name} must be {words}, not {item!r}.")
 
 

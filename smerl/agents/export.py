@@ -1,4 +1,4 @@
-"""Policies as ONNX: from observations to deterministic actions, in the task's own units."""
+"""Exporting policies as ONNX graphs that map observations to deterministic actions, in the task's units."""
 
 from pathlib import Path
 from typing import Any
@@ -10,26 +10,27 @@ from smerl.agents.evaluation.policies import Policies
 from smerl.learning.onnx_files import to_onnx, write_onnx
 
 
-class _Acting(nn.Module):
+class _DeterministicPolicy(nn.Module):
     def __init__(self, policies: Policies) -> None:
         super().__init__()
-        self.actor, self.latents = policies.actor, torch.tensor(policies.latents)
+        self.actor = policies.actor
+        self.latents = torch.tensor(policies.latents)
         self.low, self.high = (torch.tensor(x).float() for x in (policies.action_space.low, policies.action_space.high))
 
     def forward(self, inputs: list[Tensor]) -> Tensor:
         observation = inputs[0].flatten(1)
         index = inputs[1] if len(inputs) > 1 else torch.zeros_like(observation[:, 0]).long()
-        unit = self.actor.act(observation, self.latents[index]).reshape(-1, *self.low.shape)
-        return ((self.high + self.low) / 2 + (self.high - self.low) / 2 * unit).clamp(self.low, self.high)
+        action = self.actor.act(observation, self.latents[index]).reshape(-1, *self.low.shape)
+        return ((self.high + self.low) / 2 + (self.high - self.low) / 2 * action).clamp(self.low, self.high)
 
 
 def export_policies(policies: Policies, path: Path) -> list[str]:
-    """Returns the inputs' names. With several policies, `latent` says which acts on each row."""
+    """Write `policies` to `path` and return the inputs' names. If there are several, `latent` picks one per row."""
     examples = {"observation": torch.zeros(2, *policies.observation_shape)}
     if len(policies) > 1:
         examples["latent"] = torch.zeros(2, dtype=torch.long)
-    notes: dict[str, Any] = {"task": policies.task, "latents": len(policies)}
+    metadata: dict[str, Any] = {"task": policies.task, "latents": len(policies)}
     if policies.task_statistics:
-        notes["task_statistics"] = policies.task_statistics
-    write_onnx(path, to_onnx(_Acting(policies), examples, "action"), notes)
+        metadata["task_statistics"] = policies.task_statistics
+    write_onnx(path, to_onnx(_DeterministicPolicy(policies), examples, "action"), metadata)
     return list(examples)

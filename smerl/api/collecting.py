@@ -24,15 +24,16 @@ from smerl.runs.record import POLICY_KINDS
 from smerl.seeds import check_seed
 from smerl.settings import as_list
 
-QUALITIES = {name: [name] for name in ("expert", "medium", "random", "latents")} | {
-    "mixed": ["random", "medium", "expert"]
-}
+QUALITIES = {name: [name] for name in ("expert", "medium", "random", "latents")}
+QUALITIES["mixed"] = ["random", "medium", "expert"]
 
 
 @dataclass(frozen=True)
 class Collected:
+    """What `collect` logged, and the reference returns that it stored with the data set."""
+
     episodes: dict[str, list[tuple[int, float]]]
-    """By behaviour, each episode's steps and return."""
+    """The length and return of each episode, by behaviour."""
     random_return: float
     expert_return: float
 
@@ -50,23 +51,35 @@ def collect(
     allow: Collection[str] = (),
     progress: bool = True,
 ) -> Collected:
-    """Log at least `steps` transitions, under all of `shifts`, into the new folder `out`.
+    """Log episodes of a run's policies as a Minari data set, for offline methods to train on.
 
-    `quality` is `expert`, `medium`, `random`, `mixed` (those three) or `latents` (each of the run's policies), or a
-    list of them. Every behaviour gets the same share of the steps.
+    Args:
+        run: The folder of a run of policies. The best of them is the expert.
+        out: The new folder for the data set.
+        quality: `expert`, `medium`, `random`, `mixed` (those three) or `latents` (each of the run's policies), or a
+            list of these. Every behaviour gets the same share of the steps.
+        steps: The number of transitions to log, which is rounded up to whole episodes.
+        shifts: A level for each shift, by name. All of them apply at once.
+        shift_options: The shifts' other parameters, by shift.
+        seed: The seed of the episodes.
+        task: A Gymnasium task to play instead of the one that the run trained on.
+        allow: The user's modules that the run may import.
+        progress: Whether to show a progress bar.
     """
-    record, out = open_record(run, allow), Path(out).expanduser()
+    record = open_record(run, allow)
+    out = Path(out).expanduser()
     record.require(*POLICY_KINDS, otherwise=f"{run} holds classifiers. Collecting is for policies.")
     for name in as_list(quality) or [None]:
         if name not in QUALITIES:
             raise unknown("quality", name, QUALITIES)
-    qualities = list(dict.fromkeys(own for name in as_list(quality) for own in QUALITIES[name]))
+    qualities = list(dict.fromkeys(part for name in as_list(quality) for part in QUALITIES[name]))
     check_number("steps", steps, 1, MOST_TRANSITIONS // 2, whole=True)
     check_seed(seed)
     if out.exists():
         raise InputError(f"{out} already exists. Choose a new folder.")
     from_extra("minari")
-    policies, task = open_policies(RunFolder(run), record.problem), task_for(record, task)
+    policies = open_policies(RunFolder(run), record.problem)
+    task = task_for(record, task)
     world = one_world(task, shifts or {}, shift_options)
     with make_env(task, world) as env:
         policies.check_fits(env)
@@ -77,15 +90,15 @@ def collect(
 
     with cpu_threads(1), progress_bars(progress) as report, torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(seed)
-        acts, random_return, expert_return = behaviours(policies, qualities, task, seed, report)
+        actors, random_return, expert_return = behaviours(policies, qualities, task, seed, report)
         tally = defaultdict(list)
 
         def episodes() -> Iterator[tuple[str, Episode]]:
-            for name, episode in logged(acts, task, world, steps, seed, report):
+            for name, episode in logged(actors, task, world, steps, seed, report):
                 tally[name].append((episode.steps, episode.total))
                 yield name, episode
 
-        description = f"{', '.join(acts)} on {task}" + (f" under {dict(shifts)}" if shifts else "")
+        description = f"{', '.join(actors)} on {task}" + (f" under {dict(shifts)}" if shifts else "")
         metadata = {"algorithm_name": record.method, "description": description}
         references = {"ref_min_score": random_return, "ref_max_score": expert_return}
         write_minari(out, episodes(), task, bool(world), metadata | references)

@@ -1,4 +1,4 @@
-"""Diagnosing a shift before any training."""
+"""Diagnosing distribution shift and leakage in data, before any training."""
 
 import math
 from dataclasses import dataclass, field, replace
@@ -17,7 +17,7 @@ from smerl.classifiers.data.sources import Reader, concat, name_of
 from smerl.classifiers.data.spec import DataSpec, Source
 from smerl.classifiers.diagnosis import shift as diagnosis
 from smerl.classifiers.diagnosis.giveaways import Giveaway, find_giveaways
-from smerl.classifiers.diagnosis.shift import Flattery, LabelMix, Sample, Separation
+from smerl.classifiers.diagnosis.shift import LabelMix, Sample, Separation, SplitOptimism
 from smerl.classifiers.training.preprocessing import Preparation
 from smerl.errors import InputError
 
@@ -25,8 +25,8 @@ MOST_ROWS, MOST_NUMBERS, MOST_COLUMNS, SIDE = 50_000, 5_000_000, 500, 16
 
 
 @dataclass(frozen=True)
-class Contrast:
-    """The training data beside one other set."""
+class DatasetComparison:
+    """How one other data set differs from the training data, in its inputs and in its labels."""
 
     rows: int
     separation: Separation
@@ -35,22 +35,26 @@ class Contrast:
 
 @dataclass(frozen=True)
 class Diagnosis:
+    """What `diagnose` found, on a sample of this many `rows` of the training data."""
+
     rows: int
-    """Of the training data, that were looked at."""
-    others: dict[str, Contrast]
-    splits: list[Flattery]
+    others: dict[str, DatasetComparison]
+    splits: list[SplitOptimism]
     notes: list[str]
     giveaways: list[Giveaway] = field(default_factory=list)
-    """Columns that give the label away. The notes name them too."""
+    """The columns that leak the label. The notes name them too."""
 
 
 def diagnose(data: Source, **flags: Any) -> Diagnosis:
-    """Compare `data` with `target`, or else with its own shifts; and compare a random split with honest ones.
+    """Test for covariate and label shift, measure a random split's optimism, and find columns that leak the label.
 
-    It also names columns that give the label away, which is all that it does for a regression.
-    `data` and `flags` are as `train` takes them. Labels in `target` are read if it has them.
+    Args:
+        data: The training data, as `train` takes it. For a regression, only leaks are looked for.
+        **flags: Fields of `DataSpec`. The data is compared with `target`, whose labels are read if it has any, or
+            else with its own shifts.
     """
-    request, rng = DataRequest(data, flags), np.random.default_rng(0)
+    request = DataRequest(data, flags)
+    rng = np.random.default_rng(0)
     if request.spec.redraw_nuisance or request.spec.target_corruption:
         raise InputError("--redraw-nuisance and --target-corruption are for training.")
     problem, spec = request.load()
@@ -60,80 +64,81 @@ def diagnose(data: Source, **flags: Any) -> Diagnosis:
         nothing = [] if giveaways else ["No column gives the label away."]
         return Diagnosis(len(problem.train), {}, [], [*nothing, *findings, "Other checks are for classes."], giveaways)
     classes_of(problem.train.labels, spec.rename.values())
-    examples, most = _drawn(problem, spec, rng)
-    halves = diagnosis.halves_of(units := diagnosis.units_of(examples), rng)
+    examples, most_rows = _training_sample(problem, spec, rng)
+    units = diagnosis.units_of(examples)
+    halves = diagnosis.halves_of(units, rng)
     preparation = Preparation.fit(examples.inputs.take(np.sort(halves[0])), spec, TrainConfig())
-    old, reader = Sample(examples, *_features(examples, preparation), halves, units), Reader(spec, preparation.columns)
-    new = {
-        name_of(source): _read(source, reader, request.repeats.subject) for source in request.side.values()
-    } or _shifted(problem)
-    y, folds = old.examples.labels, diagnosis.honest_folds(old.examples)
-    if not (new or folds or giveaways or request.repeats.copies):
+    old = Sample(examples, *_features(examples, preparation), halves, units)
+    reader = Reader(spec, preparation.columns)
+    targets = {name_of(source): _read(source, reader, request.repeats.subject) for source in request.side.values()}
+    targets = targets or _shifted(problem)
+    y = examples.labels
+    folds_by_split = diagnosis.honest_folds(examples)
+    if not (targets or folds_by_split or giveaways or request.repeats.copies):
         raise InputError(
             "No column gives the label away, and there is nothing to compare. "
             "Give --target, or a --domain, --subject or --time column."
         )
-    others, splits = {}, [diagnosis.flattery(way, old.x, y.codes, own, rng) for way, own in folds.items()]
-    for name, examples in new.items():
+    splits = [diagnosis.split_optimism(split, old.x, y.codes, folds, rng) for split, folds in folds_by_split.items()]
+    others = {}
+    for name, examples in targets.items():
         if len(examples) < diagnosis.FEWEST_ROWS and not request.side:
             reader.notes.append(f"{name} has too few rows to compare.")
             continue
-        examples = _some(examples, most, rng)
+        examples = _subsample(examples, most_rows, rng)
         units = diagnosis.units_of(examples)
-        other = Sample(
-            examples, *_features(examples, preparation, reader.notes), diagnosis.halves_of(units, rng), units
-        )
-        others[name] = Contrast(len(other.x), diagnosis.separation(old, other), diagnosis.label_mix(old, other))
-        if (labels := other.examples.label) and len(known := (labels.codes >= 0).nonzero()[0]):
-            x, codes = np.r_[old.x, other.x[known]], np.r_[y.codes, labels.among(y.values).codes[known]]
+        new = Sample(examples, *_features(examples, preparation, reader.notes), diagnosis.halves_of(units, rng), units)
+        others[name] = DatasetComparison(len(new.x), diagnosis.separation(old, new), diagnosis.label_mix(old, new))
+        if (labels := new.examples.label) and len(known := (labels.codes >= 0).nonzero()[0]):
+            x, codes = np.r_[old.x, new.x[known]], np.r_[y.codes, labels.among(y.values).codes[known]]
             fold = np.arange(len(y)), np.arange(len(y), len(x))
-            splits.append(diagnosis.flattery(f"data set ({name})", x, codes, [fold], rng))
+            splits.append(diagnosis.split_optimism(f"data set ({name})", x, codes, [fold], rng))
     notes = [*findings, *(preparation.table.notes if preparation.table else ()), *reader.notes]
     return Diagnosis(len(y), others, splits, list(dict.fromkeys(notes)), giveaways)
 
 
 def _read(source: Source, reader: Reader, subject: str | None) -> Examples:
-    """With the column that was taken for the `subject` of the training rows, if it has that."""
+    """Read `source`, with the training rows' `subject` column if it has one."""
     examples = reader.read(source)
     if subject and reader.table is not None and reader.table.has(subject):
         return replace(examples, subject=Names(*reader.table.spellings(subject)))
     return examples
 
 
-def _drawn(problem: Problem, spec: DataSpec, rng: np.random.Generator) -> tuple[Examples, int]:
-    """Rows from all of the training data; and how many of that width a forest may be given."""
-    x, _ = _features(_some(problem.train, 1, rng), Preparation.fit(problem.train.inputs, spec, TrainConfig()))
-    most, parts = min(MOST_ROWS, max(1000, MOST_NUMBERS // x.size)), [problem.train, problem.validation, problem.test]
+def _training_sample(problem: Problem, spec: DataSpec, rng: np.random.Generator) -> tuple[Examples, int]:
+    """A sample from every part of the training data, and the most rows of its width that a forest may be given."""
+    x, _ = _features(_subsample(problem.train, 1, rng), Preparation.fit(problem.train.inputs, spec, TrainConfig()))
+    most = min(MOST_ROWS, max(1000, MOST_NUMBERS // x.size))
+    parts = [problem.train, problem.validation, problem.test]
     share = most / sum(map(len, parts))
-    return concat([_some(part, math.ceil(share * len(part)), rng) for part in parts]), most
+    return concat([_subsample(part, math.ceil(share * len(part)), rng) for part in parts]), most
 
 
 def _shifted(problem: Problem) -> dict[str, Examples]:
     """The rows that are set aside for selection, so that a diagnosis sees no label that will be scored."""
     return {
-        f"{name}={level:g}" if own.unit else name: own.world(level).probe
-        for name, own in problem.shifts.items()
-        for level in own.levels
+        f"{name}={level:g}" if shift.unit else name: shift.world(level).probe
+        for name, shift in problem.shifts.items()
+        for level in shift.levels
     }
 
 
-def _some(examples: Examples, most: int, rng: np.random.Generator) -> Examples:
+def _subsample(examples: Examples, most: int, rng: np.random.Generator) -> Examples:
     return replace(examples, part=None).take(np.sort(rng.permutation(len(examples))[:most]))
 
 
 def _features(
     examples: Examples, preparation: Preparation, notes: list[str] | None = None
 ) -> tuple[np.ndarray, dict[str, np.ndarray]]:
-    """All of them, and by the names that a person would know."""
+    """The matrix of features, and its parts under names that a person would recognise."""
     parts = batches(preparation.transform(examples.inputs, notes=notes))
     if len(preparation.shape) == 3:
         height, width = (min(SIDE, side) for side in preparation.shape[1:])
         images = torch.cat([adaptive_avg_pool2d(x, (height, width)) for x in parts]).numpy()
         return images.reshape(len(images), -1), _traits(images)
     x = torch.cat([part.flatten(1) for part in parts]).numpy()
-    spans = (
-        preparation.table.slices if preparation.table else {f"input {n}": slice(n, n + 1) for n in range(x.shape[1])}
-    )
+    table = preparation.table
+    spans = table.slices if table else {f"input {n}": slice(n, n + 1) for n in range(x.shape[1])}
     return x, {name: x[:, span] for name, span in spans.items()} if len(spans) <= MOST_COLUMNS else {}
 
 

@@ -39,9 +39,9 @@ REQUEST, FOLDERS = "inversion.json", ("images", "samples")
 @dataclass(frozen=True)
 class Inversions:
     images: np.ndarray
-    """(images, channels, height, width), from 0 to 1. An edit adds a second dimension, along the attribute."""
+    """The reconstructions, (images, channels, height, width), from 0 to 1. An edit adds its steps as dimension 1."""
     psnr: np.ndarray
-    """Of each against what was given, whole and unmasked. For an edit, against the true versions that it never saw."""
+    """Each image's PSNR against the whole, unmasked input or, for an edit, against held-out true versions."""
     samples: np.ndarray | None = None
 
 
@@ -63,24 +63,24 @@ def invert(
     overwrite: bool = False,
     progress: bool = True,
 ) -> Inversions:
-    """Remake the images of `data` with the frozen generator in `run`, and write them to the folder `out` if given.
+    """Reconstruct images with a frozen generator (GAN inversion), to restore or edit them, or to sample more.
 
     Args:
         run: A run of `style-gan`.
-        data: Images: files, or an array of bytes of the generator's shape. They need no labels.
-        out: The folder for the images, a sheet of some, and their PSNR.
+        data: The images, as files or as an array of bytes of the generator's shape. They need no labels.
+        out: The folder for the images, a contact sheet and their PSNR. Without it, nothing is written.
         way: `sphinx`, the default; `styles`, the default with `mask`, `compress` or `samples`; or `styles-and-noise`.
-        steps: Of Adam, for each image.
+        steps: The number of Adam steps for each image.
         mask: The share of pixels to hide at random, or an image that is black where pixels are unknown.
-        compress: See only random projections of each image, this share as many as it has values.
-        edit: Learn a direction of the styles along which it does that: rotate, translate, zoom or brightness.
-        samples: Fit AdvIN's sampler to the inverted styles, and make so many new images.
-        seed: Fixes all that is random.
-        device: As in training.
+        compress: For compressed sensing, the number of random projections as a share of an image's values.
+        edit: The edit to learn as a direction in style space: rotate, translate, zoom or brightness.
+        samples: The number of new images to draw from an AdvIN sampler that is fitted to the inverted styles.
+        seed: The seed of the search, the masks and the samples.
+        device: `cpu`, `cuda`, `cuda:N`, or `auto` for a GPU if there is one.
         data_options: How to read `data`, if it is a table of images.
         allow: The user's modules that the run may import.
-        overwrite: Replace another inversion in `out`.
-        progress: Show a progress bar.
+        overwrite: Whether to replace another inversion in `out`.
+        progress: Whether to show a progress bar.
     """
     # Learnt noise would soak up the measurements, and a sampler has no place for it.
     way = way or ("sphinx" if mask is compress is samples is None else "styles")
@@ -91,32 +91,31 @@ def invert(
         raise InputError(
             f"There are {len(raw):,} images. The limit is {MOST_IMAGES:,}, and a sampler needs {FEWEST_FOR_SAMPLER}."
         )
-    scale = PixelScale.fit(raw.paths.tolist())[0] if isinstance(raw, ImageFiles) else None
+    paths = raw.paths.tolist() if isinstance(raw, ImageFiles) else []
+    scale = PixelScale.fit(paths)[0] if paths else None
     images = Preparation(TrainConfig(), shape=generator.shape, divisor=255.0, scale=scale).pixels(raw, check=True)
-    asked = [fingerprint(RunFolder(run).weights), checksum(data), checksum(mask) if is_path(mask) else mask]
-    request = plain([*asked, way, steps, compress, edit, samples, seed])
+    inputs = [fingerprint(RunFolder(run).weights), checksum(data), checksum(mask) if is_path(mask) else mask]
+    request = plain([*inputs, way, steps, compress, edit, samples, seed])
     if out is not None:
-        _check_apart(Path(out), [*(raw.paths if isinstance(raw, ImageFiles) else ()), data, mask])
-        _claim(Path(out), request, overwrite)
-    generator.to(where := choose_device(str(device)))
-    with seeded(seed, where), progress_bars(progress) as report:
+        _claim(Path(out), request, [*paths, data, mask], overwrite)
+    torch_device = choose_device(str(device))
+    generator.to(torch_device)
+    with seeded(seed, torch_device), progress_bars(progress) as report:
         search = Search(generator.synthesis, NearStyles if samples else WAYS[way], steps)
         measure = _measure(generator, mask, compress)
         parts: list[tuple[Tensor, ...]] = []
         for start in range(0, len(raw), AT_ONCE):
-            x = images[start : start + AT_ONCE].to(where)
-            parts.append(
-                tuple(own.cpu() for own in (_edited(search, x, edit) if edit else _remade(search, x, measure)))
-            )
+            x = images[start : start + AT_ONCE].to(torch_device)
+            outputs = _edited(search, x, edit) if edit else _reconstructed(search, x, measure)
+            parts.append(tuple(output.cpu() for output in outputs))
             report(f"inverting by {way}", start + len(x), len(raw))
-        made, scores, *styles = map(torch.cat, zip(*parts, strict=True))
-        drawn = generator.render(styles_like(styles[0], samples, seed).to(where)).cpu() if samples else None
+        remade, scores, *styles = map(torch.cat, zip(*parts, strict=True))
+        sampled = generator.render(styles_like(styles[0], samples, seed).to(torch_device)).cpu() if samples else None
     if out is not None:
-        given = images[:SHOWN]
-        shown = [given, *[measure(given)] * (mask is not None)]
-        names = raw.paths.tolist() if isinstance(raw, ImageFiles) else [""] * len(raw)
-        _write(Path(out), request, torch.stack(shown, 1), made, scores, drawn, names)
-    return Inversions(made.numpy(), scores.numpy(), None if drawn is None else drawn.numpy())
+        originals = images[:SHOWN]
+        shown = [originals] if mask is None else [originals, measure(originals)]
+        _write(Path(out), request, torch.stack(shown, 1), remade, scores, sampled, paths or [""] * len(raw))
+    return Inversions(remade.numpy(), scores.numpy(), None if sampled is None else sampled.numpy())
 
 
 def _check(
@@ -128,7 +127,7 @@ def _check(
         raise unknown("way to invert", way, WAYS)
     if edit not in (None, *EDITS):
         raise unknown("edit", edit, EDITS)
-    if sum(own is not None for own in (mask, compress, edit)) > 1 or (edit and samples is not None):
+    if sum(option is not None for option in (mask, compress, edit)) > 1 or (edit and samples is not None):
         raise InputError("Choose one of --mask, --compress and --edit. An edit also takes no --samples.")
     for name, share in [("mask", None if is_path(mask) else mask), ("compress", compress)]:
         if share is not None:
@@ -153,51 +152,43 @@ def _measure(generator: StyleGan, mask: Any, compress: float | None) -> Measure:
     return masked(known)
 
 
-def _remade(search: Search, x: Tensor, measure: Measure) -> tuple[Tensor, ...]:
-    made = search.synthesis(*(code := search.invert(measure(x), measure))).detach().clamp(0, 1)
-    return made, psnr(made, x), code.styles
+def _reconstructed(search: Search, x: Tensor, measure: Measure) -> tuple[Tensor, ...]:
+    code = search.invert(measure(x), measure)
+    remade = search.synthesis(*code).detach().clamp(0, 1)
+    return remade, psnr(remade, x), code.styles
 
 
 def _edited(search: Search, x: Tensor, edit: str) -> tuple[Tensor, ...]:
-    """It sees every other version, and is scored on those between."""
+    """The search sees every second version of the edit, and is scored on those between."""
     versions = torch.stack([EDITS[edit](x, amount) for amount in np.linspace(0, 1, 2 * VERSIONS - 1).tolist()])
-    made = search.edit(versions[::2])
-    return made.transpose(0, 1), psnr(made[1::2], versions[1::2]).mean(0)
+    remade = search.edit(versions[::2])
+    return remade.transpose(0, 1), psnr(remade[1::2], versions[1::2]).mean(0)
 
 
-def _check_apart(out: Path, inputs: Sequence[Any]) -> None:
-    """An inversion replaces the images in its folder, so none of them may be among its inputs."""
+def _claim(out: Path, request: list[Any], inputs: Sequence[Any], overwrite: bool) -> None:
+    """Refuse a folder in which writing would replace one of the `inputs`, or another inversion."""
     outputs = [(out / name).resolve() for name in (*FOLDERS, "sheet.png", "psnr.csv")]
     for source in filter(is_path, inputs):
         if any(map(Path(source).resolve().is_relative_to, outputs)):
             raise InputError(f"{source} is an input, and writing to {out} would replace it. Choose another folder.")
-
-
-def _claim(out: Path, request: list[Any], overwrite: bool) -> None:
     with writing_to(out, REQUEST):
         if (out / REQUEST).exists() and read_json(out / REQUEST) != request and not overwrite:
             raise InputError(f"{out} holds another inversion. Choose another folder, or pass --overwrite.")
 
 
 def _write(
-    out: Path,
-    request: list[Any],
-    given: Tensor,
-    made: Tensor,
-    scores: Tensor,
-    drawn: Tensor | None,
-    sources: Sequence[str],
+    out: Path, request: list[Any], shown: Tensor, images: Tensor, scores: Tensor, samples: Tensor | None, sources: list
 ) -> None:
     with writing_to(out, REQUEST):
         write_json(out / REQUEST, request)
-        made = made if made.ndim == 5 else made[:, None]
-        for name, strips in zip(FOLDERS, (made, made[:0] if drawn is None else drawn[:, None]), strict=True):
+        images = images if images.ndim == 5 else images[:, None]
+        for name, strips in zip(FOLDERS, (images, images[:0] if samples is None else samples[:, None]), strict=True):
             for number, strip in enumerate(strips):
                 (out / name).mkdir(exist_ok=True)
                 write_sheet(out / name / f"{number:05}.png", strip[None], gap=0)
             for earlier in list((out / name).glob(f"{'[0-9]' * 5}.png")):
                 if int(earlier.stem) >= len(strips):
                     earlier.unlink()
-        write_sheet(out / "sheet.png", torch.cat([given, made[:SHOWN]], 1).transpose(0, 1))
+        write_sheet(out / "sheet.png", torch.cat([shown, images[:SHOWN]], 1).transpose(0, 1))
         lines = ([f"images/{n:05}.png", source, f"{scores[n]:.2f}"] for n, source in enumerate(sources))
         write_csv(out / "psnr.csv", ["image", "source", "psnr"], lines)

@@ -12,26 +12,27 @@ from smerl.errors import InputError, TrainingDiverged, unknown
 from smerl.imports import search_in
 
 COMMANDS = {
-    "demo": "Train, shift, select and report, on a cheetah and on digits.",
-    "list": "List the methods, tasks, data sets, shifts, selectors and detectors.",
-    "train": "Train a method on a task, on logged episodes or on labelled data.",
-    "evaluate": "Select and score runs across shift levels, and write a report.",
-    "select": "Choose one of a run's candidates on a few episodes or labels.",
-    "predict": "Write a classifier's predictions to a CSV file.",
-    "diagnose": "Check data for distribution shift and leakage before training.",
-    "run": "Run a study of many methods and seeds, here or on a Ray cluster.",
-    "report": "Rebuild or merge reports, and export their tables and figures.",
-    "collect": "Log a run's episodes as a Minari data set, for offline methods.",
-    "render": "Write a video of a run's policies side by side.",
-    "export": "Write a policy or a classifier as ONNX.",
-    "invert": "Reconstruct, restore or edit images with a trained generator.",
+    "demo": ("demo:run", "Train, shift, select and report, on a cheetah and on digits."),
+    "list": ("list:run", "List the methods, tasks, data sets, shifts, selectors and detectors."),
+    "train": ("train:run", "Train a method on a task, on logged episodes or on labelled data."),
+    "evaluate": ("results:evaluate", "Select and score runs across shift levels, and write a report."),
+    "select": ("select:run", "Choose one of a run's candidates on a few episodes or labels."),
+    "predict": ("trained_runs:predict", "Write a classifier's predictions to a CSV file."),
+    "diagnose": ("diagnose:run", "Check data for distribution shift and leakage before training."),
+    "run": ("results:run", "Run a study of many methods and seeds, here or on a Ray cluster."),
+    "report": ("results:report", "Rebuild or merge reports, and export their tables and figures."),
+    "collect": ("trained_runs:collect", "Log a run's episodes as a Minari data set, for offline methods."),
+    "render": ("trained_runs:render", "Write a video of a run's policies side by side."),
+    "export": ("trained_runs:export", "Write a policy or a classifier as ONNX."),
+    "invert": ("trained_runs:invert", "Reconstruct, restore or edit images with a trained generator."),
 }
+"""Each command's function in `smerl.cli.commands`, and its purpose."""
 
 USAGE = "\n".join(
     [
         "usage: smerl COMMAND [options]\n",
         "Train diverse solutions, shift the world, and select the one that works on a small budget.\n",
-        *(f"  {name:<10}{purpose}" for name, purpose in COMMANDS.items()),
+        *(f"  {name:<10}{purpose}" for name, (_, purpose) in COMMANDS.items()),
         "\nFor a command's options: smerl COMMAND --help",
     ]
 )
@@ -67,7 +68,8 @@ def main(argv: Sequence[str] | None = None) -> int:
             print(f"smerl {version('smerl')}")
         elif command in COMMANDS:
             search_in(Path.cwd())
-            import_module(f"smerl.cli.commands.{command}").run(rest)
+            module, function = COMMANDS[command][0].split(":")
+            getattr(import_module(f"smerl.cli.commands.{module}"), function)(rest)
         else:
             raise unknown("command", command, COMMANDS)
     except (InputError, TrainingDiverged, OSError) as error:

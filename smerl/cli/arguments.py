@@ -11,11 +11,19 @@ from smerl.cli.parsing import parse as parse
 from smerl.harness.shift_requests import parse_options, parse_shifts
 from smerl.settings import SettingGroup, names_of
 
+
+def _described(text: str, metavar: str | None = None) -> Any:
+    return tyro.conf.arg(help=text, metavar=metavar)
+
+
 Flag = tyro.conf.FlagCreatePairsOff[bool]
 Repeatable = tyro.conf.UseAppendAction[list[str]]
-Modules = Annotated[Repeatable, tyro.conf.arg(metavar="MODULE")]
-Paths = Annotated[tuple[str, ...], tyro.conf.arg(metavar="PATH [...]")]
 RunPath = Annotated[tyro.conf.Positional[Path], tyro.conf.arg(metavar="RUN")]
+Modules = Annotated[Repeatable, _described("Let a run import, and so execute, this module. Repeat for more.", "MODULE")]
+OtherTask = Annotated[str | None, _described("Run the policies on this Gymnasium task, not the one they trained on.")]
+TrainedOn = Annotated[tuple[str, ...], _described("Find the run's training data here, if it has moved.", "PATH [...]")]
+Attributes = Annotated[Path | None, _described("Give the detector prime a table with the columns class and attribute.")]
+TextModel = Annotated[str | None, _described("Match attributes to images with this model. The default is SigLIP.")]
 
 _COMMA_LISTS = ("columns", "drop", "categorical", "numeric", "text", "hold_out", "augment")
 
@@ -30,6 +38,8 @@ def api_keywords(values: Mapping[str, Any]) -> dict[str, Any]:
         texts = keywords.pop("shift")
         keywords["shifts"] = parse_shifts(texts) if texts else None
         keywords["shift_options"] = parse_options(keywords.pop("shift_option"))
+    if "trained_on" in keywords:
+        keywords["trained_on"] = list(keywords["trained_on"]) or None
     if "reading" in keywords:
         keywords["data_options"] = keywords.pop("reading").given()
     return keywords
@@ -37,8 +47,6 @@ def api_keywords(values: Mapping[str, Any]) -> dict[str, Any]:
 
 @dataclass(frozen=True, kw_only=True)
 class DataOptions(SettingGroup, title="data reading", everyday=["label"]):
-    """The flags that say how to read --data, where it differs from the training data."""
-
     label: str | None = None
     """Read the labels from this column. Like the other reading options, it defaults to that of the training data."""
     rename: dict[str, str] | None = None
@@ -79,8 +87,6 @@ class ShiftArguments(SettingGroup, title="shift", everyday=["shift", "shift_opti
 class WorldArguments(
     ShiftArguments, title="selection", everyday=["budget", "selector", "seed", "task", "allow", "unpickle"]
 ):
-    """The flags that `evaluate` and `select` share."""
-
     budget: int | None = None
     """Let the selector spend this much in each shifted world. The default is 10 episodes, or 16 labels."""
     selector: str | None = None
@@ -88,10 +94,8 @@ class WorldArguments(
     random. Name your own selector as module:Name."""
     seed: int = 0
     """Seed the episodes' initial states, or the choice of rows to label."""
-    task: str | None = None
-    """Run the policies on this Gymnasium task instead of the one that they were trained on."""
+    task: OtherTask = None
     allow: Modules = field(default_factory=list)
-    """Let a run import this module of yours, which executes its code. The flag can be repeated."""
     unpickle: Flag = False
     """Open Stable-Baselines3 files. They are pickles, so this runs any code in them."""
     reading: DataOptions = DataOptions()

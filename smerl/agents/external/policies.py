@@ -17,13 +17,13 @@ from smerl.agents.networks.layout import dict_space, unflatten
 from smerl.errors import InputError
 from smerl.registry import resolve
 
-__all__ = ["ExternalPolicies", "as_trained", "check_action", "for_episodes", "is_external", "open_external"]
-
 Act = Callable[[np.ndarray, np.ndarray], np.ndarray]
 
 
 @dataclass(frozen=True)
 class Unflattened:
+    """A candidate that takes dict observations, adapted to the flat ones that smerl passes."""
+
     candidate: Any
     space: gym.spaces.Dict
 
@@ -32,6 +32,7 @@ class Unflattened:
 
 
 def check_action(action: Any, shape: tuple[int, ...] | None, who: str) -> None:
+    """Refuse an `action` that is not finite or does not have this `shape`. The error blames `who`."""
     if shape not in (None, np.shape(action)) or not np.isfinite(action).all():
         raise InputError(f"{who} must return (action, state) with a finite action of shape {shape}, not {action!r}.")
 
@@ -46,23 +47,22 @@ def _is_batchable(candidate: Any) -> bool:
     """Whether it is an SB3 model without a memory, which takes the observations of many episodes at once."""
     *wrappers, model = layers_of(candidate)
     is_stacked = any(isinstance(wrapper, Stacked) for wrapper in wrappers)
-    return (
-        hasattr(model, "num_timesteps") and not is_stacked and not hasattr(getattr(model, "policy", None), "lstm_actor")
-    )
+    is_recurrent = hasattr(getattr(model, "policy", None), "lstm_actor")
+    return hasattr(model, "num_timesteps") and not is_stacked and not is_recurrent
 
 
 @dataclass
 class ExternalPolicies:
-    """It stands where `Policies` does in a trial."""
+    """Candidates that smerl did not train, with the interface that a trial expects of `Policies`."""
 
     name: str
     candidates: list[Any]
     notes: list[str] = field(default_factory=list)
     dicts: gym.spaces.Dict | None = None
-    """What the task observes before we flatten it, as `check_fits` finds."""
+    """The task's observation space before flattening, if it is a dict. `check_fits` sets it."""
     action_shape: tuple[int, ...] | None = None
     checksums: list[str] = field(default_factory=list)
-    """Of the files that they came from, if any."""
+    """The checksums of the files that the candidates came from, if any."""
     zoo_task: ZooTask = field(default_factory=ZooTask)
 
     def __post_init__(self) -> None:
@@ -88,20 +88,23 @@ class ExternalPolicies:
         return task
 
     def check_fits(self, env: gym.Env) -> None:
-        self.dicts, self.action_shape = dict_space(env), env.action_space.shape
+        """Refuse candidates whose spaces differ from those of `env`, and remember its spaces."""
+        self.dicts = dict_space(env)
+        self.action_shape = env.action_space.shape
         for index, candidate in enumerate(self.candidates):
-            who, theirs = f"Candidate {index} of {self.name}", observation_space_of(candidate)
-            ours = self.dicts if self.dicts and isinstance(theirs, gym.spaces.Dict) else env.observation_space
-            if theirs is not None and _shapes(theirs) != _shapes(ours):
+            who = f"Candidate {index} of {self.name}"
+            expected = observation_space_of(candidate)
+            offered = self.dicts if self.dicts and isinstance(expected, gym.spaces.Dict) else env.observation_space
+            if expected is not None and _shapes(expected) != _shapes(offered):
                 raise InputError(
-                    f"{who} has the observation_space {theirs}, and the task {self.dicts or ours}. "
+                    f"{who} has the observation_space {expected}, and the task {self.dicts or offered}. "
                     "If it was trained behind wrappers or a frame stack, register the task with them."
                 )
             if (actions := getattr(layers_of(candidate)[-1], "action_space", env.action_space)) != env.action_space:
                 raise InputError(f"{who} has the action_space {actions}, and the task {env.action_space}.")
 
     def act(self, observations: np.ndarray, candidates: np.ndarray) -> np.ndarray:
-        """The actions of candidates without a memory. For the others, see `for_episodes`."""
+        """The action of each row's candidate. Recurrent candidates are refused: they need `for_episodes`."""
         states: list[Any] = [None] * len(candidates)
         actions = self.act_in_episodes(candidates.astype(int), states, observations, np.arange(len(candidates)))
         if any(state is not None for state in states):
@@ -137,17 +140,17 @@ class ExternalPolicies:
 
 
 def for_episodes(act: Act, candidates: np.ndarray) -> tuple[Act, np.ndarray]:
-    """What acts in new episodes of these `candidates`, and the index by which it knows each episode.
+    """The function that acts in new episodes of these `candidates`, and the index by which it knows each episode.
 
-    Foreign candidates may have a memory, so each of their episodes gets an index and a state of its own.
+    External candidates may be recurrent, so each of their episodes gets an index and a state of its own.
     """
-    if not isinstance(foreign := getattr(act, "__self__", None), ExternalPolicies):
+    if not isinstance(external := getattr(act, "__self__", None), ExternalPolicies):
         return act, candidates
-    return partial(foreign.act_in_episodes, candidates, [None] * len(candidates)), np.arange(len(candidates))
+    return partial(external.act_in_episodes, candidates, [None] * len(candidates)), np.arange(len(candidates))
 
 
 def is_external(source: Any) -> bool:
-    """A zip, a folder of zips, `module:Name`, or the objects themselves."""
+    """Whether `source` is a zip, a folder of zips, `module:Name` or the policies themselves, rather than a run."""
     if not isinstance(source, str | Path):
         return True
     path = Path(source)
@@ -157,13 +160,14 @@ def is_external(source: Any) -> bool:
 
 
 def open_external(source: Any, unpickle: bool) -> ExternalPolicies:
+    """Load the policies in an external `source`. Zips hold pickles, so they open only if `unpickle` is true."""
     if not isinstance(source, str | Path):
         candidates = list(source) if isinstance(source, Sequence) else [source]
-        return ExternalPolicies("+".join(dict.fromkeys(type(own).__name__ for own in candidates)), candidates)
+        return ExternalPolicies("+".join(dict.fromkeys(type(model).__name__ for model in candidates)), candidates)
     if not (path := Path(source)).exists() and ":" in path.name:
-        made = resolve("candidates", str(source))
-        made = made() if isinstance(made, type) or (callable(made) and not hasattr(made, "predict")) else made
-        return ExternalPolicies(str(source), list(made) if isinstance(made, Sequence) else [made])
+        named = resolve("candidates", str(source))
+        named = named() if isinstance(named, type) or (callable(named) and not hasattr(named, "predict")) else named
+        return ExternalPolicies(str(source), list(named) if isinstance(named, Sequence) else [named])
     if not unpickle:
         raise InputError(
             f"Stable-Baselines3 saves pickles, and opening {path} would run whatever code is in it. "
@@ -171,13 +175,12 @@ def open_external(source: Any, unpickle: bool) -> ExternalPolicies:
         )
     files = sorted(path.glob("*.zip")) if path.is_dir() else [path]
     opened = list(map(open_zip, files))
-    if any(
-        model.task.kwargs != opened[0].task.kwargs or model.task.wrappers != opened[0].task.wrappers for model in opened
-    ):
+    zoo_task = opened[0].task
+    if any(model.task.kwargs != zoo_task.kwargs or model.task.wrappers != zoo_task.wrappers for model in opened):
         raise InputError(f"The models in {path} were trained with different env_kwargs or env_wrapper. Name one.")
     notes = [f"Candidate {index} is {model.files[0].name}, {model.description}." for index, model in enumerate(opened)]
     checksums = [hashlib.sha256(file.read_bytes()).hexdigest()[:16] for model in opened for file in model.files]
-    # With its folder as given, since SB3 calls every run's file best_model.zip.
+    # The name includes the folder, since SB3 calls every run's file best_model.zip.
     name = "/".join(path.resolve().parts[-2:]) if path.is_absolute() or not path.name else path.as_posix()
     candidates = [model.candidate for model in opened]
-    return ExternalPolicies(name.removesuffix(".zip"), candidates, notes, checksums=checksums, zoo_task=opened[0].task)
+    return ExternalPolicies(name.removesuffix(".zip"), candidates, notes, checksums=checksums, zoo_task=zoo_task)

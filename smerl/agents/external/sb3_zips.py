@@ -25,17 +25,17 @@ ALGORITHMS = {
     "sb3_contrib.common.recurrent.policies": "sb3_contrib:RecurrentPPO",
 }
 ON_POLICY = "stable_baselines3:PPO"
-"""It loads the actor-critic policies of A2C and TRPO too."""
+"""PPO also loads the actor-critic policies of A2C and TRPO."""
 FOR_TRAINING_ONLY = {
     **dict.fromkeys(["learning_rate", "lr_schedule", "clip_range", "delta_std", "delta_std_schedule"], 0.0),
     **dict.fromkeys(["clip_range_vf", "action_noise", "replay_buffer_class", "rollout_buffer_class", "seed"]),
     **{"buffer_size": 1, "n_envs": 1, "replay_buffer_kwargs": {}, "rollout_buffer_kwargs": {}},
 }
-"""What stands in for saved settings that need memory, an environment (HER) or code that may not be here."""
+"""These replace the saved settings that need memory, an environment (HER) or code that may not be here."""
 LONE_NAMES = ("vecnormalize.pkl", "vec_normalize.pkl")
 
 
-class Opened(NamedTuple):
+class OpenedZip(NamedTuple):
     candidate: Any
     description: str
     files: list[Path]
@@ -43,9 +43,10 @@ class Opened(NamedTuple):
     task: ZooTask
 
 
-def open_zip(path: Path) -> Opened:
+def open_zip(path: Path) -> OpenedZip:
     """The model in `path`, behind its normalisation and frame stack. This runs whatever code the files name."""
-    model, folder = _load(path), _settings_folder(path)
+    model = _load(path)
+    folder = _settings_folder(path)
     zoo = read_settings(folder) if folder and (folder / CONFIG).is_file() else None
     statistics = None if zoo and not zoo.normalize else statistics_of(path)
     if statistics is None and (zoo.normalize if zoo else _shows_normalising(model)):
@@ -62,7 +63,7 @@ def open_zip(path: Path) -> Opened:
     if statistics:
         candidate = Normalised(candidate, _read_statistics(statistics, space))
     files = [path, *([statistics] if statistics else []), *(zoo.files if zoo else [])]
-    return Opened(candidate, description, files, zoo.task if zoo else ZooTask())
+    return OpenedZip(candidate, description, files, zoo.task if zoo else ZooTask())
 
 
 def _load(path: Path) -> Any:
@@ -125,12 +126,11 @@ def statistics_of(path: Path) -> Path | None:
         files += [folder / name for name in LONE_NAMES]
     if len(list(path.parent.glob("*.zip"))) == 1:
         files += [path.with_name(name) for name in LONE_NAMES]
-    found = next((file for file in files if file.is_file()), None)
-    if found is None and any(path.parent.glob("*[vV]ec*[nN]orm*.pkl")):
-        raise InputError(
-            f"It is unclear whether the statistics beside {path} are its own. Name its own {files[0].name}."
-        )
-    return found
+    statistics = next((file for file in files if file.is_file()), None)
+    if statistics is None and any(path.parent.glob("*[vV]ec*[nN]orm*.pkl")):
+        wanted = files[0].name
+        raise InputError(f"It is unclear whether the statistics beside {path} are its own. Name its own {wanted}.")
+    return statistics
 
 
 def _read_statistics(path: Path, space: gym.Space) -> Any:

@@ -1,4 +1,4 @@
-"""What Stable-Baselines3's vector wrappers did to a model's observations in training, done on the model's side."""
+"""Wrappers of models that repeat what Stable-Baselines3's vector wrappers did to observations in training."""
 
 import copy
 from dataclasses import dataclass
@@ -12,7 +12,7 @@ VEC_ENV = "stable_baselines3.common.vec_env"
 
 @dataclass(frozen=True)
 class Normalised:
-    """A model behind its `VecNormalize` statistics, which stay as they are."""
+    """A model behind its `VecNormalize` statistics, which are frozen."""
 
     model: Any
     statistics: Any
@@ -31,7 +31,7 @@ class Stacked:
 
     @classmethod
     def of(cls, model: Any, frames: int, space: Any, channels_order: Any = None) -> "Stacked":
-        """`space` is that of one frame."""
+        """Put `model` behind a stack of this many `frames`. `space` is the observation space of one frame."""
         return cls(model, import_module(VEC_ENV).StackedObservations(1, frames, space, channels_order))
 
     def predict(self, observation: Any, state: Any = None, **options: Any) -> Any:
@@ -54,7 +54,7 @@ def _each(observation: Any, function: Any) -> Any:
 
 
 def as_trained(candidate: Any) -> Any:
-    """An SB3 model that still has its training environment sees observations as it did there."""
+    """Wrap an SB3 model that still has its training environment, so that it sees observations as it did there."""
     if not hasattr(candidate, "get_vec_normalize_env"):
         return candidate
     vec_env, env = import_module(VEC_ENV), candidate.get_env()
@@ -63,14 +63,11 @@ def as_trained(candidate: Any) -> Any:
             candidate = Normalised(candidate, env)
         elif isinstance(env, vec_env.VecFrameStack):
             stack = env.stacked_obs
-            orders = _each(getattr(stack, "sub_stacked_observations", stack), _channels_order)
+            stacks = getattr(stack, "sub_stacked_observations", stack)
+            orders = _each(stacks, lambda entry: "first" if entry.channels_first else "last")
             candidate = Stacked.of(candidate, stack.n_stack, env.venv.observation_space, orders)
         env = env.venv
     return candidate
-
-
-def _channels_order(stack: Any) -> str:
-    return "first" if stack.channels_first else "last"
 
 
 def layers_of(candidate: Any) -> list[Any]:
@@ -82,7 +79,7 @@ def layers_of(candidate: Any) -> list[Any]:
 
 
 def observation_space_of(candidate: Any) -> Any:
-    """What the candidate must be given, or None if it does not say."""
+    """The observation space that the candidate expects, or None if it does not state one."""
     if isinstance(candidate, Stacked):
         return candidate.blank.observation_space
     if isinstance(candidate, Normalised):

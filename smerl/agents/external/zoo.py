@@ -17,10 +17,10 @@ from smerl.runs.files import reading
 
 CONFIG, ARGUMENTS = "config.yml", "args.yml"
 PASSIVE = ("VecMonitor", "VecCheckNan", "VecVideoRecorder", "VecTransposeImage")
-"""Vector wrappers that change nothing that a model's `predict` does not undo."""
+"""These vector wrappers can be left out, because a model's `predict` undoes whatever they change."""
 
 Wrapper = tuple[Any, dict[str, Any]]
-"""A class or its dotted name, and its keyword arguments."""
+"""A wrapper is a class or its dotted name, with its keyword arguments."""
 
 
 @dataclass(frozen=True)
@@ -36,7 +36,8 @@ class ZooTask:
 
         Keyword arguments belong to the task that the model was trained on. A wrapper that `task` has is not repeated.
         """
-        spec, notes = task_spec(task), []
+        spec = task_spec(task)
+        notes = []
         kwargs = {name: value for name, value in self.kwargs.items() if name != "render_mode"}
         if kwargs and self.env_id not in ("", spec.id):
             notes.append(f"The Zoo's env_kwargs {kwargs} are for {self.env_id}, so {task} does not get them.")
@@ -49,12 +50,11 @@ class ZooTask:
             return task, notes
         named = [(f"{wrapper.__module__}.{wrapper.__qualname__}", options) for wrapper, options in wrappers]
         digest = hashlib.sha256(repr([sorted(kwargs.items()), named]).encode()).hexdigest()[:6]
-        limit = kwargs.get("max_episode_steps", spec.max_episode_steps)
         derived = replace(
             spec,
             id=get_env_id(spec.namespace, f"{spec.name}-zoo-{digest}", spec.version),
             entry_point=partial(_build, spec, kwargs, wrappers),
-            max_episode_steps=limit,
+            max_episode_steps=kwargs.get("max_episode_steps", spec.max_episode_steps),
             kwargs={},
             additional_wrappers=(),
             vector_entry_point=None,
@@ -96,7 +96,7 @@ class ZooSettings:
 
 
 def read_settings(folder: Path) -> ZooSettings:
-    """From the `folder` that holds config.yml. Like the zips, these files can name code to run."""
+    """Read the Zoo's settings from the `folder` that holds config.yml. Like zips, its files can run code."""
     files = [path for path in (folder / CONFIG, folder / ARGUMENTS) if path.is_file()]
     config, arguments = [*map(_read_yaml, files), {}][:2]
     with reading(files[0]):
@@ -120,8 +120,8 @@ def _read_yaml(path: Path) -> dict[str, Any]:
             raise InputError(f"Cannot read the Zoo's settings in {path}: {error}") from error
 
 
-def _wrappers(given: Any) -> list[Wrapper]:
+def _wrappers(setting: Any) -> list[Wrapper]:
     """The Zoo takes one or a list, each a name or a mapping from a name to its arguments."""
-    entries = [] if given is None else given if isinstance(given, list) else [given]
+    entries = [] if setting is None else setting if isinstance(setting, list) else [setting]
     mappings = (entry if isinstance(entry, dict) else {entry: None} for entry in entries)
     return [(wrapper, dict(options or {})) for mapping in mappings for wrapper, options in mapping.items()]

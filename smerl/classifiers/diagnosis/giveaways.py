@@ -1,4 +1,4 @@
-"""Columns that give the label away, which mostly means that they were filled in once it was known."""
+"""Target leakage: columns that give the label away, mostly because they were filled in once it was known."""
 
 from dataclasses import dataclass
 
@@ -16,10 +16,10 @@ LEAST_ACCURACY, LEAST_FIT = 0.99, 0.995
 class Giveaway:
     columns: tuple[str, ...]
     finding: str
-    """A sentence without its full stop."""
+    """How the columns leak the label, as a sentence without its full stop."""
 
     def note(self, used: bool = True) -> str:
-        """`used` says whether the model reads the columns."""
+        """The warning for the user. `used` says whether the model reads the columns."""
         if not used:
             return f"{self.finding}. The model does not read it."
         flag = " ".join(name if name.isidentifier() else repr(name) for name in self.columns)
@@ -28,23 +28,26 @@ class Giveaway:
 
 
 def find_giveaways(examples: Examples) -> list[Giveaway]:
-    """Among the first `MOST_COLUMNS` columns of a table, on a sample of the rows."""
+    """Find the columns that leak the label, among a table's first `MOST_COLUMNS` and on a sample of its rows."""
     examples = examples.some(MOST_ROWS)
     if len(examples) < FEWEST_ROWS or not isinstance(table := examples.inputs, Table):
         return []
     columns = {name: _ordered(table, name) for name in table.names[:MOST_COLUMNS]}
     if examples.value is not None:
-        return _of_number({name: x for name, (x, is_number) in columns.items() if is_number}, examples.value)
-    classes, labels = examples.labels.present(), np.unique(examples.labels.codes, return_inverse=True)[1]
-    found = []
+        return _regression_giveaways({name: x for name, (x, is_number) in columns.items() if is_number}, examples.value)
+    classes = examples.labels.present()
+    labels = np.unique(examples.labels.codes, return_inverse=True)[1]
+    giveaways = []
     for name, (values, is_number) in columns.items() if len(classes) > 1 else ():
-        if finding := _by_gaps(np.isnan(values), labels, classes) or _by_values(values, is_number, labels):
-            found.append(Giveaway((name,), f"Column {name!r} gives the label away: {finding}"))
-    return found[:MOST_NAMED]
+        if finding := _leak_by_missingness(np.isnan(values), labels, classes) or _leak_by_values(
+            values, is_number, labels
+        ):
+            giveaways.append(Giveaway((name,), f"Column {name!r} gives the label away: {finding}"))
+    return giveaways[:MOST_NAMED]
 
 
 def _ordered(table: Table, name: str) -> tuple[np.ndarray, bool]:
-    """Numbers or dates, or else the alphabetical ranks of texts; and whether they are the former. Gaps are NaN."""
+    """The column as numbers, dates or else alphabetical ranks, with NaN for gaps, and whether it is not ranks."""
     try:
         values = table.numbers(name, strict=False)
         if not np.isinf(values).any():
@@ -57,7 +60,7 @@ def _ordered(table: Table, name: str) -> tuple[np.ndarray, bool]:
     return np.where((codes < 0) | np.isnan(values), np.nan, codes), False
 
 
-def _by_gaps(missing: np.ndarray, labels: np.ndarray, classes: list[str]) -> str | None:
+def _leak_by_missingness(missing: np.ndarray, labels: np.ndarray, classes: list[str]) -> str | None:
     sizes = np.bincount(labels)
     for rows, state in ((missing, "missing"), (~missing, "filled in")):
         counts = np.bincount(labels[rows], minlength=len(sizes))
@@ -65,13 +68,12 @@ def _by_gaps(missing: np.ndarray, labels: np.ndarray, classes: list[str]) -> str
         is_pure = counts[top] >= LEAST_ACCURACY * total and counts[top] >= sizes[top] / 2
         other_share = (total - counts[top]) / (len(labels) - sizes[top])
         if is_pure and other_share <= 0.01 and (sizes[top] / len(labels)) ** total < 1e-9:
-            return (
-                f"it is {state} in {counts[top] / sizes[top]:.0%} of the class {classes[top]!r}, and hardly elsewhere"
-            )
+            share = counts[top] / sizes[top]
+            return f"it is {state} in {share:.0%} of the class {classes[top]!r}, and hardly elsewhere"
     return None
 
 
-def _by_values(values: np.ndarray, is_number: bool, labels: np.ndarray) -> str | None:
+def _leak_by_values(values: np.ndarray, is_number: bool, labels: np.ndarray) -> str | None:
     """Each row gets the class of its neighbour in the column's order, which fits thresholds and categories alike."""
     order = np.lexsort((np.random.default_rng(0).random(len(values)), values))
     values, labels = np.nan_to_num(values[order], nan=np.inf), labels[order]
@@ -92,22 +94,24 @@ def _by_values(values: np.ndarray, is_number: bool, labels: np.ndarray) -> str |
     return "it alone decides the class of nearly every row"
 
 
-def _of_number(columns: dict[str, np.ndarray], label: np.ndarray) -> list[Giveaway]:
-    """Columns that rise or fall with the label; or else a few whose weighted sum, or product, it is."""
-    found = []
+def _regression_giveaways(columns: dict[str, np.ndarray], label: np.ndarray) -> list[Giveaway]:
+    """Find columns that are monotone in the label, or else a few of which it is a weighted sum or a product."""
+    giveaways = []
     for name, values in columns.items():
         known = np.isfinite(values)
         if known.sum() >= max(FEWEST_ROWS, len(label) / 2) and np.ptp(values[known]) and np.ptp(label[known]):
-            ranks = np.array([np.unique(own[known], return_inverse=True)[1] for own in (values, label)], float)
+            ranks = np.array([np.unique(x[known], return_inverse=True)[1] for x in (values, label)], float)
             if np.corrcoef(ranks)[0, 1] ** 2 >= LEAST_FIT:
-                found.append(Giveaway((name,), f"Column {name!r} gives the label away: it puts the rows in its order"))
-    if found:
-        return found[:MOST_NAMED]
-    whole = {name: x for name, x in columns.items() if np.isfinite(x).mean() >= 0.9}
-    if names := _terms(whole, label):
+                giveaways.append(
+                    Giveaway((name,), f"Column {name!r} gives the label away: it puts the rows in its order")
+                )
+    if giveaways:
+        return giveaways[:MOST_NAMED]
+    complete = {name: x for name, x in columns.items() if np.isfinite(x).mean() >= 0.9}
+    if names := _linear_terms(complete, label):
         return [_formula(names, "a weighted sum")]
-    logarithms = {name: _logarithm(x) for name, x in whole.items() if (x > 0).mean() >= 0.9}
-    return [_formula(names, "a product or a ratio")] if (names := _terms(logarithms, _logarithm(label))) else []
+    logarithms = {name: _logarithm(x) for name, x in complete.items() if (x > 0).mean() >= 0.9}
+    return [_formula(names, "a product or a ratio")] if (names := _linear_terms(logarithms, _logarithm(label))) else []
 
 
 def _logarithm(values: np.ndarray) -> np.ndarray:
@@ -120,7 +124,7 @@ def _formula(names: list[str], kind: str) -> Giveaway:
     return Giveaway(tuple(names), f"{subject} the label away: it is {kind} of {'them' if names[1:] else 'it'}")
 
 
-def _terms(columns: dict[str, np.ndarray], label: np.ndarray) -> list[str]:
+def _linear_terms(columns: dict[str, np.ndarray], label: np.ndarray) -> list[str]:
     """The fewest columns, up to `MOST_NAMED`, from which a linear fit gives the label all but exactly."""
     x = np.column_stack([label, *columns.values()])
     x = x[np.isfinite(x).all(1)]

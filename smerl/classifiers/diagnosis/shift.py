@@ -1,6 +1,6 @@
 """How two sets of rows differ, and what a random split hides. A small random forest stands in for any model."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 import numpy as np
@@ -17,48 +17,48 @@ from smerl.errors import InputError
 TREES, MOST_FOLDS, PAST_SHARE, MOST_COMPARED, FEWEST_ROWS = 50, 5, 0.7, 5000, 10
 
 Fold = tuple[np.ndarray, np.ndarray]
-"""The rows to train on, and those to score."""
+"""A fold is the indices of the rows to train on, and of those to score."""
 
 
 @dataclass(frozen=True)
 class Sample:
     examples: Examples
     x: np.ndarray
-    """(rows, features)."""
+    """The features, (rows, features)."""
     columns: Mapping[str, np.ndarray]
-    """Parts of the inputs that a person can name, each (rows, features)."""
+    """The parts of the inputs that a person can name, each (rows, features)."""
     halves: Fold
-    """Whatever is fitted, a vocabulary too, sees only the first. Otherwise the old rows would look more familiar."""
+    """Models and vocabularies are fitted on the first half only, or the old rows would look more familiar."""
     units: np.ndarray
     """For each row, a number that it shares with its copies and its subject's other rows. Tests count each once."""
 
 
 @dataclass(frozen=True)
 class Separation:
-    """How well a model tells the new rows from the old, on rows that it did not learn from."""
+    """A classifier two-sample test: how well a model tells held-out new rows from old ones. An AUC of 0.5 is chance."""
 
     auc: float
-    """0.5 is chance."""
     p: float
-    """The chance of so high an AUC if both were drawn alike."""
+    """The p-value of the AUC, under the hypothesis that both sets have one distribution."""
     by_column: dict[str, float]
-    """The AUC from each alone, highest first."""
+    """The AUC from each column alone, highest first."""
 
 
 @dataclass(frozen=True)
 class LabelMix:
+    """Each class's share of the old and of the new rows, and the p-value of a χ² test that they are equal."""
+
     classes: list[str]
     old: list[float]
     new: list[float]
     p: float
-    """Of a χ² test that the shares are equal."""
     predicted: bool
-    """Whether these are a model's predictions for both, since the new rows have no labels."""
+    """Whether the shares are of a model's predictions, because the new rows have no labels."""
 
 
 @dataclass(frozen=True)
-class Flattery:
-    """Accuracies with as many rows to train on, and to score."""
+class SplitOptimism:
+    """The accuracy under a split by domain, subject or time, and under a random split of the same sizes."""
 
     split: str
     honest: float
@@ -78,7 +78,7 @@ def units_of(examples: Examples) -> np.ndarray:
 
 
 def halves_of(units: np.ndarray, rng: np.random.Generator) -> Fold:
-    """A unit stays on one side, or a model would know it again."""
+    """Split the rows in two at random. Each unit stays on one side, or a model would recognise it."""
     first = (rng.permutation(units.max() + 1) % 2 == 0)[units]
     if len(units) < FEWEST_ROWS or first.all():
         raise InputError(f"A diagnosis needs {FEWEST_ROWS} rows or more on each side, of two subjects or more.")
@@ -86,60 +86,67 @@ def halves_of(units: np.ndarray, rng: np.random.Generator) -> Fold:
 
 
 def separation(old: Sample, new: Sample) -> Separation:
+    """Test whether the inputs of `new` are distributed like those of `old`."""
     halves = zip(old.halves, new.halves, strict=True)
-    train, test = (np.r_[ours[:MOST_COMPARED], len(old.x) + theirs[:MOST_COMPARED]] for ours, theirs in halves)
+    train, test = (np.r_[of_old[:MOST_COMPARED], len(old.x) + of_new[:MOST_COMPARED]] for of_old, of_new in halves)
     is_new = np.arange(len(old.x) + len(new.x)) >= len(old.x)
     _, first, units = np.unique(np.r_[old.units, len(old.x) + new.units][test], return_index=True, return_inverse=True)
+    unit_is_new = is_new[test][first]
 
     def tested(model: RandomForestClassifier | DecisionTreeClassifier, *parts: np.ndarray) -> tuple[float, float]:
         x = np.concatenate(parts)
         odds = model.fit(x[train], is_new[train]).predict_proba(x[test])[:, 1]
-        means, unit_is_new = np.bincount(units, odds) / np.bincount(units), is_new[test][first]
+        means = np.bincount(units, odds) / np.bincount(units)
         p = mannwhitneyu(means[unit_is_new], means[~unit_is_new], alternative="greater", method="asymptotic").pvalue
         return float(roc_auc_score(is_new[test], odds)), float(np.nan_to_num(p, nan=1))
 
     tree = DecisionTreeClassifier(max_leaf_nodes=16, min_samples_leaf=5, class_weight="balanced", random_state=0)
-    alone = {name: tested(tree, own, new.columns[name])[0] for name, own in old.columns.items()}
+    alone = {name: tested(tree, column, new.columns[name])[0] for name, column in old.columns.items()}
     forest = RandomForestClassifier(TREES, min_samples_leaf=2, class_weight="balanced", random_state=0)
     return Separation(*tested(forest, old.x, new.x), dict(sorted(alone.items(), key=lambda pair: -pair[1])))
 
 
 def label_mix(old: Sample, new: Sample) -> LabelMix:
-    """Without new labels, this is black-box shift detection (Lipton et al., 2018)."""
-    labels, given = old.examples.labels, new.examples.label
-    if given is None or (given.codes < 0).all():
+    """Test for label shift: by the new labels or, without any, by black-box shift detection (Lipton et al., 2018)."""
+    labels = old.examples.labels
+    new_labels = new.examples.label
+    if new_labels is None or (new_labels.codes < 0).all():
         train, test = old.halves
-        model, classes, given = _forest(old.x, labels.codes, train), labels.values, None
+        model = _forest(old.x, labels.codes, train)
+        classes, predicted = labels.values, True
         sides = model.predict(old.x[test]), model.predict(new.x)
         units = old.units[test], new.units
     else:
-        given = given.among(labels.values)
-        classes, sides = given.values, (labels.codes, given.codes[given.codes >= 0])
-        units = old.units, new.units[given.codes >= 0]
+        new_labels = new_labels.among(labels.values)
+        classes, predicted = new_labels.values, False
+        sides = labels.codes, new_labels.codes[new_labels.codes >= 0]
+        units = old.units, new.units[new_labels.codes >= 0]
     counts = np.array([np.bincount(side, minlength=len(classes)) for side in sides])
     present = np.flatnonzero(counts.sum(0))
     shares = counts[:, present] / counts.sum(1, keepdims=True)
-    weighted = [
-        np.bincount(side, 1 / np.bincount(own)[own], len(classes)) for side, own in zip(sides, units, strict=True)
-    ]
+    weighted = [np.bincount(y, 1 / np.bincount(ids)[ids], len(classes)) for y, ids in zip(sides, units, strict=True)]
     p = float(chi2_contingency(np.array(weighted)[:, present]).pvalue)
-    return LabelMix([classes[n] for n in present], shares[0].tolist(), shares[1].tolist(), p, given is None)
+    return LabelMix([classes[n] for n in present], shares[0].tolist(), shares[1].tolist(), p, predicted)
 
 
-def flattery(split: str, x: np.ndarray, y: np.ndarray, folds: Sequence[Fold], rng: np.random.Generator) -> Flattery:
+def split_optimism(
+    name: str, x: np.ndarray, y: np.ndarray, folds: list[Fold], rng: np.random.Generator
+) -> SplitOptimism:
+    """Cross-validate a forest on the `folds` of the split `name`, and on random folds of the same sizes."""
+
     def accuracy(order: np.ndarray) -> float:
         right = [_forest(x, y, order[train]).predict(x[order[test]]) == y[order[test]] for train, test in folds]
         return float(np.concatenate(right).mean())
 
-    return Flattery(split, accuracy(np.arange(len(y))), accuracy(rng.permutation(len(y))))
+    return SplitOptimism(name, accuracy(np.arange(len(y))), accuracy(rng.permutation(len(y))))
 
 
 def honest_folds(examples: Examples) -> dict[str, list[Fold]]:
-    """For each column that a split could follow."""
+    """The cross-validation folds for each column that a split could follow: domain, subject and time."""
     folds = {}
-    for way, names in (("domain", examples.domain), ("subject", examples.subject)):
+    for split, names in (("domain", examples.domain), ("subject", examples.subject)):
         if names and (count := len(names.present())) > 1:
-            folds[way] = list(GroupKFold(min(count, MOST_FOLDS)).split(names.codes, groups=names.codes))
+            folds[split] = list(GroupKFold(min(count, MOST_FOLDS)).split(names.codes, groups=names.codes))
     if examples.time is not None:
         past = examples.time < float(np.quantile(examples.time, PAST_SHARE, method="higher"))
         if past.any():

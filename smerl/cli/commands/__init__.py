@@ -1,1 +1,1 @@
-"""One module for each command: it parses the flags, calls the API and prints."""
+"""The commands. Each parses its flags, calls the API and prints."""

@@ -6,9 +6,9 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+import smerl
 from smerl.api.conditions import ConditionsReader, with_conditions
 from smerl.api.evaluation import make_job, results_folder
-from smerl.api.loading import load
 from smerl.api.training import plan, train
 from smerl.cli.parsing import parse
 from smerl.cli.printing import print_comparisons, print_summary
@@ -25,7 +25,7 @@ EVALUATION = EvaluationConfig(episodes=10)
 
 
 @dataclass(frozen=True)
-class Arguments:
+class DemoArguments:
     """Train SAC and SMERL on a cheetah, and ERM and DivDis on coloured digits; shift, select, and write a report."""
 
     out: Path = Path("smerl-demo")
@@ -37,11 +37,11 @@ class Arguments:
 
 
 def run(argv: Sequence[str]) -> None:
-    arguments = parse("demo", Arguments, argv)
+    arguments = parse("demo", DemoArguments, argv)
     runs = demo(**vars(arguments))
     for method in ("sac", "smerl"):
         print(f"\n{method}, without a shift")
-        print_summary(load(runs[method]))
+        print_summary(smerl.load(runs[method]))
     print_comparisons(write_report(arguments.out), arguments.out)
 
 

@@ -6,18 +6,19 @@ from typing import TYPE_CHECKING, Annotated
 
 import tyro
 
+import smerl
 from smerl.cli.arguments import api_keywords
 from smerl.cli.parsing import parse_configs, peek
 from smerl.cli.printing import print_table
 
 if TYPE_CHECKING:
-    from smerl.api.diagnosing import Contrast
+    from smerl.api.diagnosing import DatasetComparison
 
 SIGNIFICANCE, MOST_LINES = 0.01, 8
 
 
 @dataclass(frozen=True, kw_only=True)
-class Arguments:
+class DiagnoseArguments:
     """Before training, test --data against --target for covariate shift and label shift, look for columns that leak
     the label, and measure how much a random split overstates accuracy."""
 
@@ -26,15 +27,14 @@ class Arguments:
 
 
 def run(argv: Sequence[str]) -> None:
-    from smerl.api.diagnosing import diagnose
     from smerl.classifiers.data.request import builtin_named, default_spec
 
-    configs = [("diagnose", Arguments), ("data", default_spec(builtin_named(peek(argv).data)))]
-    values = parse_configs("diagnose", Arguments.__doc__, configs, argv, everyday=["subject", "time"])
-    diagnosis = diagnose(**api_keywords(values))
-    for name, contrast in diagnosis.others.items():
-        print(f"{name}: {contrast.rows:,} rows, beside {diagnosis.rows:,} of the training data")
-        _print_contrast(contrast)
+    configs = [("diagnose", DiagnoseArguments), ("data", default_spec(builtin_named(peek(argv).data)))]
+    values = parse_configs("diagnose", DiagnoseArguments.__doc__, configs, argv, everyday=["subject", "time"])
+    diagnosis = smerl.diagnose(**api_keywords(values))
+    for name, comparison in diagnosis.others.items():
+        print(f"{name}: {comparison.rows:,} rows, beside {diagnosis.rows:,} of the training data")
+        _print_comparison(comparison)
     if diagnosis.splits:
         lines = [
             [split.split, f"{split.honest:.1%}", f"{split.random:.1%}", f"{100 * (split.random - split.honest):.1f}"]
@@ -46,8 +46,8 @@ def run(argv: Sequence[str]) -> None:
         print(f"Note: {note}")
 
 
-def _print_contrast(contrast: "Contrast") -> None:
-    inputs, mix = contrast.separation, contrast.labels
+def _print_comparison(comparison: "DatasetComparison") -> None:
+    inputs, mix = comparison.separation, comparison.labels
     verdict = "can be told apart" if inputs.p < SIGNIFICANCE else "could not be told apart"
     print(f"The inputs {verdict}: AUC {inputs.auc:.2f}, where 0.5 is chance (p {_shown(inputs.p)}).")
     if inputs.p < SIGNIFICANCE and inputs.by_column:

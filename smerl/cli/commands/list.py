@@ -21,7 +21,7 @@ TOPICS = ("methods", "tasks", "data", "shifts", "selectors", "detectors")
 
 
 @dataclass(frozen=True)
-class Arguments:
+class ListArguments:
     """List the built-in methods, tasks, data sets, shifts, selectors and detectors, by family."""
 
     topic: Annotated[tyro.conf.Positional[str | None], tyro.conf.arg(metavar="[TOPIC]")] = None
@@ -29,7 +29,7 @@ class Arguments:
 
 
 def run(argv: Sequence[str]) -> None:
-    topic = parse("list", Arguments, argv).topic
+    topic = parse("list", ListArguments, argv).topic
     if topic not in (None, *TOPICS):
         raise unknown("topic", topic, TOPICS)
     shifts = registry.CONTROL_SHIFTS | registry.CLASSIFIER_SHIFTS

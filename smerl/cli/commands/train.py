@@ -50,7 +50,6 @@ class OnData(RunArguments, title="run", everyday=["data"]):
     data: Annotated[list[str], tyro.conf.arg(metavar="NAME | PATH [...]")]
     """Train on a built-in problem, or on tables, image folders or arrays. With several paths, each is a domain."""
     allow: Modules = field(default_factory=list)
-    """Let a generator's run import this module of yours, which executes its code. The flag can be repeated."""
 
 
 @dataclass(frozen=True, kw_only=True)

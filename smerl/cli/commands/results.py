@@ -1,0 +1,162 @@
+"""The commands that write results and their report: `evaluate`, `run` and `report`."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import tyro
+
+import smerl
+from smerl.cli.arguments import (
+    Attributes,
+    Flag,
+    Repeatable,
+    TextModel,
+    TrainedOn,
+    WorldArguments,
+    api_keywords,
+)
+from smerl.cli.parsing import parse
+from smerl.cli.printing import print_comparisons
+from smerl.errors import InputError
+from smerl.settings import SettingGroup
+
+if TYPE_CHECKING:
+    from smerl.studies.running import StudyResult
+    from smerl.studies.schedule import Schedule
+
+
+@dataclass(frozen=True, kw_only=True)
+class ClassifierArguments(SettingGroup, title="classifier", everyday=["data", "pool", "detect", "outliers"]):
+    data: Annotated[tuple[str, ...], tyro.conf.arg(metavar="PATH [...]")] = ()
+    """Score classifiers on this labelled data from elsewhere. Each path counts as one shifted world."""
+    pool: Flag = False
+    """Select among all the heads and snapshots of the runs that share a problem and a seed."""
+    detect: Annotated[tuple[str, ...] | None, tyro.conf.arg(metavar="[DETECTOR ...]")] = None
+    """Measure calibration, and how well detectors find mistakes. Name detectors, all, or your own as module:Name."""
+    outliers: Annotated[tuple[str, ...], tyro.conf.arg(metavar="NAME | PATH [...]")] = ()
+    """Measure how well the detectors find these out-of-distribution examples."""
+    attributes: Attributes = None
+    text_model: TextModel = None
+    translator: Path | None = None
+    """Show which styles of this trained translator flip each classifier's predictions."""
+    trained_on: TrainedOn = ()
+    show_examples: Flag = False
+    """Put a few of the data's images, and the names of misclassified files and rows, into the report."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class EvaluateArguments(ClassifierArguments, WorldArguments):
+    """At each level of each shift, select among a run's candidates on a small budget, and score on fresh data."""
+
+    runs: Annotated[tyro.conf.Positional[list[Path]], tyro.conf.arg(metavar="RUN [RUN ...]")]
+    """Evaluate these run folders, Stable-Baselines3 zips or folders of them, or models given as module:Name."""
+    out: Path
+    """Write results.csv and report.html to this folder."""
+    shift: Annotated[Repeatable, tyro.conf.arg(metavar="NAME=LEVELS")] = field(default_factory=list)
+    """Sweep a shift, as in obstacle=0.1,0.2, or your own as module:Name=LEVELS. Repeat the flag for more sweeps.
+    Without it, the problem's default shifts are swept; see `smerl list shifts`."""
+    episodes: int = 20
+    """Score each policy on this many fresh episodes at each level."""
+    overwrite: Flag = False
+    """Replace the results of another evaluation in that folder."""
+
+
+def evaluate(argv: Sequence[str]) -> None:
+    arguments = parse("evaluate", EvaluateArguments, argv)
+
+    from smerl.harness.report.comparison import compare
+
+    keywords = api_keywords(vars(arguments))
+    keywords |= {"data": list(arguments.data), "outliers": list(arguments.outliers)}
+    if arguments.detect is not None:
+        keywords["detect"] = [name for text in arguments.detect for name in text.split(",")]
+    print_comparisons(compare(smerl.evaluate(keywords.pop("runs"), **keywords)), arguments.out)
+
+
+@dataclass(frozen=True, kw_only=True)
+class RunArguments:
+    """Train and evaluate what a study file asks for. The same command again does only what is missing."""
+
+    study: Annotated[tyro.conf.Positional[Path], tyro.conf.arg(metavar="STUDY.toml")]
+    """Run the study that this file describes."""
+    out: Path
+    """Save the runs, results.csv and report.html in this folder."""
+    workers: int | None = None
+    """Run at most this many jobs at once. The default is as many as there is room for."""
+    ray: Annotated[str | None, tyro.conf.arg(metavar="ADDRESS")] = None
+    """Run the jobs on the Ray cluster at HOST:PORT, or on the one that auto finds."""
+    device: str = "auto"
+    """Train on cpu, cuda or cuda:N. With auto, this machine's GPUs are used if it has any."""
+    cpus: int = 1
+    """Give each job this many cores, and as many threads."""
+    gpus: float | None = None
+    """Give each job this share of a GPU, as in 0.25."""
+    dry_run: Flag = False
+    """Check the study and list its jobs, without running or writing anything."""
+
+
+def run(argv: Sequence[str]) -> None:
+    arguments = parse("run", RunArguments, argv)
+
+    from smerl.studies.running import JobsFailed, preview_study, run_study
+
+    if arguments.dry_run:
+        return _print_jobs(preview_study(arguments.study, out=arguments.out))
+    try:
+        result = run_study(**{name: value for name, value in vars(arguments).items() if name != "dry_run"})
+    except JobsFailed as error:
+        _print_result(error.result, arguments.out)
+        raise
+    _print_result(result, arguments.out)
+
+
+def _print_jobs(schedule: "Schedule") -> None:
+    for name in schedule.jobs:
+        print(f"{'to do' if name in schedule.unfinished else 'done ':<7}{name}")
+    undecided = schedule.undecided()
+    for entry, count in undecided.items():
+        record = entry.points[0].job.training.record
+        print(f"{'later':<7}{count} jobs for the winner of the grid of {record.method} on {record.problem}")
+    remaining = len(schedule.unfinished)
+    print(f"\n{remaining + sum(undecided.values()):,} jobs to do, {len(schedule.jobs) - remaining:,} done.")
+
+
+def _print_result(result: "StudyResult", out: Path) -> None:
+    from smerl.harness.report.comparison import compare
+
+    print(f"Ran {len(result.ran):,} jobs." if result.ran else "Every job was already done.")
+    if result.rows:
+        print_comparisons(compare(result.rows), out)
+
+
+@dataclass(frozen=True)
+class ReportArguments:
+    """Rebuild DIR/report.html from the results saved in DIR, or merge several folders. Nothing is run again."""
+
+    folders: Annotated[tyro.conf.Positional[list[Path]], tyro.conf.arg(metavar="DIR [DIR ...]")]
+    """Report on these folders, each of which holds a results.csv."""
+    out: Annotated[Path | None, tyro.conf.arg(metavar="DIR")] = None
+    """Write the merged results and their report to this new folder. It is required with several folders."""
+    export: Flag = False
+    """Also write every table as Markdown and LaTeX, and every figure as SVG, into export/ beside the report."""
+
+
+def report(argv: Sequence[str]) -> None:
+    arguments = parse("report", ReportArguments, argv)
+    if not arguments.folders:
+        raise InputError("Name a folder that holds results.csv.")
+    if len(arguments.folders) > 1 and not arguments.out:
+        raise InputError("Merging several folders needs --out DIR, a new folder for the result.")
+
+    from smerl.harness.merging import merge_folders
+    from smerl.harness.report import write_report
+    from smerl.harness.report.export import EXPORT
+
+    folder = arguments.out or arguments.folders[0]
+    if {path.resolve() for path in arguments.folders} != {folder.resolve()}:
+        merge_folders(arguments.folders, folder)
+    print_comparisons(write_report(folder, arguments.export), folder)
+    if arguments.export:
+        print(f"Tables and figures: {(folder / EXPORT).resolve()}")
