@@ -80,17 +80,6 @@ def as_list(values: Any) -> list[Any]:
     return list(values) if isinstance(values, Iterable) and not isinstance(values, str) else [values]
 
 
-def levels_of(
-    shift: str, requested: Any, usual: Iterable[float], most: float, whole: bool = False, least: float = 0
-) -> tuple[float, ...]:
-    """The `requested` levels of a shift, or else its `usual` ones, checked against [`least`, `most`], each once."""
-    if not (levels := as_list(usual if requested is None else requested)):
-        raise InputError(f"The shift {shift!r} has no levels.")
-    for level in levels:
-        check_number(f"A level of {shift}", level, least, most, whole=whole)
-    return tuple(dict.fromkeys(levels))
-
-
 def names_of(config: Any) -> list[str]:
     """The names of a config's fields, in order."""
     return [field.name for field in dataclasses.fields(config)]

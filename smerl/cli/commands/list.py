@@ -47,12 +47,12 @@ def run(argv: Sequence[str]) -> None:
     if topic in (None, "detectors"):
         _print_families(registry.DETECTORS.families)
         _print_families({"Out-of-distribution sets": _table_in("smerl.classifiers.detection.outliers", "OUTLIERS")})
-    if topic in (None, "shifts"):
-        print_names(shifts.families)
     if topic == "shifts":
+        _print_families(shifts.families)
         _print_default_levels()
     if topic is None:
-        print(wrapped("`smerl list shifts` adds each task's default levels. Name a class of your own as module:Name."))
+        print_names(shifts.families)
+        print(wrapped("`smerl list shifts` describes the shifts, and gives each task's default levels."))
 
 
 def _print_families(families: Mapping[str, Mapping[str, str]]) -> None:

@@ -8,15 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 import tyro
 
 import smerl
-from smerl.cli.arguments import (
-    Attributes,
-    Flag,
-    Repeatable,
-    TextModel,
-    TrainedOn,
-    WorldArguments,
-    api_keywords,
-)
+from smerl.cli.arguments import Attributes, Flag, Repeatable, TextModel, TrainedOn, WorldArguments, api_keywords
 from smerl.cli.parsing import parse
 from smerl.cli.printing import print_comparisons
 from smerl.errors import InputError
@@ -76,7 +68,7 @@ def evaluate(argv: Sequence[str]) -> None:
 
 
 @dataclass(frozen=True, kw_only=True)
-class RunArguments:
+class StudyArguments:
     """Train and evaluate what a study file asks for. The same command again does only what is missing."""
 
     study: Annotated[tyro.conf.Positional[Path], tyro.conf.arg(metavar="STUDY.toml")]
@@ -98,7 +90,7 @@ class RunArguments:
 
 
 def run(argv: Sequence[str]) -> None:
-    arguments = parse("run", RunArguments, argv)
+    arguments = parse("run", StudyArguments, argv)
 
     from smerl.studies.running import JobsFailed, preview_study, run_study
 

@@ -173,7 +173,8 @@ class InvertArguments:
 
 def invert(argv: Sequence[str]) -> None:
     arguments = parse("invert", InvertArguments, argv)
-    result, out = smerl.invert(**api_keywords(vars(arguments))), arguments.out
+    result = smerl.invert(**api_keywords(vars(arguments)))
+    out = arguments.out
     print(f"Mean PSNR of {len(result.psnr):,} images: {result.psnr.mean():.1f} dB. Look at {out / 'sheet.png'}.")
     if result.samples is not None:
         print(f"Wrote {len(result.samples):,} new images to {out / 'samples'}.")
