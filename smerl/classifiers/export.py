@@ -23,9 +23,8 @@ from smerl.learning.onnx_files import to_onnx, write_onnx
 
 def _number_features(column: Number, values: Tensor) -> Tensor:
     # As float64 tensors, since the exporter would round Python's numbers to float32.
-    centre, scale, near, far = values.new_tensor(
-        [column.centre, column.scale, *stray_distances(column.centre, column.scale)]
-    )
+    constants = [column.centre, column.scale, *stray_distances(column.centre, column.scale)]
+    centre, scale, near, far = values.new_tensor(constants)
     centred = values - centre
     centred = centred.masked_fill((near < centred.abs()) & (centred.abs() < far), 0)
     stored = [(3 * (centred / (3 * scale)).float().asinh()).clamp(-FAR, FAR)]
@@ -68,7 +67,7 @@ def _without_rows(trunk: nn.Module) -> nn.Module:
 
 
 def _shareable_places(column: Category, heads: Classifiers, training: Examples | None) -> dict[str, int]:
-    """The levels of a run from 0.3.0 that enough training rows share. Without those rows, their number has to tell."""
+    """List the levels of a 0.3.0 run that enough rows share, judging by their number if the rows are not at hand."""
     if training is not None and isinstance(training.inputs, Table):
         subjects = None if training.subject is None else training.subject.codes
         common = Category.fit(column.name, training.inputs, subjects).places()
@@ -107,11 +106,10 @@ class _Predicting(nn.Module):
             else (x[:, None] == torch.arange(column.width)).float()
             for column, x in zip(self.columns, inputs, strict=False)
         ]
-        x = (
-            torch.cat(features, 1)
-            if features
-            else self.encoder((inputs[0].float() - self.black) / (self.white - self.black))
-        )
+        if features:
+            x = torch.cat(features, 1)
+        else:
+            x = self.encoder((inputs[0].float() - self.black) / (self.white - self.black))
         if self.units:
             return self.units[0] + self.units[1] * self.network(x).mean(0)[:, 0]
         return self.network(x)[self.heads].softmax(-1).mean(0)
@@ -121,11 +119,11 @@ def _read_as_text(model: Any, place: int, levels: dict[str, int], unknown_place:
     """Make that input take the category's name, in place of its feature's number, which `levels` gives."""
     from onnx import TensorProto, helper
 
-    given = model.graph.input[place]
-    lowered, index = f"{given.name}/lowered", f"{given.name}/index"
+    graph_input = model.graph.input[place]
+    lowered, index = f"{graph_input.name}/lowered", f"{graph_input.name}/index"
     for node in model.graph.node:
-        node.input[:] = [index if name == given.name else name for name in node.input]
-    given.type.tensor_type.elem_type = TensorProto.STRING
+        node.input[:] = [index if name == graph_input.name else name for name in node.input]
+    graph_input.type.tensor_type.elem_type = TensorProto.STRING
     # Only the C locale is sure to exist, and it lowers ASCII letters alone.
     places = {
         spelling.encode().lower().decode(): at
@@ -134,9 +132,8 @@ def _read_as_text(model: Any, place: int, levels: dict[str, int], unknown_place:
     }
     encode = {"keys_strings": list(places), "values_int64s": list(places.values()), "default_int64": unknown_place}
     model.graph.node.insert(0, helper.make_node("LabelEncoder", [lowered], [index], domain="ai.onnx.ml", **encode))
-    model.graph.node.insert(
-        0, helper.make_node("StringNormalizer", [given.name], [lowered], case_change_action="LOWER", locale="C")
-    )
+    lower = helper.make_node("StringNormalizer", [graph_input.name], [lowered], case_change_action="LOWER", locale="C")
+    model.graph.node.insert(0, lower)
     if all(used.domain != "ai.onnx.ml" for used in model.opset_import):
         model.opset_import.append(helper.make_opsetid("ai.onnx.ml", 2))
 
@@ -172,7 +169,7 @@ def export_classifier(
             is_pooled = hide_rare and column.rare
             _read_as_text(model, place, levels, len(column.levels) if is_pooled else column.unknown_place)
     write_onnx(path, model, {} if heads.units else {"classes": heads.names})
-    return [given.name for given in model.graph.input]
+    return [graph_input.name for graph_input in model.graph.input]
 
 
 def _rename(model: Any, columns: dict[str, str], output: str) -> None:

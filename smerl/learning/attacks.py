@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 Objective = Callable[[Tensor], tuple[Tensor, Tensor]]
-"""For each row: the loss to climb, and the merit by which its best point is kept."""
+"""A function that gives each row's loss to climb, and the merit by which its best point is kept."""
 
 
 def per_row(values: Tensor, like: Tensor) -> Tensor:
@@ -21,7 +21,7 @@ def _lengths(x: Tensor) -> Tensor:
 
 @dataclass(frozen=True)
 class Ball:
-    """Where an attacker may move each row, in the inputs' own units."""
+    """The region in which an attacker may move each row, in the inputs' own units."""
 
     radius: float
     norm: float = math.inf
@@ -36,11 +36,11 @@ class Ball:
         return origin + move if self.bounds is None else (origin + move).clamp(*self.bounds)
 
     def steepest(self, gradient: Tensor) -> Tensor:
-        """The move of length 1 that gains most."""
+        """Return the move of length 1 that gains most along `gradient`."""
         return (gradient / _lengths(gradient)).to(gradient.dtype) if self.norm == 2 else gradient.sign()
 
     def random_move(self, like: Tensor, generator: torch.Generator | None = None) -> Tensor:
-        """Uniform over the ball."""
+        """Draw a move for each row of `like`, uniformly over the ball."""
         device = generator.device if generator else like.device
         if self.norm != 2:
             return (self.radius * (2 * torch.rand(like.shape, generator=generator, device=device) - 1)).to(like)
@@ -58,12 +58,13 @@ def ascend(
     step_size: float | None = None,
     falling: bool = False,
 ) -> Tensor:
-    """Each row's best point: itself, or one on the way from any of `starts`, which are moves.
+    """Climb `objective` within `ball` from `x` plus each move in `starts`, and return each row's best point.
 
     By default the steps add up to 2.5 radii, so that they can cross the ball (Madry et al., 2018). If they are
     `falling`, they shrink from that size to 0 along a cosine.
     """
-    size, x = 2.5 * ball.radius / steps if step_size is None else step_size, x.detach()
+    x = x.detach()
+    size = 2.5 * ball.radius / steps if step_size is None else step_size
     with torch.no_grad():
         best, highest = x, objective(x)[1]
     for start in starts:

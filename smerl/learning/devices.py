@@ -11,7 +11,7 @@ from smerl.errors import InputError, check_number, unknown
 
 
 def choose_device(name: str) -> torch.device:
-    """`auto` (a GPU if there is one), `cpu`, `cuda` or `cuda:N`."""
+    """Return the device that `name` stands for: `auto` (a GPU if there is one), `cpu`, `cuda` or `cuda:N`."""
     if name == "auto":
         name = "cuda" if torch.cuda.is_available() else "cpu"
     if name.startswith("cuda") and not torch.cuda.is_available():
@@ -23,12 +23,12 @@ def choose_device(name: str) -> torch.device:
 
 
 def arrays_of(tensors: Mapping[str, torch.Tensor]) -> dict[str, np.ndarray]:
-    """From any device, to be saved."""
+    """Convert `tensors` on any device to arrays that can be saved."""
     return {name: x.cpu().numpy() for name, x in tensors.items()}
 
 
 def release_memory(device: torch.device) -> None:
-    """A dead CUDA graph's memory is not reused until the cache is emptied."""
+    """Empty the CUDA cache, without which a dead graph's memory is not reused."""
     if device.type == "cuda":
         gc.collect()
         torch.cuda.empty_cache()
@@ -36,7 +36,7 @@ def release_memory(device: torch.device) -> None:
 
 @contextmanager
 def seeded(seed: int, device: torch.device) -> Iterator[None]:
-    """Afterwards, the caller has its own random state back."""
+    """Seed torch for the length of the block, and then restore the caller's random state."""
     with torch.random.fork_rng([device] if device.type == "cuda" else []):
         torch.manual_seed(seed)
         yield

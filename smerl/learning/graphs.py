@@ -38,7 +38,7 @@ def graphed(method: F) -> F:
 
 
 def uses_graphs(device: torch.device) -> bool:
-    """Only when asked for, until they have been run and measured on a GPU."""
+    """Whether to use CUDA graphs on `device`. They are off unless asked for, until they have been measured."""
     return device.type == "cuda" and os.environ.get("SMERL_CUDA_GRAPHS") == "1"
 
 
@@ -59,8 +59,8 @@ class _Graphs:
         if key not in self.captured:
             return self._run_and_capture(function, arguments, key)
         graph, inputs, outputs = self.captured[key]
-        for fixed, given in zip(inputs, _tensors(arguments), strict=True):
-            fixed.copy_(given)
+        for fixed, argument in zip(inputs, _tensors(arguments), strict=True):
+            fixed.copy_(argument)
         graph.replay()
         return _mapped(Tensor.clone, outputs)
 
@@ -126,7 +126,7 @@ def _tensors(arguments: tuple[Any, ...]) -> Iterator[Tensor]:
 
 
 def _mapped(function: Callable[[Tensor], Any], value: Any) -> Any:
-    """`value` with `function` applied to each tensor in it."""
+    """Apply `function` to each tensor in a nested `value`."""
     if isinstance(value, Tensor):
         return function(value)
     if isinstance(value, dict):

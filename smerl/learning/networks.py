@@ -25,7 +25,7 @@ class Mlp:
         self.layers, self._layer_gradients = self.split(self.parameters), self.split(self.gradient)
 
     def split(self, flat: Tensor) -> list[tuple[Tensor, Tensor]]:
-        """Each layer's weight (members, in, out) and bias (members, 1, out), as views of `flat`."""
+        """Split `flat` into views of each layer's weight (members, in, out) and bias (members, 1, out)."""
         shapes = [(self.members, rows, b) for a, b in pairwise(self.sizes) for rows in (a, 1)]
         parts = flat.split([m * rows * b for m, rows, b in shapes])
         views = [part.view(shape) for part, shape in zip(parts, shapes, strict=True)]
@@ -42,7 +42,7 @@ class Mlp:
         return self
 
     def first(self) -> "Mlp":
-        """The first member alone, on the same weights. It has no gradient of its own."""
+        """Return the first member alone, on the same weights. It has no gradient of its own."""
         alone = copy(self)
         alone.members, alone.layers = 1, [(weight[:1], bias[:1]) for weight, bias in self.layers]
         return alone
@@ -51,7 +51,7 @@ class Mlp:
         return self.forward(x)[-1]
 
     def forward(self, x: Tensor) -> list[Tensor]:
-        """The input of every layer, then the output. `x` is (batch, features)."""
+        """Return the input of every layer, and then the output. `x` is (batch, features)."""
         trace = [x.expand(self.members, -1, -1)]
         for weight, bias in self.layers[:-1]:
             trace.append(torch.baddbmm(bias, trace[-1], weight).relu_())
@@ -71,13 +71,13 @@ class Mlp:
                 d_output = self._through(layer, trace, d_output)
 
     def input_gradient(self, trace: list[Tensor], d_output: Tensor, columns: slice) -> Tensor:
-        """The loss's gradient with respect to some columns of the input, summed over members."""
+        """Return the loss's gradient with respect to some `columns` of the input, summed over members."""
         for layer in reversed(range(1, len(self.layers))):
             d_output = self._through(layer, trace, d_output)
         return torch.bmm(self.layers[0][0][:, columns], d_output.mT).sum(0).T
 
     def _through(self, layer: int, trace: list[Tensor], d_output: Tensor) -> Tensor:
-        """Back through a layer and the ReLU before it."""
+        """Backpropagate through a layer and the ReLU before it."""
         weight = self.layers[layer][0].mT
         d_input = d_output * weight if weight.shape[1] == 1 else torch.bmm(d_output, weight)
         return torch.ops.aten.threshold_backward.grad_input(d_input, trace[layer], 0, grad_input=d_input)

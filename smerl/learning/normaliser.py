@@ -15,7 +15,7 @@ LEAST_DEVIATION = 1e-4
 FAINT = 2e-5
 """A column that varies less may be a signal in tiny units, or noise about zero."""
 RANGE = 8.0
-"""How many deviations from its mean such a column is believed."""
+"""A faint column's values are believed up to this many deviations from its mean."""
 UNLIMITED = float(np.finfo(np.float32).max)
 SLIGHT_REACH = 0.2
 """A column with no more reach than this has next to no say in what a network does."""
@@ -28,7 +28,7 @@ def is_constant(mean: Array, deviation: Array) -> Array:
 
 
 def inverse_deviation(rows: np.ndarray) -> np.ndarray:
-    """The factor that standardises each column of `rows`, and 0 for a constant one."""
+    """Return the factor that standardises each column of `rows`, or 0 for a constant column."""
     deviation = rows.std(axis=0, dtype=float)
     return ~is_constant(rows.mean(axis=0, dtype=float), deviation) / (deviation + 1e-8)
 
@@ -70,6 +70,6 @@ class Normaliser:
 
 
 def mean_and_deviation(moments: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """From the values of a normaliser's `moments`."""
+    """Return each column's mean and deviation from a normaliser's `moments`."""
     mean, square = moments[1:] / np.maximum(moments[0], 1)
     return mean, np.sqrt(np.maximum(square - mean * mean, 0))

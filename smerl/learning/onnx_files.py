@@ -16,7 +16,7 @@ from smerl.runs.files import replacing
 
 
 def to_onnx(module: nn.Module, examples: Mapping[str, Tensor], output: str) -> Any:
-    """`examples` are the inputs by name, with two rows or more each."""
+    """Trace `module` into an ONNX model. `examples` are its inputs by name, with two rows or more each."""
     if not find_spec("onnxscript"):
         raise InputError('Exporting needs an extra: in the clone, run pip install ".[export]".')
     batch = torch.export.Dim("batch")
@@ -31,13 +31,13 @@ def to_onnx(module: nn.Module, examples: Mapping[str, Tensor], output: str) -> A
             raise InputError(f"torch cannot export this model: {str(error.__cause__ or error)[:300]}") from error
     assert program is not None
     model = program.model_proto
-    if not all(given.type.tensor_type.shape.dim[0].dim_param for given in model.graph.input):
+    if not all(value.type.tensor_type.shape.dim[0].dim_param for value in model.graph.input):
         raise InputError("The model fixes the batch size when it is traced, as len(x) does. Use x.shape[0].")
     return model
 
 
 def write_onnx(path: Path, model: Any, notes: Mapping[str, Any]) -> None:
-    """`notes` go into the file's metadata, each as JSON."""
+    """Write `model` to `path`, with each of `notes` as JSON in the file's metadata."""
     for part in (model.graph, *model.graph.node, *model.graph.value_info, *model.graph.input, *model.graph.output):
         part.ClearField("metadata_props")  # stack traces, with this machine's paths
     for key, value in notes.items():

@@ -1,1 +1,1 @@
-"""Small image generators, and what is done with them."""
+"""Small image generators: training them, inverting images in them, and using them to train classifiers."""

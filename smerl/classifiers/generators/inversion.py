@@ -1,4 +1,4 @@
-"""Finding what a frozen style-based generator needs to make given images, also from measurements of them."""
+"""GAN inversion: finding the inputs from which a frozen generator makes given images, or fits measurements of them."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -13,21 +13,16 @@ from smerl.classifiers.generators.style_networks import SLOPE, STYLE, Synthesis
 from smerl.errors import TrainingDiverged
 
 Measure = Callable[[Tensor], Tensor]
-"""From images to what is known of them. It must let gradients through."""
-BOTTLENECK, CONTENT_INPUTS, LEAST_STEP = 16, 8, 2.0
+"""A differentiable function from images to what is known of them."""
+BOTTLENECK, CONTENT_INPUTS, MIN_STEP = 16, 8, 2.0
 
 
 class Code(NamedTuple):
-    """The generator's arguments, for each image."""
+    """The arguments from which `Synthesis` makes each image."""
 
     styles: Tensor
     noise: Sequence[Tensor] = ()
     content: Tensor | None = None
-
-
-def mean_styles(synthesis: Synthesis) -> Tensor:
-    with torch.no_grad():
-        return synthesis.random_styles(1024).mean(0)
 
 
 class Styles(nn.Module):
@@ -37,7 +32,7 @@ class Styles(nn.Module):
 
     def __init__(self, synthesis: Synthesis, count: int) -> None:
         super().__init__()
-        self.start = mean_styles(synthesis).repeat(count, 1, 1)
+        self.start = synthesis.random_styles(1024).detach().mean(0).repeat(count, 1, 1)
         sizes = [layer.size for layer in synthesis.layers if self.noise_rate]
         self.noise = nn.ParameterList(torch.zeros(count, 1, *size) for size in sizes)
         self.setup(synthesis, count)
@@ -50,13 +45,13 @@ class Styles(nn.Module):
 
 
 class NearStyles(Styles):
-    """In small steps, which keep them among the styles that the generator knows."""
+    """Styles are optimised in small steps, which keep them among those that the generator knows."""
 
     rate = 0.1
 
 
 class StylesAndNoise(Styles):
-    """So is each layer's noise (Abdal et al., 2020)."""
+    """Each layer's style and noise are optimised (Abdal et al., 2020)."""
 
     rate, noise_rate = 0.1, 0.1
 
@@ -106,36 +101,36 @@ class Direction(nn.Module):
     def __init__(self, styles: Tensor, versions: int) -> None:
         super().__init__()
         self.raw = nn.Parameter(torch.randn_like(styles))
-        self.distances = nn.Parameter(LEAST_STEP * torch.arange(1.0, versions).repeat(len(styles), 1))
+        self.distances = nn.Parameter(MIN_STEP * torch.arange(1.0, versions).repeat(len(styles), 1))
 
     @property
     def places(self) -> Tensor:
-        """(versions, images)."""
+        """Each version's distance along the direction: (versions, images)."""
         return nn.functional.pad(self.distances, [1, 0]).T
 
     def disorder(self) -> Tensor:
-        """By how much the versions fail to follow one another."""
-        return (LEAST_STEP - self.places.diff(dim=0)).relu().sum()
+        """Return a penalty on versions that do not follow one another by `MIN_STEP`."""
+        return (MIN_STEP - self.places.diff(dim=0)).relu().sum()
 
     def walk(self, synthesis: Synthesis, code: Code, places: Tensor) -> Tensor:
-        """(places, images, *shape)."""
+        """Make the images at `places` along the direction: (places, images, *shape)."""
         unit = normalize(self.raw, dim=-1)
-        return torch.stack([synthesis(code.styles + own[:, None, None] * unit, *code[1:]) for own in places])
+        return torch.stack([synthesis(code.styles + place[:, None, None] * unit, *code[1:]) for place in places])
 
 
 @dataclass(frozen=True)
 class Search:
-    """Adam on the squared error, with a step size that warms up and then falls to 0. Each image has its own."""
+    """Adam on each image's squared error, with a learning rate that warms up and then falls to 0."""
 
     synthesis: Synthesis
     way: type[Styles] = Sphinx
     steps: int = 300
 
     def _minimise(self, guess: Styles, loss: Callable[[], Tensor], others: Sequence[Tensor] = ()) -> None:
-        own = [weight for name, weight in guess.named_parameters() if not name.startswith("noise.")]
-        groups = [{"params": [*own, *others], "lr": guess.rate}, {"params": list(guess.noise), "lr": guess.noise_rate}]
+        weights = [weight for name, weight in guess.named_parameters() if not name.startswith("noise.")] + list(others)
+        groups = [{"params": weights, "lr": guess.rate}, {"params": list(guess.noise), "lr": guess.noise_rate}]
         optimiser = torch.optim.Adam(groups, fused=True)
-        rates = torch.optim.lr_scheduler.LambdaLR(
+        schedule = torch.optim.lr_scheduler.LambdaLR(
             optimiser, lambda step: min(1, 20 * (step + 1) / self.steps, 4 * (1 - step / self.steps))
         )
         with torch.enable_grad():
@@ -143,20 +138,20 @@ class Search:
                 optimiser.zero_grad()
                 (value := loss()).backward()
                 optimiser.step()
-                rates.step()
+                schedule.step()
         if not value.isfinite():
             raise TrainingDiverged("The inversion's loss turned NaN or infinite.")
 
     @torch.no_grad()
     def invert(self, known: Tensor, measure: Measure = lambda x: x) -> Code:
-        """`known` is what `measure` gives for the images."""
+        """Find the codes of the images for which `measure` gives `known`."""
         guess = self.way(self.synthesis, len(known)).to(known.device)
         self._minimise(guess, lambda: (measure(self.synthesis(*guess())) - known).square().sum())
         return guess()
 
     @torch.no_grad()
     def edit(self, versions: Tensor) -> Tensor:
-        """From (versions, images, *shape) with ever more of an attribute: those, and one between each two."""
+        """Remake `versions`, (versions, images, *shape), along one direction, and add one between each two."""
         guess = self.way(self.synthesis, versions.shape[1]).to(versions.device)
         line = Direction(guess.start, len(versions)).to(versions.device)
 
@@ -170,5 +165,5 @@ class Search:
 
 
 def psnr(x: Tensor, truth: Tensor) -> Tensor:
-    """Of each image, in decibels, up to 100."""
+    """Return each image's peak signal-to-noise ratio in decibels, up to 100."""
     return -10 * (x - truth).square().mean((-3, -2, -1)).clamp(min=1e-10).log10()

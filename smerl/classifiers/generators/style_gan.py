@@ -12,17 +12,18 @@ from smerl.classifiers.generators.base import Generator, GeneratorConfig
 from smerl.classifiers.generators.style_networks import Critic, Synthesis
 from smerl.settings import within
 
-PENALTY_EVERY, MIXED_SHARE, SHEET_SIDE, AT_ONCE = 4, 0.5, 8, 64
+PENALTY_EVERY, MIXED_SHARE = 4, 0.5
+SHEET_SIDE, AT_ONCE = 8, 64
 
 
 @dataclass(frozen=True, kw_only=True)
 class StyleGanConfig(GeneratorConfig):
     learning_rate: float = within(0.01, 0, 1000)
-    """Adam's step size, on weights of unit scale."""
+    """Adam's learning rate, on weights of unit scale."""
     depth: int = within(1, 1, 8)
-    """Convolutions at each resolution."""
+    """The number of convolutions at each resolution."""
     penalty: float = within(2.0, 0, 10**6)
-    """R1's γ: the weight of the critic's squared gradient on real images."""
+    """The weight γ of the R1 penalty: the critic's squared gradient on real images."""
 
 
 class StyleGan(Generator[StyleGanConfig]):
@@ -46,14 +47,14 @@ class StyleGan(Generator[StyleGanConfig]):
         layers = first.shape[1]
         cut = 1 + torch.rand(len(x), 1, 1, device=x.device) * (layers - 1) / MIXED_SHARE
         styles = torch.where(torch.arange(1, layers + 1, device=x.device)[:, None] <= cut, first, second)
-        made = self.critic(self.learner(styles, self.learner.random_noise(len(x))))
+        fake = self.critic(self.learner(styles, self.learner.random_noise(len(x))))
         penalised = step % PENALTY_EVERY == 0
         real = self.critic(x := x.detach().requires_grad_(penalised))
-        critic = softplus(made).mean() + softplus(-real).mean()
+        critic_loss = softplus(fake).mean() + softplus(-real).mean()
         if penalised:  # on pixels from -1 to 1, as published
-            slope = torch.autograd.grad(real.sum(), x, create_graph=True)[0] / 2
-            critic = critic + PENALTY_EVERY * self.config.penalty / 2 * slope.square().sum() / len(x)
-        return softplus(-made).mean(), critic
+            gradient = torch.autograd.grad(real.sum(), x, create_graph=True)[0] / 2
+            critic_loss = critic_loss + PENALTY_EVERY * self.config.penalty / 2 * gradient.square().sum() / len(x)
+        return softplus(-fake).mean(), critic_loss
 
     def update(self, x: Tensor, step: int, optimiser: Optimizer) -> Tensor:
         losses = super().update(x, step, optimiser)
@@ -62,11 +63,12 @@ class StyleGan(Generator[StyleGanConfig]):
         return losses
 
     def render(self, styles: Tensor) -> Tensor:
-        own = self.synthesis
-        return torch.cat([own(part, own.random_noise(len(part))) for part in styles.split(AT_ONCE)]).clamp(0, 1)
+        """Make an image from each of `styles`, with fresh noise."""
+        images = [self.synthesis(part, self.synthesis.random_noise(len(part))) for part in styles.split(AT_ONCE)]
+        return torch.cat(images).clamp(0, 1)
 
     def sample(self, count: int) -> Tensor:
-        """New images, drawn by torch's generator."""
+        """Draw `count` new images, (count, *shape), with torch's random generator."""
         return self.render(self.synthesis.random_styles(count))
 
     def sheet(self, x: Tensor) -> Tensor:

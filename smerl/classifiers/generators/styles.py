@@ -14,14 +14,15 @@ from smerl.classifiers.method import balanced, outputs
 from smerl.classifiers.shifts.space import InputSpace
 from smerl.harness.panels import Panel, SheetPanel
 
-ROWS, SHOWN, RANDOM_STYLES, SWEEP = 128, 4, 6, (-2, -1, 0, 1, 2)
+ROWS, SHOWN, RANDOM_STYLES = 128, 4, 6
+SWEEP = (-2, -1, 0, 1, 2)
 
 
 @torch.no_grad()
 def style_panels(
     model: nn.Module, translator: Translator, inputs: Inputs, y: Tensor, names: list[str], head: int = 0
 ) -> list[Panel]:
-    """On rows drawn evenly over the classes. The caller seeds torch."""
+    """Picture how the predictions of `head` change with the style, on a class-balanced draw from torch's generator."""
     x = inputs[torch.multinomial(balanced(y + 1), min(ROWS, len(y)))].to(translator.device)
 
     def predicted(images: Tensor) -> Tensor:
@@ -31,13 +32,14 @@ def style_panels(
         guesses = predicted(images)
         return SheetPanel(
             title=title, images=list(map(thumbnails, images)), columns=["image", *columns], rows=rows,
-            captions=[[names[n] for n in own] for own in guesses.tolist()], marked=(guesses != guesses[:, :1]).tolist(),
+            captions=[[names[n] for n in row] for row in guesses.tolist()], marked=(guesses != guesses[:, :1]).tolist(),
         )  # fmt: skip
 
     rates, examples = [], []
     for direction in torch.eye(translator.config.style_size, device=x.device):
         images = torch.stack([x, *(translator.translate(x, step * direction.expand(len(x), -1)) for step in SWEEP)], 1)
-        flips = ((own := predicted(images))[:, 1:] != own[:, [1 + SWEEP.index(0)]]).any(1)
+        guesses = predicted(images)
+        flips = (guesses[:, 1:] != guesses[:, [1 + SWEEP.index(0)]]).any(1)
         rates.append(float(flips.float().mean()))
         examples.append(images[flips.int().argmax()])
     worst = sorted(range(len(rates)), key=rates.__getitem__, reverse=True)[:SHOWN]
@@ -55,19 +57,19 @@ def style_panels(
 def under_styles(
     heads: Classifiers, translator: Translator, world: WorldData
 ) -> tuple[list[Panel], dict[str, np.ndarray]]:
-    """Pictures of the first head on the probes, and every head's invariance on the scored rows."""
+    """Return pictures of the first head on the probe rows, and every head's invariance on the scored rows."""
     heads = heads.adapted_to(world.score.inputs, reused=True)
-    space, translator = InputSpace(heads.preparation), translator.to(heads.device)
+    space = InputSpace(heads.preparation)
+    translator.to(heads.device)
     model = space.through(heads.network)
-    probe, score = (own.labels.among(heads.names) for own in (world.probe, world.score))
-    panels = style_panels(
-        model, translator, space.read(world.probe.inputs), torch.tensor(probe.codes), heads.names, heads.heads[0]
-    )
+    probe, score = (part.labels.among(heads.names) for part in (world.probe, world.score))
+    probe_inputs = space.read(world.probe.inputs)
+    panels = style_panels(model, translator, probe_inputs, torch.tensor(probe.codes), heads.names, heads.heads[0])
     if heads.summary is None:
         return panels, {}
 
     def changes(x: Tensor) -> Tensor:
-        both = (model(own)[list(heads.heads)].softmax(-1).cpu().numpy() for own in (x, translator.translate(x)))
+        both = (model(view)[list(heads.heads)].softmax(-1).cpu().numpy() for view in (x, translator.translate(x)))
         return torch.from_numpy(divergence(*both))
 
     values = outputs(model, space.read(world.score.inputs).to(heads.device), changes).numpy()

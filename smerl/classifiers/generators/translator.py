@@ -19,15 +19,15 @@ PIXEL_WEIGHT, SHEET_STYLES = 10, 7
 @dataclass(frozen=True, kw_only=True)
 class TranslatorConfig(GeneratorConfig):
     steps: int = within(1500, 1, 10**9)
-    """Updates."""
+    """The number of gradient updates."""
     batch_size: int = within(16, 2, 10**4)
-    """Images in one update, drawn with replacement."""
+    """The number of images in one update, drawn with replacement."""
     style_size: int = within(2, 1, 256)
-    """Numbers in a style."""
+    """The number of dimensions of the style code."""
     content_size: int = within(4, 1, 1024)
-    """Channels of the content, at a quarter of the resolution."""
+    """The number of channels of the content code, which has a quarter of the resolution."""
     content_noise: float = within(0.3, 0, 100)
-    """The deviation of noise on the content in training. It drives what a style can say out of the content."""
+    """The deviation of noise on the content code in training. It pushes what a style can express out of the content."""
 
 
 def _convolution(inputs: int, outputs: int, stride: int = 1) -> nn.Module:
@@ -38,8 +38,8 @@ def _instance_norm(x: Tensor) -> Tensor:
     return group_norm(x, x.shape[1])
 
 
-def _reader(channels: int, width: int, outputs: int) -> nn.Sequential:
-    """Outputs for each patch of 15×15 pixels."""
+def _patch_network(channels: int, width: int, outputs: int) -> nn.Sequential:
+    """Make a network with `outputs` numbers for each patch of 15×15 pixels."""
     return nn.Sequential(
         _convolution(channels, width, 2), nn.LeakyReLU(0.2), _convolution(width, 2 * width, 2), nn.LeakyReLU(0.2),
         _convolution(2 * width, 2 * width, 2), nn.LeakyReLU(0.2), nn.Conv2d(2 * width, outputs, 1),
@@ -56,7 +56,7 @@ class Maker(nn.Module):
             _convolution(width, 2 * width, 2), nn.GroupNorm(2 * width, 2 * width), nn.ReLU(),
             _convolution(2 * width, config.content_size),
         )  # fmt: skip
-        self.styles = _reader(channels, width, config.style_size)
+        self.styles = _patch_network(channels, width, config.style_size)
         self.widths = [2 * width, width, width]
         inputs = [config.content_size, *self.widths]
         self.layers = nn.ModuleList(map(_convolution, inputs, self.widths))
@@ -72,8 +72,8 @@ class Maker(nn.Module):
         return self.styles(2 * x - 1).mean((2, 3))
 
     def forward(self, content: Tensor, style: Tensor) -> Tensor:
-        """A style sets each channel's mean and deviation (Huang and Belongie, 2017)."""
-        gains, shifts = (own.split(self.widths, 1) for own in self.modulation(style)[..., None, None].chunk(2, 1))
+        """Decode by adaptive instance normalisation (Huang and Belongie, 2017)."""
+        gains, shifts = (half.split(self.widths, 1) for half in self.modulation(style)[..., None, None].chunk(2, 1))
         x = content
         for layer, size, gain, shift in zip(self.layers, self.sizes, gains, shifts, strict=True):
             x = torch.addcmul(shift, _instance_norm(layer(interpolate(x, size))), 1 + gain).relu()
@@ -81,13 +81,13 @@ class Maker(nn.Module):
 
 
 class Translator(Generator[TranslatorConfig]):
-    """Learns, with no labels, to draw an image's content in the styles of the others. It is git's generator."""
+    """An unsupervised translator (Huang et al., 2018) that redraws an image in the styles of others, for git."""
 
     Config = TranslatorConfig
 
     def setup(self) -> None:
         self.maker = Maker(self.config, self.shape)
-        self.critic = _reader(self.shape[0], self.config.width, 1)
+        self.critic = _patch_network(self.shape[0], self.config.width, 1)
 
     def players(self) -> tuple[nn.Module, nn.Module]:
         return self.maker, self.critic
@@ -96,17 +96,18 @@ class Translator(Generator[TranslatorConfig]):
         return torch.randn(count, self.config.style_size, device=self.device)
 
     def losses(self, x: Tensor, step: int) -> tuple[Tensor, Tensor]:
-        maker, content, other = self.maker, self.maker.content(x), self.random_styles(len(x))
+        maker = self.maker
+        content, style = maker.content(x), self.random_styles(len(x))
         noisy = content + self.config.content_noise * torch.randn_like(content)
-        same, made = maker(torch.cat([noisy, content]), torch.cat([maker.style(x), other])).chunk(2)
-        fake, real = self.critic(2 * made - 1), self.critic(2 * x - 1)
-        cycles = l1_loss(maker.content(made), content) + l1_loss(maker.style(made), other)
-        making = PIXEL_WEIGHT * l1_loss(same, x) + cycles + (fake - 1).square().mean()
-        return making, fake.square().mean() + (real - 1).square().mean()
+        reconstructed, translated = maker(torch.cat([noisy, content]), torch.cat([maker.style(x), style])).chunk(2)
+        fake, real = self.critic(2 * translated - 1), self.critic(2 * x - 1)
+        cycles = l1_loss(maker.content(translated), content) + l1_loss(maker.style(translated), style)
+        maker_loss = PIXEL_WEIGHT * l1_loss(reconstructed, x) + cycles + (fake - 1).square().mean()
+        return maker_loss, fake.square().mean() + (real - 1).square().mean()
 
     @torch.no_grad()
     def translate(self, x: Tensor, styles: Tensor | None = None) -> Tensor:
-        """The images in these styles, or each in a random one."""
+        """Redraw the images `x` in `styles`, (batch, style_size), or each in a random style."""
         return self.maker(self.maker.content(x), self.random_styles(len(x)) if styles is None else styles).clamp(0, 1)
 
     def sheet(self, x: Tensor) -> Tensor:

@@ -31,15 +31,10 @@ def generator_settings(settings: Mapping[str, Any]) -> dict[str, Any]:
 
 
 class NamedGenerator:
-    """The trained generator that `--generator` names.
+    """The trained generator in the run `path`, which must extend the class `kind` and name only modules in `allow`.
 
-    Args:
-        kind: The generator that the method works with, as a built-in name or `module:Name`. The run's must extend it.
-        path: The generator's run.
-        source: The classifier's data.
-        data: Its origin. The generator must not have seen the rows that are scored.
-        planned: The generator's record, if a study has yet to train it.
-        allow: The user's modules that the run may name, beside the one in `kind`.
+    It must not have seen the scored rows of the classifier's `source`, whose origin is `data`. `planned` is its record
+    if a study has yet to train it.
     """
 
     def __init__(

@@ -10,19 +10,19 @@ from smerl.classifiers.generators.inversion import Measure
 from smerl.classifiers.shifts.corruptions import warp
 from smerl.errors import InputError
 
-MOST_ENTRIES = 2**26
+MAX_ENTRIES = 2**26
 
 
 def masked(known: Tensor) -> Measure:
-    """`known` is 1 for the pixels that are seen."""
+    """Measure the pixels where `known` is 1."""
     return lambda x: x * known.to(x)
 
 
 def compressed(shape: Sequence[int], share: float, device: torch.device | str = "cpu") -> Measure:
-    """Gaussian projections, that share as many as the image has values."""
+    """Measure random Gaussian projections, `share` times as many as an image of `shape` has values."""
     size = math.prod(shape)
-    if size * (count := max(1, round(share * size))) > MOST_ENTRIES:
-        raise InputError(f"Projecting {size:,} values onto {count:,} takes more than {MOST_ENTRIES:,} numbers.")
+    if size * (count := max(1, round(share * size))) > MAX_ENTRIES:
+        raise InputError(f"Projecting {size:,} values onto {count:,} takes more than {MAX_ENTRIES:,} numbers.")
     matrix = torch.randn(size, count).to(device) / math.sqrt(count)
     return lambda x: x.flatten(1) @ matrix
 
@@ -37,4 +37,4 @@ EDITS: dict[str, Callable[[Tensor, float], Tensor]] = {
     "zoom": lambda x, amount: _warped(x, scale=1 + 0.4 * amount),
     "brightness": lambda x, amount: (x + 0.4 * amount).clamp(0, 1),
 }
-"""Amounts run from 0 to 1."""
+"""Each edit takes images and an amount from 0 to 1."""

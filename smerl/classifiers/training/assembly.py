@@ -12,11 +12,11 @@ from smerl.classifiers.method import Need, Rows, TrainingData
 from smerl.classifiers.training.preprocessing import Preparation
 from smerl.errors import InputError
 
-MOST_VALIDATION_ROWS = 20_000
+MAX_VALIDATION_ROWS = 20_000
 
 
 def check_needs(method: str, needs: Collection[Need], rule: str, problem: Problem, side: Collection[str]) -> None:
-    """`side` names the further sources that were given."""
+    """Refuse a `problem` that lacks what a method or checkpoint `rule` needs. `side` names the further sources."""
     groups = problem.train.attribute is not None
     domains = problem.train.domain is not None and len(problem.train.domain.present()) > 1
     met = {
@@ -34,22 +34,23 @@ def check_needs(method: str, needs: Collection[Need], rule: str, problem: Proble
         raise InputError(f"The checkpoint rule {rule} needs {Need.GROUPS_OR_DOMAINS.value}.")
 
 
-def _dense(names: Names | None, count: int) -> np.ndarray:
+def _dense_ids(names: Names | None, count: int) -> np.ndarray:
     return np.zeros(count, int) if names is None else np.unique(names.codes, return_inverse=True)[1]
 
 
 def rows_of(examples: Examples, classes: list[str], preparation: Preparation, device: torch.device) -> Rows:
-    """A class that is not among `classes` is -1."""
-    labels, attribute = examples.labels.among(classes), examples.attribute or examples.domain
+    """Turn `examples` into tensors on `device`. A class that is not among `classes` becomes -1."""
+    labels = examples.labels.among(classes)
+    attribute = examples.attribute or examples.domain
     groups = replace(examples, label=labels, attribute=attribute).groups() or labels
     ids = [np.where(labels.codes < len(classes), labels.codes, -1)]
-    ids += [_dense(names, len(examples)) for names in (attribute, groups, examples.domain)]
+    ids += [_dense_ids(names, len(examples)) for names in (attribute, groups, examples.domain)]
     x = preparation.transform(examples.inputs, device, reused=True)
     return Rows(x, *(torch.from_numpy(column.astype(np.int64)).to(device) for column in ids))
 
 
 def units_of(train: Examples) -> tuple[float, float] | None:
-    """The mean and deviation by which a numeric label is standardised."""
+    """Return the mean and deviation by which a numeric label is standardised, or None for classes."""
     if train.value is None:
         return None
     if not 0 < (deviation := float(train.value.std())) < np.inf:
@@ -58,20 +59,19 @@ def units_of(train: Examples) -> tuple[float, float] | None:
 
 
 def training_data(problem: Problem, classes: list[str], preparation: Preparation, device: torch.device) -> TrainingData:
+    """Prepare the training rows, and the validation rows whose classes training has."""
     known = (problem.validation.labels.among(classes).codes < len(classes)).nonzero()[0]
     if not len(known):
         raise InputError("No validation row is of a class that training has. Try another --split.")
-    if len(known) < len(problem.validation):
-        problem.notes.append(
-            f"{len(problem.validation) - len(known):,} validation rows are of classes not in training."
-        )
-    known = np.sort(np.random.default_rng(0).permutation(known)[:MOST_VALIDATION_ROWS])
+    if unknown := len(problem.validation) - len(known):
+        problem.notes.append(f"{unknown:,} validation rows are of classes not in training.")
+    known = np.sort(np.random.default_rng(0).permutation(known)[:MAX_VALIDATION_ROWS])
 
     def rows(examples: Examples) -> Rows:
-        found = rows_of(examples, classes, preparation, device)
+        prepared = rows_of(examples, classes, preparation, device)
         if (units := units_of(problem.train)) is None or examples.value is None:
-            return found
-        return replace(found, y=torch.tensor((examples.value - units[0]) / units[1]).float().to(device))
+            return prepared
+        return replace(prepared, y=torch.tensor((examples.value - units[0]) / units[1]).float().to(device))
 
     train, validation = rows(problem.train.augmented()), rows(problem.validation.take(known))
     return TrainingData(train, validation, len(classes), int(train.group.max()) + 1)

@@ -21,26 +21,27 @@ from smerl.classifiers.data.inputs import MEMORY_LIMIT, InMemory, Inputs, Joined
 from smerl.classifiers.data.parsing.marks import Magnitudes
 from smerl.classifiers.data.spec import DataSpec
 from smerl.classifiers.data.table import Table
-from smerl.classifiers.training.models.frozen import image_features, text_features
-from smerl.classifiers.training.models.pretrained import Tuned, load_encoder, resizing
+from smerl.classifiers.training.models.pretrained import Tuned, image_features, load_encoder, resizing, text_features
 from smerl.classifiers.training.models.standardise import Standardise
 from smerl.errors import InputError
 
 CPU = torch.device("cpu")
-OWN_IMAGE_SIDE = 64
+MAX_NATIVE_SIDE = 64
 
 
 @dataclass
 class Preparation:
+    """How a run turns a table, arrays or image files into tensors."""
+
     config: TrainConfig
     table: TableFeatures | None = None
     texts: list[str] = field(default_factory=list)
     """The columns that an encoder reads."""
     shape: list[int] = field(default_factory=list)
-    """Of one array or image, channels first."""
+    """The shape of one array or image, channels first."""
     divisor: float = 1.0
     source: str | None = None
-    """Where the encoder is; with its revision and checksum, so that it cannot change under the run."""
+    """The encoder's name or folder. Its revision and checksum are kept too, so that it cannot change under the run."""
     revision: str | None = None
     checksum: int | None = None
     encoded: int = 0
@@ -56,7 +57,7 @@ class Preparation:
 
     @classmethod
     def fit(cls, raw: Raw, spec: DataSpec, config: TrainConfig, subjects: np.ndarray | None = None) -> "Preparation":
-        """`subjects` are the codes of the rows' subjects, if the data has them."""
+        """Fit to the training inputs `raw`. `subjects` are the codes of the rows' subjects, if the data has them."""
         self = cls(config)
         if config.encoder:
             self.source = str(Path(config.encoder).resolve()) if Path(config.encoder).is_dir() else config.encoder
@@ -111,12 +112,11 @@ class Preparation:
                 raise InputError("The encoder has nothing to read. Name a column with --text or --image.")
             if self.config.fine_tune and len(self.texts) > 2:
                 raise InputError("A fine-tuned encoder reads one text or a pair. Choose with --text.")
-        plain = () if self.source else spec.text
         self.table = TableFeatures.fit(
             table.without(self.texts),
             categorical=spec.categorical,
             numeric=spec.numeric,
-            text=plain,
+            text=() if self.source else spec.text,
             subjects=subjects,
             keep_rare=self.config.keep_rare_values,
         )
@@ -144,7 +144,7 @@ class Preparation:
 
     @property
     def encoder(self) -> Any:
-        """From what `pixels` gives, or from tokens, to features."""
+        """The pretrained module that turns tokens, or what `pixels` gives, into features."""
         if self.table is not None or self.cropped:
             return self._loaded()
         return resizing(self._loaded(), None if self.processor is None else (self.shape[1], self.shape[2]))
@@ -157,7 +157,7 @@ class Preparation:
 
     @property
     def takes_bytes(self) -> bool:
-        """Whether it was trained on images of 8 bits."""
+        """Whether the run was trained on 8-bit images."""
         return self.divisor == 255 and not (self.scale and self.scale.levels)
 
     @property
@@ -169,27 +169,29 @@ class Preparation:
         return self.texts + (self.table.columns if self.table else [])
 
     def stem(self, sample: Tensor | None = None) -> tuple[nn.Module, Sequence[int]]:
-        """What comes before the trunk, standardised on `sample`, and the shape of its output."""
-        plain = self.table.width if self.table else 0
+        """Build the layer before the trunk, standardised on `sample`, and return it with the shape of its output."""
+        table_width = self.table.width if self.table else 0
         if self.config.fine_tune:
             encoder = copy.deepcopy(self.encoder).requires_grad_().train()
-            return Tuned(encoder, self.encoded or None), [encoder.width + plain]
+            return Tuned(encoder, self.encoded or None), [encoder.width + table_width]
         if self.frozen:
-            return Standardise([self.encoded + plain], sample, self.encoded), [self.encoded + plain]
+            return Standardise([self.encoded + table_width], sample, self.encoded), [self.encoded + table_width]
         if self.table:
-            return Standardise([plain], sample, 0), [plain]
+            return Standardise([table_width], sample, 0), [table_width]
         return Standardise(self.shape, None if self.config.raw_inputs else sample), self.shape
 
     def transform(
         self, raw: Raw, device: torch.device = CPU, notes: list[str] | None = None, reused: bool = False
     ) -> Inputs:
-        """Of rows that are `reused`, frozen features are cached, and files to be streamed are first all checked."""
+        """Turn `raw` into the model's inputs on `device`, and append any remarks on it to `notes`.
+
+        If the rows will be `reused`, frozen features are cached, and files that will be streamed are checked first.
+        """
         if self.table is None:
             inputs = self.pixels(raw, check=reused and not self.frozen)
             if self.frozen:
-                inputs = InMemory(
-                    image_features(self.encoder, inputs, device, reused and not isinstance(raw, Prepared))
-                )
+                cache = reused and not isinstance(raw, Prepared)
+                inputs = InMemory(image_features(self.encoder, inputs, device, cache))
             return inputs.to(device)
         if isinstance(raw, Prepared):
             return raw.inputs.to(device)
@@ -198,7 +200,8 @@ class Preparation:
         raw.expect(self._expected())
         parts: list[Inputs] = []
         if self.texts:
-            texts, length = [_texts(raw, name) for name in self.texts], self.encoder.length(self.config.max_tokens)
+            texts = [_texts(raw, name) for name in self.texts]
+            length = self.encoder.length(self.config.max_tokens)
             if self.frozen:
                 parts.append(InMemory(text_features(self.encoder, texts, length, device, reused)))
             else:
@@ -207,12 +210,13 @@ class Preparation:
             parts.append(features := self.table.transform(raw))
             if notes is not None:
                 notes += features.notes
-                for name in (name for name, kind in self.table.kinds.items() if kind == "category" and len(raw) > 1):
-                    notes += [f"Column {name!r} is empty."] * bool((raw.spellings(raw.find(name))[0] < 0).all())
+                for name, kind in self.table.kinds.items():
+                    if kind == "category" and len(raw) > 1 and (raw.spellings(raw.find(name))[0] < 0).all():
+                        notes.append(f"Column {name!r} is empty.")
         return (parts[0] if len(parts) == 1 else Joined(parts)).to(device)
 
     def pixels(self, raw: Raw, check: bool = False) -> Inputs:
-        """Arrays or images, before any encoder."""
+        """Read arrays or images, without any encoder. With `check`, streamed files are all read once now."""
         if isinstance(raw, Prepared):
             return raw.inputs
         if isinstance(raw, Table):
@@ -271,7 +275,7 @@ class Preparation:
 
 
 def _channels_first(array: np.ndarray) -> np.ndarray:
-    """The channels are the end that has 1 or 3; failing that, the end that leaves a square, or else the shorter."""
+    """Put the channels first. They are the end of size 1 or 3, or the end that leaves a square, or the shorter."""
     if array.ndim != 4:
         return array[:, None] if array.ndim == 3 else array
     first, middle, last = array.shape[1:]
@@ -288,7 +292,7 @@ def _too_many_bands(count: int) -> InputError:
 
 def _shrunk(files: ImageFiles) -> tuple[int, ...]:
     size = files.usual_size()
-    return tuple(max(1, round(side * min(1, OWN_IMAGE_SIDE / max(size)))) for side in size)
+    return tuple(max(1, round(side * min(1, MAX_NATIVE_SIDE / max(size)))) for side in size)
 
 
 def _texts(table: Table, name: str) -> list[str]:

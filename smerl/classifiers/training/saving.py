@@ -29,7 +29,7 @@ from smerl.runs.files import write_json
 from smerl.runs.folder import RunFolder
 
 Worlds = dict[tuple[str, float, str], WorldData]
-"""By shift, level and unit."""
+"""The held-out data of each world, by its shift, level and unit."""
 PLAIN = UNSHIFTED, 0.0, ""
 COLLAPSED = (
     "DivDis found no second rule: at every checkpoint its heads gave up on the target rows, or differed there no more "
@@ -43,7 +43,9 @@ def plain_world(problem: Problem) -> WorldData:
 
 def worlds_of(problem: Problem) -> Worlds:
     worlds = {PLAIN: plain_world(problem)}
-    return worlds | {(name, x, own.unit): own.world(x) for name, own in problem.shifts.items() for x in own.levels}
+    for name, shift in problem.shifts.items():
+        worlds |= {(name, level, shift.unit): shift.world(level) for level in shift.levels}
+    return worlds
 
 
 @dataclass(frozen=True)
@@ -55,7 +57,7 @@ class Saver:
     spec: DataSpec
     classes: list[str]
     frozen: Start | None
-    """What the trainer's heads sit on, if it trains nothing else."""
+    """The frozen trunk that the trainer's heads sit on, if there is one."""
     earlier_labels: int
 
     def _with_mean(self, network: Network) -> Network:
@@ -65,7 +67,7 @@ class Saver:
         return network
 
     def _trained(self) -> Network:
-        """The method's network and, once training has ended, the plain model after it."""
+        """Return the method's network and, once training has ended, the plain model after it."""
         network, plain = self.trainer.method.model, self.trainer.plain
         return Network([*network.members, plain.method.member]) if plain and self.trainer.concluded else network
 
@@ -82,16 +84,16 @@ class Saver:
         return Classifiers(*parts, heads, method.averaged, self.problem.train.labels.label_type, plain=plain)
 
     def save(self, folder: RunFolder, step: int, score: float, notes: Sequence[str] = ()) -> None:
-        """The summary comes last, since it marks the folder as finished."""
+        """Save the model as it is at `step`. The summary comes last, since it marks `folder` as finished."""
         heads = self.heads()
         is_plain = self.trainer.method.is_plain and heads.network.size == (1, 1)
         (replace(heads, plain=0) if is_plain else heads).save(folder.weights)
         if isinstance(heads, Regressor):
             validation = heads.estimates(self.worlds[PLAIN].probe.inputs, reused=True)
-            trials = [RegressionTrial.of(heads, validation, own, *key) for key, own in self.worlds.items()]
+            trials = [RegressionTrial.of(heads, validation, world, *key) for key, world in self.worlds.items()]
             write_regression_trials(folder.held_out, trials)
         else:
-            plain, *shifted = (SupervisedTrial.of(heads, own, *key) for key, own in self.worlds.items())
+            plain, *shifted = (SupervisedTrial.of(heads, world, *key) for key, world in self.worlds.items())
             if self.trainer.refitted:
                 plain = self._cross_fitted(heads, plain)
             write_trials(folder.held_out, [replace(plain, measured=self._by_size(heads, plain)), *shifted])
@@ -105,15 +107,17 @@ class Saver:
         return trial if logits is None else replace(trial, probabilities=logits.softmax(-1).cpu().numpy())
 
     def _by_size(self, heads: Classifiers, trial: SupervisedTrial) -> dict[str, np.ndarray]:
-        labels, sizes = trial.slices["class"].codes, torch.bincount(self.trainer.data.train.y).tolist()
-        found = by_size("accuracy", trial.predicted == labels, labels, sizes)
-        if found and (twin := twins(raw := self.problem.test.inputs)):
-            found |= by_size("nuisance_kl", divergence(*map(heads.probabilities, (raw, twin))), labels, sizes)
-        return found
+        labels = trial.slices["class"].codes
+        sizes = torch.bincount(self.trainer.data.train.y).tolist()
+        metrics = by_size("accuracy", trial.predicted == labels, labels, sizes)
+        if metrics and (twin := twins(raw := self.problem.test.inputs)):
+            metrics |= by_size("nuisance_kl", divergence(*map(heads.probabilities, (raw, twin))), labels, sizes)
+        return metrics
 
     def _summary(self, step: int, score: float, notes: list[str]) -> SupervisedSummary:
-        data, problem, model, disagreement = self.trainer.data, self.problem, self.trainer.method.model, None
-        logits, cross_fitted = outputs(self._with_mean(self._trained()), data.validation.x), None
+        data, problem, model = self.trainer.data, self.problem, self.trainer.method.model
+        logits = outputs(self._with_mean(self._trained()), data.validation.x)
+        cross_fitted = disagreement = drawn = None
         if self.trainer.refitted:
             member = self.trainer.method.member
             features = outputs(member, data.validation.x, member.features, dim=0)
@@ -121,7 +125,7 @@ class Saver:
         measured = measure_logits(logits if cross_fitted is None else cross_fitted, data.validation)
         validation = {name: values.tolist() for name, values in measured.items()}
         if problem.train.attribute is None:
-            validation = {name: own for name, own in validation.items() if not name.startswith("worst_group")}
+            validation = {name: scores for name, scores in validation.items() if not name.startswith("worst_group")}
         if self.trainer.refitted and cross_fitted is None:  # its accuracy on the validation rows would flatter it
             validation = {"worst_group_accuracy": [score]}
         if self.trainer.collapsed:
@@ -133,14 +137,12 @@ class Saver:
                 notes.append(
                     f"The heads differ on only {disagreement:.1%} of the target rows, so a choice can gain little."
                 )
-        rows = {"training": problem.train, "validation": problem.validation, "test": problem.test}
-        weights = None if self.spec.regression else self.trainer.method.sampling()
+        if not self.spec.regression and (weights := self.trainer.method.sampling()) is not None:
+            drawn = (data.train.y.cpu().bincount(weights.cpu()) / float(weights.sum())).tolist()
+        splits = {"training": problem.train, "validation": problem.validation, "test": problem.test}
+        parts = splits | {"target": data.target, "labelled": data.labelled}
         return SupervisedSummary(
-            rows={
-                name: len(own)
-                for name, own in (rows | {"target": data.target, "labelled": data.labelled}).items()
-                if own is not None
-            },
+            rows={name: len(part) for name, part in parts.items() if part is not None},
             class_rows=[] if self.spec.regression else torch.bincount(data.train.y).tolist(),
             step=step,
             validation_score=score,
@@ -150,7 +152,5 @@ class Saver:
             earlier_labels=self.earlier_labels,
             cross_fitted=cross_fitted is not None,
             input_profile=None if self.spec.regression else input_profile(self.heads(), self.worlds[PLAIN].probe),
-            drawn=None
-            if weights is None
-            else (data.train.y.cpu().bincount(weights.cpu()) / float(weights.sum())).tolist(),
+            drawn=drawn,
         )

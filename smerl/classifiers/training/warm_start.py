@@ -12,6 +12,8 @@ from smerl.errors import InputError
 
 
 class Start:
+    """The trunk of the run `source`, and its head if that is a single one for the same `classes`."""
+
     def __init__(self, source: Classifiers, classes: list[str], keep_head: bool = False) -> None:
         numbers = [head for head in source.heads if head != source.plain] or list(source.heads)
         places = [place for head in numbers for place in source.places(head)]
@@ -30,6 +32,7 @@ class Start:
             raise InputError(f"This method adapts the head of the run that it starts from, which has {cause}.")
 
     def adopt(self, network: Network) -> Network:
+        """Copy the weights into a fresh `network`."""
         for member in network.members:
             member.stem.load_state_dict(self.member.stem.state_dict())
             member.trunk.load_state_dict(self.member.trunk.state_dict())
@@ -43,13 +46,13 @@ class Start:
         return network
 
     def features_of(self, data: TrainingData) -> TrainingData:
-        """What a frozen trunk makes of the data. Methods see only this, so nothing that they do can change it."""
+        """Replace the inputs by the frozen trunk's features. Methods see only these, so cannot change the trunk."""
 
         def inputs(x: Inputs) -> Inputs:
             return InMemory(outputs(self.member, x, self.member.features, dim=0))
 
-        def rows(own: Rows) -> Rows:
-            return replace(own, x=inputs(own.x))
+        def rows(part: Rows) -> Rows:
+            return replace(part, x=inputs(part.x))
 
         return replace(
             data,
@@ -64,12 +67,12 @@ class Start:
         return self._with_head(self._network(nn.Identity(), nn.Identity(), members, heads))
 
     def on_trunk(self, heads: Network) -> Network:
+        """Put `heads` that were trained on features back on the frozen trunk."""
         whole = self._network(self.member.stem, self.member.trunk, *heads.size)
         for member, trained in zip(whole.members, heads.members, strict=True):
             member.heads = trained.heads
         return whole.eval()
 
     def _network(self, stem: nn.Module, trunk: nn.Module, members: int, heads: int) -> Network:
-        return Network(
-            [Member(stem, trunk, self.member.heads.in_features, heads, self.classes) for _ in range(members)]
-        )
+        width = self.member.heads.in_features
+        return Network([Member(stem, trunk, width, heads, self.classes) for _ in range(members)])

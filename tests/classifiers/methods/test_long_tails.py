@@ -50,7 +50,9 @@ def test_label_shift_tilts_by_its_ratio_and_repeats_no_row(sizes, ratio, seed):
 
 
 def test_any_data_gets_a_long_tail_in_all_but_its_test_rows():
-    whole, thin = (DataRequest(strokes((200, 200, 200)), flags).load()[0] for flags in ({}, {"long_tail": 10}))
+    x, y = strokes((200, 200, 200))
+    x |= np.random.default_rng(0).integers(0, 32, x.shape, np.uint8)  # a split keeps exact copies together
+    whole, thin = (DataRequest((x, y), flags).load()[0] for flags in ({}, {"long_tail": 10}))
     assert sorted(np.bincount(thin.train.labels.codes)) == [14, round(140 * 10 ** -(np.log(2) / np.log(3))), 140]
     assert sorted(np.bincount(thin.validation.labels.codes)) == [3, 7, 30]
     assert (thin.test.inputs.rows == whole.test.inputs.rows).all()

@@ -11,7 +11,7 @@ from samples import photos, train, weights
 
 import smerl
 from smerl import InputError
-from smerl.classifiers.training.models import frozen
+from smerl.classifiers.training.models import pretrained
 from smerl.classifiers.training.models.pretrained import load_encoder
 
 WORDS = ["good", "fine", "bad", "poor", "film", "plot", "the"]
@@ -79,7 +79,7 @@ def test_images_train_and_the_shared_encoder_is_never_changed(encoders, name, fi
 
 def test_a_texts_features_are_the_mean_of_its_tokens_whatever_its_company(encoders):
     encoder, texts = load_encoder(str(encoders / "bert"), False), ["the film the plot the bad film", "good"]
-    found = frozen.text_features(encoder, [texts], 32, torch.device("cpu"), cache=False)
+    found = pretrained.text_features(encoder, [texts], 32, torch.device("cpu"), cache=False)
     for text, own in zip(texts, found, strict=True):
         alone = encoder.model(**encoder.tokenizer(text, return_tensors="pt")).last_hidden_state[0].mean(0)
         assert own.allclose(alone, atol=1e-5)
@@ -88,7 +88,7 @@ def test_a_texts_features_are_the_mean_of_its_tokens_whatever_its_company(encode
 def test_frozen_features_are_computed_once(encoders, monkeypatch):
     settings = {"data": reviews(), "text": "a", "encoder": str(encoders / "bert")}
     first = train(**settings)
-    monkeypatch.setattr(frozen, "_encode", None)
+    monkeypatch.setattr(pretrained, "_encode", None)
     assert weights(train(out="again", **settings)).equal(weights(first))
 
 

@@ -1,4 +1,4 @@
-"""Defences as a change of the rows that a method draws, so that no method need know of them."""
+"""Augmentation, mixup and adversarial training, as changes to the rows that any method draws."""
 
 import math
 from collections.abc import Callable
@@ -13,20 +13,19 @@ from smerl.classifiers.data.inputs import Inputs
 from smerl.classifiers.method import Method, evaluating
 from smerl.classifiers.shifts.goal import Goal, together
 from smerl.classifiers.shifts.space import InputSpace
-from smerl.classifiers.training.augmentation.augmix import consistency
-from smerl.classifiers.training.augmentation.operations import kornia
+from smerl.classifiers.training.augmentation.augmix import consistency, kornia
 from smerl.classifiers.training.augmentation.pixmix import pixmix
 from smerl.errors import InputError
 from smerl.learning.attacks import Ball, ascend, per_row
 
 Change = Callable[[Tensor, Tensor], Tensor]
-"""From a batch and its labels."""
+"""A function from a batch's inputs and labels to changed inputs."""
 SUB_BATCHES, ATTACK_STEPS = 4, 7
 
 
 @dataclass(frozen=True)
 class Defended:
-    """Rows drawn by number are changed. A slice is part of a pass over the data, as JTT makes, and stays clean."""
+    """Inputs whose rows are changed when drawn by index. A slice is part of a pass over the data, and stays clean."""
 
     clean: Inputs
     labels: Tensor
@@ -62,11 +61,10 @@ def adversarial(method: Method, space: InputSpace, x: Tensor, labels: Tensor, ra
     assert config.adversarial is not None
     radius = config.adversarial * (min(1, 2 * (method.step + 1) / method.total) if ramp else 1)
     ball = Ball(radius, 2 if config.adversarial_l2 else math.inf, space.bounds)
-    goal = Goal(lambda own: together(method.model(space.moved(x, own))))
+    goal = Goal(lambda point: together(method.model(space.moved(x, point))))
+    steps = config.attack_steps or ATTACK_STEPS
     with evaluating(method.model):
-        best = ascend(
-            partial(goal, labels=labels), start, ball, [ball.random_move(start)], config.attack_steps or ATTACK_STEPS
-        )
+        best = ascend(partial(goal, labels=labels), start, ball, [ball.random_move(start)], steps)
     return space.moved(x, best)
 
 
@@ -77,7 +75,8 @@ def _auto_augment() -> Change:
 
 def defend(method: Method, space: InputSpace) -> None:
     """Give the method's training rows the changes that its config asks for."""
-    config, rows, changes = method.config, method.data.train, list[Change]()
+    config, rows = method.config, method.data.train
+    changes: list[Change] = []
     if (config.augment or config.adversarial) and (config.freeze_trunk or (space.images and space.preparation.frozen)):
         raise InputError("Features of a frozen trunk or encoder are computed once, so their inputs cannot be changed.")
     if config.augment and not (space.bounds and space.preparation.shape[0] in (1, 3)):
@@ -98,8 +97,8 @@ def defend(method: Method, space: InputSpace) -> None:
         changes.append(partial(mixup, config.mixup))
     if config.adversarial:
         changes.append(partial(adversarial, method, space))
-        held = method.data.validation  # on clean rows, the least robust checkpoint would win
-        attacked = Defended(held.x, held.y, [partial(adversarial, method, space, ramp=False)], slices_too=True)
-        method.data = replace(method.data, validation=replace(held, x=attacked))
+        clean = method.data.validation  # on clean rows, the least robust checkpoint would win
+        attacked = Defended(clean.x, clean.y, [partial(adversarial, method, space, ramp=False)], slices_too=True)
+        method.data = replace(method.data, validation=replace(clean, x=attacked))
     if changes:
         method.data = replace(method.data, train=replace(rows, x=Defended(rows.x, rows.y, changes)))

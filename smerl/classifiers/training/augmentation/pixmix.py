@@ -8,7 +8,7 @@ from torch import Tensor
 from torch.distributions import Beta
 from torch.nn.functional import interpolate
 
-from smerl.classifiers.training.augmentation.operations import randomly_changed
+from smerl.classifiers.training.augmentation.augmix import randomly_changed
 
 ROUNDS, BETA = 4, 3.0
 FRACTALS, SIDE, ITERATIONS = 256, 64, 24
@@ -16,7 +16,7 @@ FRACTALS, SIDE, ITERATIONS = 256, 64, 24
 
 @cache
 def fractals() -> Tensor:
-    """Julia sets in random colours, (count, 3, side, side): they stand in for the paper's collection of pictures."""
+    """Draw Julia sets in random colours, (count, 3, side, side), in place of the paper's collection of pictures."""
     rng, line = np.random.default_rng(0), np.linspace(-1, 1, SIDE)
     angle, turn = 2 * np.pi * rng.random((2, FRACTALS, 1, 1))
     constant = np.exp(1j * angle) / 2 - np.exp(2j * angle) / 4  # on the edge of the Mandelbrot set, they are intricate
@@ -25,12 +25,12 @@ def fractals() -> Tensor:
     for _ in range(ITERATIONS):
         stayed += np.exp(-abs(z))
         z = np.where(abs(z) < 100, z * z + constant, z)
-    pace, phase = rng.uniform(0.3, 2, (FRACTALS, 3, 1, 1)), rng.uniform(0, 2 * np.pi, (FRACTALS, 3, 1, 1))
-    return torch.tensor(0.5 + 0.5 * np.sin(pace * stayed[:, None] + phase)).float()
+    frequency, phase = rng.uniform(0.3, 2, (FRACTALS, 3, 1, 1)), rng.uniform(0, 2 * np.pi, (FRACTALS, 3, 1, 1))
+    return torch.tensor(0.5 + 0.5 * np.sin(frequency * stayed[:, None] + phase)).float()
 
 
 def mixed(x: Tensor, other: Tensor, a: Tensor, b: Tensor, additive: Tensor) -> Tensor:
-    """About mid-grey, which is 0 to a sum and 1 to a product."""
+    """Add or multiply two images about mid-grey, which counts as 0 in a sum and as 1 in a product."""
     total = (a * (2 * x - 1) + b * (2 * other - 1) + 1) / 2
     return torch.where(additive, total, (2 * x) ** a * (2 * other).clamp(min=1e-37) ** b / 2).clamp(0, 1)
 

@@ -17,18 +17,18 @@ from smerl.errors import InputError
 from smerl.registry import resolve
 
 MOST_BLENDED = 512
-"""Training rows that go into an anchor."""
+"""The most training rows that go into one anchor."""
 
 
 def mlp(shape: Sequence[int], hidden: Sequence[int], batch_norm: bool = False) -> nn.Module:
     layers: list[nn.Module] = []
     for inputs, width in pairwise([math.prod(shape), *hidden]):
-        layers += [nn.Linear(inputs, width), *[nn.BatchNorm1d(width)] * batch_norm, nn.ReLU()]
+        layers += [nn.Linear(inputs, width), *([nn.BatchNorm1d(width)] if batch_norm else []), nn.ReLU()]
     return nn.Sequential(nn.Flatten(), *layers)
 
 
 def cnn(shape: Sequence[int], hidden: Sequence[int], batch_norm: bool = False) -> nn.Module:
-    """3×3 convolutions that halve the image until its longer side is 4, then one dense layer."""
+    """Make 3×3 convolutions that halve the image until its longer side is 4, then one dense layer."""
     if len(shape) != 3:
         raise InputError(f"A cnn needs images, and these inputs have shape {tuple(shape)}. Use --model mlp.")
     channels, height, width = shape
@@ -36,13 +36,14 @@ def cnn(shape: Sequence[int], hidden: Sequence[int], batch_norm: bool = False) -
     while not layers or max(height, width) > 4:
         wider = min(128, 16 * 2 ** (len(layers) // (2 + batch_norm)))
         stride = 1 if not layers and max(height, width) <= 16 else 2
-        layers += [nn.Conv2d(channels, wider, 3, stride, padding=1), *[nn.BatchNorm2d(wider)] * batch_norm, nn.ReLU()]
+        norm = [nn.BatchNorm2d(wider)] if batch_norm else []
+        layers += [nn.Conv2d(channels, wider, 3, stride, padding=1), *norm, nn.ReLU()]
         channels, height, width = wider, -(-height // stride), -(-width // stride)
     return nn.Sequential(*layers, mlp((channels, height, width), hidden[-1:], batch_norm))
 
 
 def blends(x: Tensor, count: int) -> Tensor:
-    """Draws from the normal distribution with the mean and covariance of the rows `x`. Every row is in every draw."""
+    """Draw from the normal distribution with the mean and covariance of the rows `x`. Every row is in every draw."""
     mean = x.mean(0)
     weights = torch.randn(count, len(x), device=x.device) / math.sqrt(len(x))
     return mean + torch.tensordot(weights, x - mean, 1)
@@ -57,7 +58,7 @@ class Anchored(nn.Module):
 
     anchors: Tensor
     labels: Tensor
-    """All 0, except in a run of 0.3.0, whose anchors are training rows with these labels."""
+    """These are all 0, except in a run of 0.3.0, whose anchors are training rows with these labels."""
 
     def __init__(self, inner: nn.Module, count: int, shape: Sequence[int]) -> None:
         super().__init__()
@@ -69,7 +70,7 @@ class Anchored(nn.Module):
         return self.inner(torch.cat([anchor.expand_as(x), x - anchor], 1))
 
     def each(self, x: Tensor) -> Tensor:
-        """(anchors, batch, width)."""
+        """Return the features under each stored anchor: (anchors, batch, width)."""
         return torch.stack([self.about(anchor, x) for anchor in self.anchors])
 
     def forward(self, x: Tensor) -> Tensor:
@@ -81,7 +82,7 @@ class Anchored(nn.Module):
 
 
 def make_trunk(config: TrainConfig, shape: Sequence[int]) -> tuple[nn.Module, int]:
-    """The module that `config.model` names, and the width of its features."""
+    """Build the module that `config.model` names for inputs of `shape`, and return it with its features' width."""
     if config.anchors:
         inner, width = make_trunk(replace(config, anchors=None), [2 * shape[0], *shape[1:]])
         return Anchored(inner, config.anchors, shape), width
@@ -114,7 +115,8 @@ class Member(nn.Module):
 
     def __init__(self, stem: nn.Module, trunk: nn.Module, width: int, heads: int, classes: int) -> None:
         super().__init__()
-        self.stem, self.trunk, self.heads, self.classes = stem, trunk, nn.Linear(width, heads * classes), classes
+        self.stem, self.trunk, self.classes = stem, trunk, classes
+        self.heads = nn.Linear(width, heads * classes)
 
     def use_cosines(self) -> None:
         weight, self.heads = self.heads.weight, Cosine(self.heads.in_features, self.heads.out_features)
@@ -127,14 +129,14 @@ class Member(nn.Module):
         return self.heads(features).unflatten(1, (-1, self.classes)).transpose(0, 1)
 
     def after_stem(self, x: Tensor) -> Tensor:
-        """The first head's logits. Methods change inputs after the stem, where they are numbers of about unit size."""
+        """Return the first head's logits from the stem's output, whose unit scale suits methods that change inputs."""
         return self.logits(self.trunk(x))[0]
 
     def forward(self, x: Tensor) -> Tensor:
         return self.logits(self.features(x))
 
     def unclamped(self, x: Tensor) -> Tensor:
-        """The stem's output, not held to the training range. Measures of doubt need to see how far out an input is."""
+        """Return the stem's output without clamping, since uncertainty must reflect how far out an input is."""
         return self.stem.unclamped(x) if isinstance(self.stem, Standardise) else self.stem(x)
 
     def opinions(self, x: Tensor) -> Tensor:
@@ -157,7 +159,7 @@ class Network(nn.Module):
         super().__init__()
         self.members: Sequence[Member] = nn.ModuleList(members)  # type: ignore[assignment]
         self.size = len(members), members[0].heads.out_features // members[0].classes
-        """Members, and the heads of each."""
+        """The number of members, and of heads on each."""
         self.fallback: Fallback | None = None
         """What a trained regression turns to for rows unlike those of training."""
 
@@ -172,14 +174,14 @@ class Network(nn.Module):
         super()._load_from_state_dict(state_dict, prefix, *args, **kwargs)
 
     def opinions(self, x: Tensor) -> Tensor:
-        """The logits of each head, under each anchor if there are any."""
+        """Return the logits of each head, under each anchor if there are any."""
         return torch.cat([member.opinions(x) for member in self.members])
 
 
 def make_network(
     config: TrainConfig, stem: Callable[[], tuple[nn.Module, Sequence[int]]], classes: int, members: int, heads: int
 ) -> Network:
-    """`stem` makes what comes before the trunk, and says the shape of its output."""
+    """Build a fresh network. `stem` makes the layer before a trunk, and returns it with its output's shape."""
     stems = [stem() for _ in range(members)]
     for module, _ in stems:
         if config.adapt and isinstance(module, Standardise):

@@ -1,30 +1,35 @@
-"""Pretrained text and image encoders from Hugging Face. They load from safetensors, and run no code of their own."""
+"""Pretrained Hugging Face encoders, and a cache of their features. They load from safetensors, and run no code."""
 
+import hashlib
 import os
 import zlib
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
-from functools import lru_cache
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from functools import lru_cache, partial
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 from torch.nn.functional import interpolate
 
+from smerl.classifiers.data.builtin.downloads import cache_folder
+from smerl.classifiers.data.inputs import Inputs, batches
 from smerl.classifiers.training.models.processing import ImageProcessing, Resize
 from smerl.errors import InputError
+from smerl.runs.files import read_arrays, write_arrays, writing_to
 
 SAFELY = {"trust_remote_code": False}
+BATCH = 32
 
 
 class Encoder(nn.Module):
-    """From prepared inputs to features of `width`."""
+    """A pretrained model that turns prepared inputs into `width` features."""
 
     width: int
     revision: str | None = None
     """The commit that it was loaded from. A folder has none."""
     signature: str = ""
-    """Tells apart encoders that have the same weights and prepare their inputs differently."""
+    """Text that tells apart encoders that have the same weights but prepare their inputs differently."""
 
     def __init__(self, model: Any) -> None:
         super().__init__()
@@ -49,14 +54,13 @@ class TextEncoder(Encoder):
         return min(most, self.tokenizer.model_max_length, getattr(self.model.config, "max_position_embeddings", most))
 
     def tokens(self, texts: Sequence[Sequence[str]], length: int) -> Tensor:
-        """`texts` is one column, or two that are read as pairs."""
+        """Tokenise `texts`, which is one column, or two that are read as pairs."""
         tokens = torch.full((len(texts[0]), 2, length), -1, dtype=torch.int32)
         for start in range(0, len(tokens), 4096):
-            found = self.tokenizer(
-                *(list(own[start : start + 4096]) for own in texts), truncation=True, max_length=length
-            )
-            for row, ids in enumerate(found["input_ids"]):
-                segments = found["token_type_ids"][row] if self.segments else [0] * len(ids)
+            columns = [list(column[start : start + 4096]) for column in texts]
+            encoded = self.tokenizer(*columns, truncation=True, max_length=length)
+            for row, ids in enumerate(encoded["input_ids"]):
+                segments = encoded["token_type_ids"][row] if self.segments else [0] * len(ids)
                 tokens[start + row, :, : len(ids)] = torch.tensor([ids, segments])
         return tokens.flatten(1)
 
@@ -64,7 +68,8 @@ class TextEncoder(Encoder):
         tokens = x.long().view(len(x), 2, -1)
         if x.device.type == "cpu":  # on a GPU, finding the longest text would wait for the device
             tokens = tokens[..., : max(1, int((tokens[:, 0] >= 0).sum(1).max()))]
-        mask, (ids, segments) = tokens[:, 0] >= 0, tokens.clamp(min=0).unbind(1)
+        mask = tokens[:, 0] >= 0
+        ids, segments = tokens.clamp(min=0).unbind(1)
         more = {"token_type_ids": segments} if self.segments else {}
         states = self.model(input_ids=ids, attention_mask=mask.long(), **more).last_hidden_state
         return (states * mask[..., None]).sum(1) / mask.sum(1, keepdim=True).clamp(min=1)
@@ -92,7 +97,7 @@ class ImageEncoder(Encoder):
 
 
 class StretchingEncoder(ImageEncoder):
-    """For runs saved by 0.3.0, whose weights were fitted to whole images, stretched and always normalised."""
+    """The image encoder of runs saved by 0.3.0, which stretched whole images and always normalised them."""
 
     mean: Tensor
     spread: Tensor
@@ -138,7 +143,7 @@ def loading(name: str) -> Iterator[None]:
 
 
 def load_model(name: str, revision: str | None = None) -> Any:
-    """With torch's own operations: neither the library nor the model's configuration may pick a kernel on the Hub."""
+    """Load a model that uses torch's own operations: neither the library nor its config may fetch a kernel."""
     torch_only = {"use_kernels": False, "attn_implementation": None, "experts_implementation": None}
     return library().AutoModel.from_pretrained(
         name, revision=revision or "main", use_safetensors=True, dtype=torch.float32, **torch_only, **SAFELY
@@ -147,12 +152,13 @@ def load_model(name: str, revision: str | None = None) -> Any:
 
 @lru_cache(maxsize=2)
 def load_encoder(name: str, images: bool, revision: str | None = None) -> Any:
-    """Frozen, in evaluation mode, and shared between callers: copy it before training it."""
+    """Load a frozen encoder in evaluation mode. Callers share it, so copy it before training it."""
     transformers = library()
     with loading(name):
         configuration = transformers.utils.cached_file(name, "config.json", revision=revision)
         revision = transformers.utils.extract_commit_hash(configuration, revision)
-        model, safely = load_model(name, revision), {"revision": revision or "main", **SAFELY}
+        model = load_model(name, revision)
+        safely = {"revision": revision or "main", **SAFELY}
         takes_images = model.main_input_name == "pixel_values" or hasattr(model, "vision_model")
         if takes_images != images:
             raise ValueError(f"it encodes {'images' if takes_images else 'text'}, and the data does not hold that")
@@ -169,7 +175,7 @@ def load_encoder(name: str, images: bool, revision: str | None = None) -> Any:
 
 @lru_cache(maxsize=2)
 def resizing(encoder: ImageEncoder, size: tuple[int, int] | None) -> ImageEncoder:
-    """The same weights for images of `size` that its processor has not seen; without a size, as 0.3.0 resized them."""
+    """Wrap `encoder` for unprocessed images of `size` or, without a size, to resize them as 0.3.0 did."""
     return (ImageEncoder(encoder.model, encoder.processing, size) if size else StretchingEncoder(encoder)).eval()
 
 
@@ -184,3 +190,48 @@ class Tuned(nn.Module):
         if self.leading is None:
             return self.encoder(x)
         return torch.cat([self.encoder(x[:, : self.leading]), x[:, self.leading :]], 1)
+
+
+def _cached(encoder: Encoder, content: Iterable[bytes], compute: Callable[[], Tensor], cache: bool) -> Tensor:
+    if not cache:
+        return compute()
+    digest = hashlib.sha256(f"{encoder.checksum} {encoder.signature}".encode())
+    for piece in content:
+        digest.update(piece)
+    path = cache_folder() / "features" / digest.hexdigest()[:32] / "features.safetensors"
+    with suppress(InputError):  # absent or damaged
+        return torch.from_numpy(read_arrays(path)[0]["features"])
+    features = compute()
+    with suppress(InputError, OSError), writing_to(path.parent, path.name):  # a cache may be full, or another's
+        write_arrays(path, {"features": features.numpy()})
+    return features
+
+
+@torch.no_grad()
+def _encode(encoder: Encoder, parts: Iterable[Tensor], device: torch.device) -> Tensor:
+    try:
+        encoder.to(device)
+        return torch.cat([encoder(part.to(device)).cpu() for part in parts])
+    finally:
+        encoder.cpu()
+
+
+def image_features(encoder: Encoder, images: Inputs, device: torch.device, cache: bool) -> Tensor:
+    content = (str(x.shape).encode() + x.numpy().tobytes() for x in batches(images))
+    return _cached(encoder, content, lambda: _encode(encoder, batches(images, BATCH), device), cache)
+
+
+def text_features(
+    encoder: TextEncoder, columns: Sequence[Sequence[str]], length: int, device: torch.device, cache: bool
+) -> Tensor:
+    """Embed each column of texts. A pair u, v also gives |u - v| and u · v."""
+
+    def embed(texts: Sequence[str]) -> Tensor:
+        order = torch.tensor([len(text) for text in texts]).argsort(stable=True)  # like lengths waste little padding
+        parts = (encoder.tokens([[texts[row] for row in rows.tolist()]], length) for rows in order.split(BATCH))
+        return _encode(encoder, parts, device)[order.argsort()]
+
+    features = [_cached(encoder, [repr((length, texts)).encode()], partial(embed, texts), cache) for texts in columns]
+    if len(features) == 2:
+        features += [(features[0] - features[1]).abs(), features[0] * features[1]]
+    return torch.cat(features, 1)

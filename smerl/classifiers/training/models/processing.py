@@ -17,7 +17,7 @@ _TEST_SIDE = 224
 
 
 class ImageProcessing(nn.Module):
-    """From pixels between 0 and 1 to the model's units: the processor's rescaling, normalising and channel order."""
+    """The processor's rescaling, normalising and channel order, for pixels from 0 to 1."""
 
     gain: Tensor
     offset: Tensor
@@ -46,7 +46,7 @@ class ImageProcessing(nn.Module):
         return (x[:, :, None] * self.gain).sum(1) + self.offset
 
     def resized(self, pixels: np.ndarray) -> np.ndarray:
-        """One image as the processor resizes and crops it. Both are bytes, (height, width, channels)."""
+        """Resize and crop one image as the processor does. Input and output are bytes, (height, width, channels)."""
         if self.channels == 1:
             pixels = pixels.mean(2, keepdims=True).round().astype(np.uint8)
         colours = (self._processed(pixels) - self._offset.astype(np.float32)) @ self._inverse
@@ -77,8 +77,8 @@ class Resize(nn.Module):
             self.register_buffer(name, torch.tensor(_weights(stripes.ravel(), line, resample)), persistent=False)
         self.changes = not all(np.array_equal(matrix, np.eye(len(matrix))) for matrix in (self.rows, self.columns))
         grey = noise[..., :1].repeat(3, 2)
-        ours = 255 * self(torch.tensor(grey[..., 0] / 255).float()).numpy()
-        if np.abs(ours - processing.resized(grey)[..., 0]).mean() > 1:
+        by_matrices = 255 * self(torch.tensor(grey[..., 0] / 255).float()).numpy()
+        if np.abs(by_matrices - processing.resized(grey)[..., 0]).mean() > 1:
             raise InputError("The encoder's processor resizes in a way that arrays cannot follow. Give image files.")
 
     def forward(self, x: Tensor) -> Tensor:
@@ -90,7 +90,7 @@ class Resize(nn.Module):
 
 
 def _rounded(x: Tensor) -> Tensor:
-    """To bytes, with the gradient of no rounding."""
+    """Round to bytes, with a straight-through gradient."""
     return (x.detach() + 0.5).floor().clamp(0, 255) + (x - x.detach())
 
 
@@ -99,7 +99,7 @@ def _noise(*shape: int) -> np.ndarray:
 
 
 def _weights(line: np.ndarray, result: np.ndarray, resample: Image.Resampling) -> np.ndarray:
-    """(len(result), len(line)), of the resizing and the centre crop or padding that turn `line` into `result`."""
+    """Return the matrix of the resizing and the centre crop or padding that turn `line` into `result`."""
 
     def moved(lines: np.ndarray, length: int) -> np.ndarray:
         resized = np.asarray(Image.fromarray(lines).resize((length, len(lines)), resample))

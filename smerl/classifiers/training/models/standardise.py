@@ -16,12 +16,12 @@ from smerl.classifiers.data.columns.scaling import (
 )
 
 LEAST_BOUND = 3
-"""Standard deviations from the mean within which nothing is clamped, unless nearly all rows have one value."""
+"""Nothing within this many standard deviations of the mean is clamped, unless nearly all rows have one value."""
 MOST_UNBOUNDED = 10
 
 
 class Standardise(nn.Module):
-    """Each feature of a vector, or each channel of an image. Inside the model, it leaves inputs in their own units.
+    """Standardises each feature or channel. It is part of the model, so that inputs stay in their own units.
 
     A network knows nothing beyond the values that it was trained on, so a feature is clamped to their range, rounded
     to whole standard deviations. A feature that was constant in training is ignored.
@@ -35,10 +35,10 @@ class Standardise(nn.Module):
     """The distances from the mean between which an input is read as the mean."""
 
     def __init__(self, shape: Sequence[int], sample: Tensor | None = None, leading: int | None = None) -> None:
-        """Without a `sample` it changes nothing, until weights are loaded.
+        """Without a `sample`, the layer changes nothing until weights are loaded.
 
         Args:
-            shape: Of one input, with its features or channels first.
+            shape: The shape of one input, with its features or channels first.
             sample: Training inputs to fit it on.
             leading: How many features to standardise, by default all. The others are a table's, and are only clamped.
         """
@@ -51,7 +51,7 @@ class Standardise(nn.Module):
         self.register_buffer("strays", torch.full((2, *layout), NEVER))
         self.has_strays = False
         self.clamps = True
-        """Off for a model that adapts at test time, which can undo a shift only if it sees all of it."""
+        """Whether to clamp. A model that adapts at test time does not, since it must see all of a shift to undo it."""
         self.reads_images = len(shape) == 3
         if sample is not None:
             self._fit(sample.cpu().transpose(0, 1).flatten(1))
@@ -86,7 +86,7 @@ class Standardise(nn.Module):
         return (self._centred(x) * self.scale).clamp(self.bounds[0], self.bounds[1])
 
     def unclamped(self, x: Tensor) -> Tensor:
-        """With room beyond the training range, for what has to notice that an input lies there."""
+        """Standardise with room beyond the training range, for callers that must notice an input there."""
         return (self._centred(x) * self.scale).clamp(self.bounds[0] - MOST_UNBOUNDED, self.bounds[1] + MOST_UNBOUNDED)
 
     def _load_from_state_dict(self, state_dict: dict[str, Tensor], prefix: str, *args: Any, **kwargs: Any) -> None:
@@ -114,7 +114,7 @@ class Standardise(nn.Module):
 
 
 def _centre_and_spread(values: np.ndarray, are_pixels: bool) -> tuple[float, float]:
-    """The spread is 0 for a feature that is constant but for float32's rounding."""
+    """Return a feature's centre and spread. The spread is 0 if it is constant but for float32's rounding."""
     centre, spread = float(values.mean()), float(values.std())
     if np.ptp(values) <= ROUNDING * abs(centre):
         return centre, 0.0
