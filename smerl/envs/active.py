@@ -9,18 +9,19 @@ from smerl.envs.shift import Draw, Reading, Shift, Step, World, parts, uses
 
 
 class ActiveShifts:
-    """The wrapper has these for one robot, and the batched simulator for many."""
+    """The running state of a shift's parts, for the wrapper's one robot or the batched simulator's many."""
 
     def __init__(self, shift: Shift, world: World, robots: int) -> None:
-        self.shifts, self.world = parts(shift), world
+        self.shifts = parts(shift)
+        self.world = world
         for part in self.shifts:
             part.check_world(world)
         self.episodes = np.zeros(robots, np.int64)
         """The number of each robot's next episode."""
         self.streams = [[part.stream(None) for _ in range(robots)] for part in self.shifts]
         self.states = [np.stack([part.start_in(world, 0, part.stream(0))] * robots) for part in self.shifts]
-        self.sensing = [place for place, part in enumerate(self.shifts) if uses(part, "sense")]
-        self._acting = [place for place, part in enumerate(self.shifts) if uses(part, "act")]
+        self.sensing = [index for index, part in enumerate(self.shifts) if uses(part, "sense")]
+        self._acting = [index for index, part in enumerate(self.shifts) if uses(part, "act")]
 
     def seed(self, robot: int, seed: int) -> None:
         for shift, streams in zip(self.shifts, self.streams, strict=True):
@@ -28,29 +29,30 @@ class ActiveShifts:
 
     def restart(self, robot: int) -> None:
         episode = int(self.episodes[robot])
-        for place, shift in enumerate(self.shifts):
-            state = np.asarray(shift.start_in(self.world, episode, self.streams[place][robot]))
-            states = self.states[place]
+        for index, shift in enumerate(self.shifts):
+            state = np.asarray(shift.start_in(self.world, episode, self.streams[index][robot]))
+            states = self.states[index]
             if len(states) == 1 and (state.shape, state.dtype) != (states.shape[1:], states.dtype):
-                self.states[place] = state[None]  # a lone robot's state need not keep its shape
+                self.states[index] = state[None]  # a lone robot's state need not keep its shape
             else:
                 states[robot] = state
         self.episodes[robot] = episode + 1
 
     def act(self, step: Step, resting: np.ndarray) -> None:
         step.world = self.world
-        for place in self._acting:
-            step.draw = partial(_draw, self.streams[place], resting)
-            self.shifts[place].act(step, self.states[place])
+        for index in self._acting:
+            step.draw = partial(_draw, self.streams[index], resting)
+            self.shifts[index].act(step, self.states[index])
 
     def sense(self, observations: np.ndarray, time: np.ndarray, robots: np.ndarray) -> np.ndarray:
-        """What `robots` see. The arguments have a row for every robot, and the result for those alone."""
+        """The shifted observations of `robots`. The arguments have a row for every robot, and the result for those alone."""
         seen = observations[robots].reshape(len(robots), -1)
-        for place in self.sensing:
-            state, streams = self.states[place][robots], [self.streams[place][robot] for robot in robots]
+        for index in self.sensing:
+            state = self.states[index][robots]
+            streams = [self.streams[index][robot] for robot in robots]
             draw = partial(_draw, streams, np.zeros(len(robots), bool))
-            self.shifts[place].sense(Reading(self.world, time[robots], seen, draw), state)
-            self.states[place][robots] = state
+            self.shifts[index].sense(Reading(self.world, time[robots], seen, draw), state)
+            self.states[index][robots] = state
         return seen.reshape(len(robots), *observations.shape[1:])
 
 

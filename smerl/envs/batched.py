@@ -28,7 +28,7 @@ from smerl.errors import InputError, check_number
 
 
 class BatchedEnv(VectorEnv):
-    """What `gym.make_vec("smerl/…", num_envs=16, shifts=[…])` builds.
+    """`num_envs` robots on `task` under `shifts`, simulated on `threads` threads. `gym.make_vec` builds it.
 
     Robot i, reset with seed s, matches the wrapped single environment reset with seed s + i, step for step.
     With `autoreset_mode` disabled, a robot whose episode has ended stands still, at no cost, until it is reset.
@@ -44,7 +44,9 @@ class BatchedEnv(VectorEnv):
         threads: int = 1,
     ) -> None:
         check_number("num_envs", num_envs, 1, whole=True)
-        self.num_envs, self.task, self.shifts = num_envs, task_named(task), tuple(shifts)
+        self.num_envs = num_envs
+        self.task = task_named(task)
+        self.shifts = tuple(shifts)
         self.max_episode_steps = max_episode_steps
         self.autoreset_mode = AutoresetMode(autoreset_mode)
         self.metadata = {"autoreset_mode": self.autoreset_mode}
@@ -77,7 +79,7 @@ class BatchedEnv(VectorEnv):
         return self.batch.expand(name) if name in MODEL_FIELDS else self.batch.bind(name)
 
     def _derive_constants(self, step: Step) -> None:
-        """For those robots alone whose masses or geoms differ from their last step's, as it is slow."""
+        """Derive MuJoCo's constants, which is slow, only for robots whose masses or geoms have changed."""
         for name in CONSTANTS_FOLLOW.intersection(step.overridden):
             self._constants_for.setdefault(name, step.overridden[name].copy())
         if not self._constants_for:
@@ -117,9 +119,9 @@ class BatchedEnv(VectorEnv):
             if len(seeds) != self.num_envs:
                 raise InputError(f"Got {len(seeds)} seeds for {self.num_envs} robots.")
             for robot in mask.nonzero()[0]:
-                if (own := seeds[robot]) is not None:
-                    self._streams[robot] = np.random.default_rng(own)
-                    self.active.seed(robot, own)
+                if (robot_seed := seeds[robot]) is not None:
+                    self._streams[robot] = np.random.default_rng(robot_seed)
+                    self.active.seed(robot, robot_seed)
         self._restart(mask)
         return self._observations(), {}
 
@@ -163,18 +165,19 @@ class BatchedEnv(VectorEnv):
         arrays = {"physics": self.batch.state, "time": self._time, "ended": self._ended}
         if self.shifts:
             arrays |= {"episodes": self.active.episodes, "seen": self._seen}
-        return arrays | {f"shift{place}": state for place, state in enumerate(self.active.states)}
+        return arrays | {f"shift{index}": state for index, state in enumerate(self.active.states)}
 
     def streams(self) -> list[np.random.Generator]:
+        """The live random streams of each robot and of its shifts."""
         return [stream for of_robot in zip(self._streams, *self.active.streams, strict=True) for stream in of_robot]
 
 
 def _build_model(xml: str, shift: Shift) -> tuple[mujoco.MjModel, int]:
     """The shifted model, and how many contact sensors end its sensor data. They watch the obstacles added."""
     spec = shifted_spec(xml, ())
-    own_geoms = len(spec.worldbody.geoms)
+    scene_geoms = len(spec.worldbody.geoms)
     shift.edit_spec(spec)
-    obstacles = [geom for geom in spec.worldbody.geoms[own_geoms:] if not geom.name.startswith(TERRAIN)]
+    obstacles = [geom for geom in spec.worldbody.geoms[scene_geoms:] if not geom.name.startswith(TERRAIN)]
     sensors = _add_touch_sensors(spec, obstacles) if obstacles else 0
     model = compile_spec(spec)
     ready_for_shifts(model)
@@ -184,7 +187,7 @@ def _build_model(xml: str, shift: Shift) -> tuple[mujoco.MjModel, int]:
 
 
 def _add_touch_sensors(spec: mujoco.MjSpec, obstacles: Sequence[mujoco.MjsGeom]) -> int:
-    """Sensors of the robot's contacts with `obstacles`, which loose objects do not set off. Returns their number."""
+    """Add sensors of the robot's contacts with `obstacles`, which loose objects do not set off. Returns their number."""
     spec.option.disableflags &= ~int(mujoco.mjtDisableBit.mjDSBL_SENSOR)
     model = compile_spec(spec)
     touchers: list[dict[str, Any]] = [{}]

@@ -1,4 +1,4 @@
-"""From a task's id to environments, with clear errors."""
+"""Building environments from a task's id."""
 
 import warnings
 from collections.abc import Callable, Sequence
@@ -25,7 +25,7 @@ MAX_EPISODE_STEPS = 100_000
 USUAL_LIMIT = 1000
 """The time limit of a task whose episodes never end."""
 GENEROUS_LIMIT = 10_000
-"""That of a task whose episodes can end, but which a good policy might keep going for ever."""
+"""The time limit of a task whose episodes can end, but which a good policy might keep going for ever."""
 
 _MEASURED: dict[tuple[int, Callable], tuple[EnvSpec, Any]] = {}
 
@@ -46,11 +46,12 @@ def task_spec(task: str) -> EnvSpec:
 
 
 def is_batched(task: str) -> bool:
+    """Whether `task` runs on the batched simulator."""
     return task_spec(task).vector_entry_point == "smerl.envs.batched:BatchedEnv"
 
 
 def is_built_in(task: str) -> bool:
-    """Whether it is one of smerl's own tasks, which are known to have no state or randomness of their own."""
+    """Whether `task` is one of smerl's own, which are known to have no state or randomness of their own."""
     return is_batched(task) and isinstance(task_spec(task).kwargs["task"], str)
 
 
@@ -62,7 +63,7 @@ def is_plain(space: gym.Space) -> bool:
 
 
 def make_env(task: str, shifts: Sequence[Shift] = ()) -> gym.Env:
-    """One environment, with spaces that our agents can use: a Dict is flattened. Shifts apply in the order given.
+    """Build one environment of `task` under `shifts`, which apply in order. A Dict of observations is flattened.
 
     Running normalisers in the task are held at the statistics of random actions.
     """
@@ -98,7 +99,7 @@ def _build(task: str) -> gym.Env:
 
 
 def _measured(task: str, measurement: Callable[[gym.Env], T]) -> T:
-    """It is taken once for each registration, on an environment of its own."""
+    """Take `measurement` once for each registration, on an environment of its own."""
     spec = task_spec(task)
     if (key := (id(spec), measurement)) not in _MEASURED:
         with seeded_globals(0), _build(task) as env:
@@ -114,10 +115,12 @@ def imposed_limit(task: str) -> int | None:
 
 
 def _suitable_limit(env: gym.Env) -> int | None:
-    """Judged from one episode of random actions. None if the task keeps time by itself."""
+    """Choose a time limit from one episode of random actions, or None if the task keeps time by itself."""
     if declared_limit(env):
         return None
-    guarded, space, rng = Guarded(env), cast(gym.spaces.Box, env.action_space), np.random.default_rng(0)
+    guarded = Guarded(env)
+    space = cast(gym.spaces.Box, env.action_space)
+    rng = np.random.default_rng(0)
     with seeded(env, 0):
         guarded.reset(seed=0)
         for steps in range(1, MAX_EPISODE_STEPS + 1):
@@ -130,7 +133,7 @@ def _suitable_limit(env: gym.Env) -> int | None:
 
 
 def make_training_envs(task: str, count: int, shifts: Sequence[Shift] = ()) -> VectorEnv:
-    """A vector environment that resets in the step that ends an episode."""
+    """Build `count` environments as one vector environment, which resets in the step that ends an episode."""
     if is_batched(task):
         return gym.make_vec(task_spec(task), count, shifts=shifts, autoreset_mode=AutoresetMode.SAME_STEP)
 

@@ -16,7 +16,10 @@ from smerl.errors import InputError, check_number
 
 
 def register_task(name: str, task: Task, *, max_episode_steps: int) -> None:
-    """Check `task`, and register it as `name`. A relative `task.xml` counts from the file that defines its class."""
+    """Check `task`, and register it with Gymnasium as `name`, with a time limit of `max_episode_steps`.
+
+    A relative `task.xml` counts from the file that defines its class.
+    """
     if not isinstance(task, Task):
         raise InputError(f"register_task takes an instance of a Task, as in MyTask(), not {task!r}.")
     check_number("max_episode_steps", max_episode_steps, 1, whole=True)
@@ -61,7 +64,7 @@ def _checked_model(xml: str) -> mujoco.MjModel:
 
 
 def _check_task(name: str, task: Task, model: mujoco.MjModel) -> None:
-    """Try it on a batch whose size is none of the robot's, so that a wrong axis shows."""
+    """Try `task` on a batch whose size is none of the robot's, so that a wrong axis shows."""
     if task.goal is not None and np.ndim(task.goal) != 1:
         raise InputError(f"The goal of {name} must be a list of numbers, as in (3.0,), not {task.goal!r}.")
     start = task.start(model, np.random.default_rng(0))
@@ -71,17 +74,19 @@ def _check_task(name: str, task: Task, model: mujoco.MjModel) -> None:
         )
     robots = model.nq + model.nv + model.nu + 1
     qpos, qvel = (np.tile(part, (robots, 1)) for part in start)
-    seen = task.observe(qpos, qvel)
-    if not isinstance(seen, np.ndarray) or seen.ndim != 2 or len(seen) != robots:
-        raise InputError(f"{name}: observe must give a row for each robot, not {np.shape(seen)} for {robots} robots.")
-    if np.shares_memory(seen, qpos) or np.shares_memory(seen, qvel):
+    observations = task.observe(qpos, qvel)
+    if not isinstance(observations, np.ndarray) or observations.ndim != 2 or len(observations) != robots:
+        raise InputError(
+            f"{name}: observe must give a row for each robot, not {np.shape(observations)} for {robots} robots."
+        )
+    if np.shares_memory(observations, qpos) or np.shares_memory(observations, qvel):
         raise InputError(f"{name}: observe gives a view of the simulator's state. Return a copy.")
     seconds = model.opt.timestep * task.frame_skip
-    verdict = task.judge(Motion(qpos, qvel, qpos.copy(), np.zeros((robots, model.nu)), seconds, task.goals(robots)))
-    if _shapes(verdict) != [(robots,)] * 2 or np.asarray(verdict[1]).dtype != bool:
+    outcome = task.judge(Motion(qpos, qvel, qpos.copy(), np.zeros((robots, model.nu)), seconds, task.goals(robots)))
+    if _shapes(outcome) != [(robots,)] * 2 or np.asarray(outcome[1]).dtype != bool:
         raise InputError(
             f"{name}: judge must give two arrays with an entry for each robot, rewards and booleans, "
-            f"not {_shapes(verdict)} for {robots} robots."
+            f"not {_shapes(outcome)} for {robots} robots."
         )
 
 

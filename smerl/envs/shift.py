@@ -14,9 +14,10 @@ from smerl.envs.physics.wiring import Wiring, wiring_of
 from smerl.harness.shift_requests import Level
 
 Field = Callable[[str], np.ndarray]
-"""An `MjData` input or `MjModel` field by its name, robots first."""
+"""A function from the name of an `MjData` input or an `MjModel` field to its live array, with a row for each robot."""
 
 Draw = Callable[[np.random.Generator], ArrayLike]
+"""A function that draws one robot's random numbers."""
 
 
 @dataclass(frozen=True)
@@ -40,6 +41,7 @@ def world_of(
     model: mujoco.MjModel | None,
     unwrapped_actions: Space,
 ) -> World:
+    """Describe an environment from its spaces, its task's goal and its model, if it has one."""
     wiring = None if model is None else wiring_of(model, actions, unwrapped_actions)
     if wiring is None:
         return World(actions, observations, [""] * int(np.prod(actions.shape or ())), goal, model is not None)
@@ -56,32 +58,33 @@ class Step:
 
     def __init__(self, model: mujoco.MjModel | None, time: np.ndarray, action: np.ndarray, field: Field) -> None:
         self.model: mujoco.MjModel = model
-        """None where the environment is not MuJoCo's, which only a shift with `needs_mujoco = False` meets."""
+        """The model. It is None without MuJoCo, which only a shift with `needs_mujoco = False` meets."""
         self.time = time
         """Steps taken so far in each robot's episode."""
         self.action = action
-        """(robots, motors). Edit it in place."""
+        """The commands, as (robots, motors). Edit them in place."""
         self.additions: list[tuple[str, np.ndarray]] = []
         self.overridden: dict[str, np.ndarray] = {}
-        """The values to put back."""
+        """Each overridden field's earlier value, which is put back after the step."""
         self._field = field
 
     def read(self, name: str) -> np.ndarray:
-        """As `override`, for a field that is only looked at, such as "qpos"."""
+        """The field `name`, such as "qpos", with a row for each robot. To edit one, use `override`."""
         return self._field(name)
 
     def override(self, name: str) -> np.ndarray:
-        """An `MjData` input, an `MjModel` field or the task's "goal", robots first. Edits last for this step only."""
+        """The `MjData` input, `MjModel` field or "goal" `name`, with a row for each robot. Edits last for this step."""
         live = self._field(name)
         if name not in self.overridden:
             self.overridden[name] = live.copy()
         return live
 
     def add(self, name: str, amount: np.ndarray) -> None:
-        """Add to a field once every shift has acted, so that none of them scales the amount."""
+        """Add `amount` to the field `name` once every shift has acted, so that none of them scales it."""
         self.additions.append((name, amount))
 
     def settle(self) -> None:
+        """Carry out the additions."""
         for name, amount in self.additions:
             if name == "body_mass":
                 self._make_room_for(amount)
@@ -93,11 +96,11 @@ class Step:
         if not (in_fluid or self.model.body_gravcomp.any()):
             return
         mass = self.read("body_mass")
-        own_share = np.divide(mass, mass + load, out=np.ones_like(mass), where=load != 0)
+        body_share = np.divide(mass, mass + load, out=np.ones_like(mass), where=load != 0)
         if self.model.body_gravcomp.any():
-            self.override("body_gravcomp")[...] *= own_share
+            self.override("body_gravcomp")[...] *= body_share
         if in_fluid:  # drag acts on a box whose size follows from inertia ÷ mass
-            self.override("body_inertia")[...] /= np.where(own_share > 0, own_share, 1)[..., None]
+            self.override("body_inertia")[...] /= np.where(body_share > 0, body_share, 1)[..., None]
 
     def __enter__(self) -> "Step":
         return self
@@ -115,9 +118,9 @@ class Reading:
     time: np.ndarray
     """Steps taken so far in each robot's episode: 0 after a reset."""
     observation: np.ndarray
-    """(robots, sensors). Edit it in place."""
+    """The observations, as (robots, sensors). Edit them in place."""
     draw: Callable[[Draw], np.ndarray]
-    """As `Step.draw`."""
+    """`reading.draw(lambda rng: rng.normal(size=3))` has a row for each robot, from the shift's own streams."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -137,30 +140,30 @@ class Shift:
         return True
 
     def edit_spec(self, spec: mujoco.MjSpec) -> None:
-        """Add geoms to the world body. A new body would change some robots' observations."""
+        """Add geoms to the world body of `spec`. A new body would change some robots' observations."""
 
     def edit_model(self, model: mujoco.MjModel) -> None:
-        """Change the compiled model, once."""
+        """Change the compiled `model`, once."""
 
     def check(self, model: mujoco.MjModel) -> None:
-        """Refuse a robot that the shift does not fit."""
+        """Raise an `InputError` if the shift does not fit the robot in `model`."""
 
     def check_world(self, world: World) -> None:
-        """Refuse spaces, or a task, that the shift does not fit."""
+        """Raise an `InputError` if the shift does not fit the spaces or the task in `world`."""
 
     def start(self, rng: np.random.Generator) -> np.ndarray:
-        """One robot's state for a new episode, drawn from the shift's own random stream."""
+        """Return one robot's state for a new episode. `rng` is the shift's own random stream."""
         return np.zeros(0)
 
     def start_in(self, world: World, episode: int, rng: np.random.Generator) -> np.ndarray:
-        """`start`, for a state that depends on the spaces or on how many episodes have gone before."""
+        """Override this in place of `start` if the state depends on the `world` or on the `episode`'s number."""
         return self.start(rng)
 
     def act(self, step: Step, state: np.ndarray) -> None:
-        """Change a step. `state` stacks what `start` gave each robot, and may be edited in place."""
+        """Change `step` before the physics runs. `state` stacks what `start` gave each robot, and may be edited in place."""
 
     def sense(self, reading: Reading, state: np.ndarray) -> None:
-        """Change observations, after a reset and after each step."""
+        """Change the observations in `reading`, after a reset and after each step. `state` is as in `act`."""
 
     def stream(self, seed: int | None) -> np.random.Generator:
         """A random stream apart from the environment's and from other shifts', fixed by the reset's seed."""
@@ -188,15 +191,16 @@ class Combined(Shift):
 
 
 def as_floats(action: ArrayLike) -> np.ndarray:
-    """A copy for shifts to edit. Whole numbers, as in `env.step([1, 0])`, could not take noise."""
+    """Copy `action` as floats for shifts to edit. Whole numbers, as in `env.step([1, 0])`, could not take noise."""
     array = np.array(action)
     return array if array.dtype.kind == "f" else array.astype(float)
 
 
 def parts(shift: Shift) -> list[Shift]:
     """The single shifts that `shift` stands for."""
-    return [part for own in shift.shifts for part in parts(own)] if isinstance(shift, Combined) else [shift]
+    return [part for member in shift.shifts for part in parts(member)] if isinstance(shift, Combined) else [shift]
 
 
 def uses(shift: Shift, *hooks: str) -> bool:
+    """Whether any part of `shift` overrides any of these `hooks`."""
     return any(getattr(type(part), hook) is not getattr(Shift, hook) for part in parts(shift) for hook in hooks)

@@ -1,4 +1,4 @@
-"""Steering shifts from outside, alike in a wrapped environment, a batch, or Gymnasium's `SyncVectorEnv`."""
+"""Controlling shifts from outside, alike in a wrapped environment, a batch, or Gymnasium's `SyncVectorEnv`."""
 
 from collections.abc import Iterator
 
@@ -15,7 +15,7 @@ from smerl.errors import InputError
 
 
 def set_episode(env: gym.Env | VectorEnv, number: ArrayLike) -> None:
-    """Number the episode that the next reset starts, for shifts that drift: one number, or one for each robot."""
+    """Set the `number` of the episode that `env` starts next, for shifts that drift: one, or one for each robot."""
     numbers = _for_each_robot(env, number, (), "episode numbers")
     if not np.issubdtype(numbers.dtype, np.integer) or numbers.min() < 0:
         raise InputError(f"An episode's number must be a whole number of at least 0, not {number!r}.")
@@ -24,28 +24,28 @@ def set_episode(env: gym.Env | VectorEnv, number: ArrayLike) -> None:
 
 
 def set_forces(env: gym.Env | VectorEnv, forces: ArrayLike) -> None:
-    """Set the forces of the environment's `ExternalForces`: (bodies, 3), or (robots, bodies, 3)."""
-    found = [
+    """Set the `forces` of the `ExternalForces` in `env`, in newtons, as (bodies, 3) or (robots, bodies, 3)."""
+    force_states = [
         (state, robots)
         for active, robots in _active(env)
         for shift, state in zip(active.shifts, active.states, strict=True)
         if isinstance(shift, ExternalForces)
     ]
-    if not found:
+    if not force_states:
         raise InputError("This environment has no ExternalForces among its shifts.")
-    for state, robots in found:
+    for state, robots in force_states:
         state[...] = _for_each_robot(env, forces, state.shape[1:], "forces")[robots]
 
 
-def _for_each_robot(env: gym.Env | VectorEnv, values: ArrayLike, own: tuple[int, ...], what: str) -> np.ndarray:
-    shape = (getattr(env, "num_envs", 1), *own)
-    if np.shape(values) not in (own, shape):
-        raise InputError(f"Expected {what} of shape {shape} or {own}, not {np.shape(values)}.")
+def _for_each_robot(env: gym.Env | VectorEnv, values: ArrayLike, row: tuple[int, ...], what: str) -> np.ndarray:
+    shape = (getattr(env, "num_envs", 1), *row)
+    if np.shape(values) not in (row, shape):
+        raise InputError(f"Expected {what} of shape {shape} or {row}, not {np.shape(values)}.")
     return np.broadcast_to(values, shape)
 
 
 def _active(env: gym.Env | VectorEnv) -> Iterator[tuple[ActiveShifts, slice]]:
-    """With the robots that each acts on."""
+    """Each set of shifts in `env`, and the robots that it acts on."""
     core = env.unwrapped
     if isinstance(core, BatchedEnv):
         yield core.active, slice(None)

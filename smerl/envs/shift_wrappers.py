@@ -13,12 +13,12 @@ from smerl.settings import names_of
 
 
 class NamedWrapper(Shifted):
-    """The level comes first, with or without its name, and `start` stands for `start_step`."""
+    """Applies a built-in shift to `env`. Its `level` may be passed by name too, and `start` stands for `start_step`."""
 
-    kind: ClassVar[type[shifts.ScheduledShift]]
+    shift_class: ClassVar[type[shifts.ScheduledShift]]
 
     def __init__(self, env: gym.Env, level: float | None = None, **parameters: Any) -> None:
-        name = self.kind.LEVEL.parameter
+        name = self.shift_class.LEVEL.parameter
         if (level is None) != (name in parameters):
             raise InputError(f"{type(self).__name__} takes its level, {name}, exactly once.")
         parameters = {name: level} | parameters
@@ -26,9 +26,9 @@ class NamedWrapper(Shifted):
         if "start" in parameters:
             parameters["start_step"] = parameters.pop("start")
         for key in parameters:
-            if key not in names_of(self.kind):
-                raise unknown(f"parameter of {type(self).__name__}", key, ["start", *names_of(self.kind)])
-        super().__init__(env, self.kind(**parameters))
+            if key not in names_of(self.shift_class):
+                raise unknown(f"parameter of {type(self).__name__}", key, ["start", *names_of(self.shift_class)])
+        super().__init__(env, self.shift_class(**parameters))
 
 
 class Obstacle(NamedWrapper):
@@ -37,10 +37,10 @@ class Obstacle(NamedWrapper):
     >>> env = Obstacle(gym.make("Hopper-v5"), height=0.2, x=2.5)
     """
 
-    kind = shifts.ObstacleShift
+    shift_class = shifts.ObstacleShift
 
-    def __init__(self, env: gym.Env, height: float, x: float = 2.5, **more: Any) -> None:
-        super().__init__(env, height=height, x=x, **more)
+    def __init__(self, env: gym.Env, height: float, x: float = 2.5, **parameters: Any) -> None:
+        super().__init__(env, height=height, x=x, **parameters)
 
 
 class Friction(NamedWrapper):
@@ -49,7 +49,7 @@ class Friction(NamedWrapper):
     >>> env = Friction(gym.make("Hopper-v5"), scale=0.5)
     """
 
-    kind = shifts.FrictionShift
+    shift_class = shifts.FrictionShift
 
 
 class Push(NamedWrapper):
@@ -58,7 +58,7 @@ class Push(NamedWrapper):
     >>> env = Push(gym.make("Hopper-v5"), force=100, start=10, duration=5)
     """
 
-    kind = shifts.PushShift
+    shift_class = shifts.PushShift
 
     def __init__(
         self,
@@ -68,10 +68,10 @@ class Push(NamedWrapper):
         duration: int | None = 5,
         direction: Sequence[float] = (-1.0, 0.0, 0.0),
         body: int | str | None = None,
-        **more: Any,
+        **parameters: Any,
     ) -> None:
-        start = more.pop("start_step", start)
-        super().__init__(env, force=force, start=start, duration=duration, direction=direction, body=body, **more)
+        start = parameters.pop("start_step", start)
+        super().__init__(env, force=force, start=start, duration=duration, direction=direction, body=body, **parameters)
 
 
 class MotorFailure(NamedWrapper):
@@ -80,12 +80,12 @@ class MotorFailure(NamedWrapper):
     >>> env = MotorFailure(gym.make("Hopper-v5"), motors=["thigh_joint"], start=10, duration=50)
     """
 
-    kind = shifts.MotorShift
+    shift_class = shifts.MotorShift
 
     def __init__(
-        self, env: gym.Env, motors: Sequence[int | str], start: int = 10, duration: int = 50, **more: Any
+        self, env: gym.Env, motors: Sequence[int | str], start: int = 10, duration: int = 50, **parameters: Any
     ) -> None:
-        super().__init__(env, motors=motors, start=more.pop("start_step", start), duration=duration, **more)
+        super().__init__(env, motors=motors, start=parameters.pop("start_step", start), duration=duration, **parameters)
 
 
 class Terrain(NamedWrapper):
@@ -94,7 +94,7 @@ class Terrain(NamedWrapper):
     >>> env = Terrain(gym.make("Hopper-v5"), height=0.05)
     """
 
-    kind = shifts.TerrainShift
+    shift_class = shifts.TerrainShift
 
 
 class Slope(NamedWrapper):
@@ -103,7 +103,7 @@ class Slope(NamedWrapper):
     >>> env = Slope(gym.make("Hopper-v5"), angle=10)
     """
 
-    kind = shifts.SlopeShift
+    shift_class = shifts.SlopeShift
 
 
 class Mass(NamedWrapper):
@@ -112,7 +112,7 @@ class Mass(NamedWrapper):
     >>> env = Mass(gym.make("Hopper-v5"), scale=1.5)
     """
 
-    kind = shifts.MassShift
+    shift_class = shifts.MassShift
 
 
 class Payload(NamedWrapper):
@@ -121,7 +121,7 @@ class Payload(NamedWrapper):
     >>> env = Payload(gym.make("Hopper-v5"), mass=5)
     """
 
-    kind = shifts.PayloadShift
+    shift_class = shifts.PayloadShift
 
 
 class Gravity(NamedWrapper):
@@ -130,7 +130,7 @@ class Gravity(NamedWrapper):
     >>> env = Gravity(gym.make("Hopper-v5"), scale=1.5)
     """
 
-    kind = shifts.GravityShift
+    shift_class = shifts.GravityShift
 
 
 class Damping(NamedWrapper):
@@ -139,7 +139,7 @@ class Damping(NamedWrapper):
     >>> env = Damping(gym.make("Hopper-v5"), scale=4)
     """
 
-    kind = shifts.DampingShift
+    shift_class = shifts.DampingShift
 
 
 class WeakMotors(NamedWrapper):
@@ -148,7 +148,7 @@ class WeakMotors(NamedWrapper):
     >>> env = WeakMotors(gym.make("Hopper-v5"), scale=0.5)
     """
 
-    kind = shifts.WeakMotorsShift
+    shift_class = shifts.WeakMotorsShift
 
 
 class StuckMotors(NamedWrapper):
@@ -157,7 +157,7 @@ class StuckMotors(NamedWrapper):
     >>> env = StuckMotors(gym.make("Hopper-v5"), duration=20, motors=[0])
     """
 
-    kind = shifts.StuckMotorsShift
+    shift_class = shifts.StuckMotorsShift
 
 
 class ActionDelay(NamedWrapper):
@@ -166,7 +166,7 @@ class ActionDelay(NamedWrapper):
     >>> env = ActionDelay(gym.make("Hopper-v5"), steps=2)
     """
 
-    kind = shifts.ActionDelayShift
+    shift_class = shifts.ActionDelayShift
 
 
 class ActionNoise(NamedWrapper):
@@ -175,7 +175,7 @@ class ActionNoise(NamedWrapper):
     >>> env = ActionNoise(gym.make("Hopper-v5"), std=0.2)
     """
 
-    kind = shifts.ActionNoiseShift
+    shift_class = shifts.ActionNoiseShift
 
 
 class ObservationNoise(NamedWrapper):
@@ -184,7 +184,7 @@ class ObservationNoise(NamedWrapper):
     >>> env = ObservationNoise(gym.make("Hopper-v5"), std=0.05)
     """
 
-    kind = shifts.ObservationNoiseShift
+    shift_class = shifts.ObservationNoiseShift
 
 
 class ObservationDelay(NamedWrapper):
@@ -193,7 +193,7 @@ class ObservationDelay(NamedWrapper):
     >>> env = ObservationDelay(gym.make("Hopper-v5"), steps=2)
     """
 
-    kind = shifts.ObservationDelayShift
+    shift_class = shifts.ObservationDelayShift
 
 
 class DroppedSensors(NamedWrapper):
@@ -202,7 +202,7 @@ class DroppedSensors(NamedWrapper):
     >>> env = DroppedSensors(gym.make("Hopper-v5"), chance=0.1)
     """
 
-    kind = shifts.DroppedSensorsShift
+    shift_class = shifts.DroppedSensorsShift
 
 
 class MovedGoal(NamedWrapper):
@@ -211,4 +211,4 @@ class MovedGoal(NamedWrapper):
     >>> env = MovedGoal(gym.make("smerl/HalfCheetahGoal-v0"), distance=1)
     """
 
-    kind = shifts.GoalShift
+    shift_class = shifts.GoalShift

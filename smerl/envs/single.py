@@ -13,7 +13,7 @@ from smerl.envs.tasks import Motion, Task, task_named
 
 
 class TaskEnv(MujocoEnv, EzPickle):
-    """What `gym.make("smerl/…")` builds. Further arguments, such as `render_mode`, are `MujocoEnv`'s."""
+    """The environment of `task`, as `gym.make` builds it. Further arguments, such as `render_mode`, are `MujocoEnv`'s."""
 
     metadata = {"render_modes": ["human", "rgb_array", "depth_array"]}  # noqa: RUF012
 
@@ -30,7 +30,7 @@ class TaskEnv(MujocoEnv, EzPickle):
         model = compile_spec(shifted_spec(self.fullpath, ()))
         ready_for_shifts(model)
         buffer = model.vis.global_
-        buffer.offwidth, buffer.offheight = (max(buffer.offwidth, self.width), max(buffer.offheight, self.height))
+        buffer.offwidth, buffer.offheight = max(buffer.offwidth, self.width), max(buffer.offheight, self.height)
         return model, mujoco.MjData(model)
 
     def reset_model(self) -> np.ndarray:

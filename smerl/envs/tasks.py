@@ -13,7 +13,7 @@ from smerl.errors import unknown
 
 
 class Motion(NamedTuple):
-    """What one step did."""
+    """What one step did: each robot's new and previous positions, its action, and the step's length in seconds."""
 
     qpos: np.ndarray
     qvel: np.ndarray
@@ -32,10 +32,10 @@ class Task(ABC):
     path_axes = ("qpos[0]", "qpos[1]")
     """What `qpos[:2]` means, for plots of where the robot went."""
     goal: tuple[float, ...] | None = None
-    """If the task has one, `judge` reads it from `motion.goal`, and the goal shift can move it."""
+    """The goal, if the task has one. `judge` reads it from `motion.goal`, and the goal shift can move it."""
 
     def start(self, model: mujoco.MjModel, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
-        """One robot's first positions and velocities. By default, within 0.01 of rest in the file's pose.
+        """Draw one robot's first positions and velocities from `rng`: by default within 0.01 of the `model`'s pose.
 
         If that pose breaks a joint's limits, as a quadruped's straight knees do, the first keyframe is used.
         """
@@ -45,18 +45,18 @@ class Task(ABC):
 
     @abstractmethod
     def observe(self, qpos: np.ndarray, qvel: np.ndarray) -> np.ndarray:
-        """Observations, in a new array."""
+        """Return a new array of observations, from positions `qpos` and velocities `qvel`. Rows are robots."""
 
     @abstractmethod
     def judge(self, motion: Motion) -> tuple[np.ndarray, np.ndarray]:
-        """Rewards, and which episodes have ended."""
+        """Return each robot's reward for `motion`, and whether its episode has ended."""
 
     def goals(self, robots: int) -> np.ndarray:
         return np.tile(np.array(() if self.goal is None else self.goal, float), (robots, 1))
 
     def observation_space(self, model: mujoco.MjModel) -> spaces.Box:
-        seen = self.observe(model.qpos0[None], np.zeros((1, model.nv)))
-        return spaces.Box(-np.inf, np.inf, seen.shape[1:], seen.dtype.type)
+        observations = self.observe(model.qpos0[None], np.zeros((1, model.nv)))
+        return spaces.Box(-np.inf, np.inf, observations.shape[1:], observations.dtype.type)
 
 
 def _breaks_limits(model: mujoco.MjModel, qpos: np.ndarray) -> bool:
@@ -142,7 +142,7 @@ TASKS: dict[str, Task] = {
 
 
 def task_named(name: str | Task) -> Task:
-    """Our tasks are registered by name, and a user's as themselves."""
+    """The task in a registration, which holds a built-in task's name or a user's task itself."""
     if isinstance(name, Task):
         return name
     if name not in TASKS:

@@ -42,7 +42,7 @@ def _edits_physics(shift: Shift) -> bool:
 
 
 def shifted_layers(env: gym.Env) -> Iterator["Shifted"]:
-    """Outermost first."""
+    """The `Shifted` wrappers around `env`, outermost first."""
     while isinstance(env, gym.Wrapper):
         if isinstance(env, Shifted):
             yield env
@@ -61,7 +61,7 @@ def world_of_env(env: gym.Env) -> World:
 
 
 class Shifted(gym.Wrapper, RecordConstructorArgs):
-    """Applies any `Shift`. Wrappers stack, and survive `deepcopy`, pickling and `gym.make(env.spec)`.
+    """Applies `shift` to `env`. Wrappers stack, and survive `deepcopy`, pickling and `gym.make(env.spec)`.
 
     `info["unstable"]`, on MuJoCo, says that the simulation blew up, which truncates the episode.
     `info["touched"]`, where the shift adds obstacles, says that the step ended in contact with one.

@@ -8,16 +8,18 @@ from torch import Tensor
 
 
 def together(logits: Tensor) -> Tensor:
-    """Logits of the mean prediction of (heads, rows, classes)."""
+    """The logits of the heads' mean prediction, from `logits` as (heads, rows, classes)."""
     return logits.log_softmax(-1).logsumexp(0)
 
 
 @dataclass(frozen=True)
 class Goal:
+    """The mistake that an attacker wants `model` to make."""
+
     model: Callable[[Tensor], Tensor]
-    """From a batch to logits (rows, classes)."""
+    """The function from a batch to its logits, as (rows, classes)."""
     target: int | None = None
-    """The class to bring about. Without one, any but the label."""
+    """The class to bring about. Without one, any but the label will do."""
 
     def __call__(self, x: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:
         """The log odds of success, and its margin, which is positive once it has succeeded.
@@ -26,6 +28,6 @@ class Goal:
         """
         logits = self.model(x)
         aim = (labels if self.target is None else torch.full_like(labels, self.target))[:, None]
-        own, others = logits.gather(1, aim)[:, 0], logits.scatter(1, aim, -torch.inf)
+        aimed, others = logits.gather(1, aim)[:, 0], logits.scatter(1, aim, -torch.inf)
         sign = 1 if self.target is None else -1
-        return sign * (others.logsumexp(1) - own), sign * (others.amax(1) - own)
+        return sign * (others.logsumexp(1) - aimed), sign * (others.amax(1) - aimed)

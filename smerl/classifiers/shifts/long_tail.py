@@ -16,7 +16,7 @@ from smerl.errors import InputError
 
 
 def thinned(examples: Examples, classes: Sequence[str], shares: np.ndarray, seed: int) -> Examples:
-    """That share of each class's rows, and at least one. A smaller share keeps some of the same rows."""
+    """Keep its share of each class's rows, and at least one. A smaller share keeps some of the same rows."""
     codes = examples.labels.among(classes).codes
     sizes = np.bincount(codes, minlength=len(classes))
     order = np.lexsort((np.random.default_rng(seed).random(len(codes)), codes))
@@ -26,7 +26,7 @@ def thinned(examples: Examples, classes: Sequence[str], shares: np.ndarray, seed
 
 
 def long_tailed(problem: Problem, ratio: float, seed: int) -> Problem:
-    """Zipf's law, from the largest class down to 1/ratio of it. Validation rows grow as scarce, and test rows stay."""
+    """Thin the training and validation rows by Zipf's law, from the largest class down to 1/`ratio` of it."""
     classes = problem.train.labels.present()
     sizes = np.bincount(problem.train.labels.among(classes).codes)
     ranks = 1 + np.lexsort((np.random.default_rng(seed).random(len(sizes)), -sizes)).argsort()
@@ -36,13 +36,13 @@ def long_tailed(problem: Problem, ratio: float, seed: int) -> Problem:
 
 
 def label_shifted(world: WorldData, classes: Sequence[str], ratio: float, seed: int) -> WorldData:
-    """The classes' weights fall evenly on a log scale, in an order that the seed draws. A ratio under 1 reverses it."""
+    """Thin the classes evenly on a log scale, in an order that `seed` draws. A `ratio` under 1 reverses it."""
     weights = ratio ** -np.random.default_rng(seed).permutation(np.linspace(0, 1, len(classes)))
     return WorldData(*(thinned(part, classes, weights / weights.max(), seed) for part in (world.probe, world.score)))
 
 
 def with_nuisance(problem: Problem, spec: DataSpec, config: TrainConfig | None = None) -> Problem:
-    """Every image gets a draw of its own, once and for all."""
+    """Apply the nuisance in `spec` to all of `problem`. Each image keeps one draw, unless `spec` asks to redraw."""
     nuisance = NUISANCES[str(spec.nuisance)]
     preparation = image_preparation(problem.train.inputs, spec, "--nuisance", config)
 
@@ -52,8 +52,9 @@ def with_nuisance(problem: Problem, spec: DataSpec, config: TrainConfig | None =
     def changed(examples: Examples, part: int | None) -> Examples:
         return replace(examples, inputs=raw(examples.inputs, part))
 
-    def world(sweep: ProblemShift, level: float) -> WorldData:
-        return WorldData(changed((own := sweep.world(level)).probe, 4), changed(own.score, 5))
+    def world(shift: ProblemShift, level: float) -> WorldData:
+        clean = shift.world(level)
+        return WorldData(changed(clean.probe, 4), changed(clean.score, 5))
 
     return replace(
         problem,
@@ -61,7 +62,7 @@ def with_nuisance(problem: Problem, spec: DataSpec, config: TrainConfig | None =
         validation=changed(problem.validation, 1),
         test=changed(problem.test, 2),
         target=None if problem.target is None else raw(problem.target, 3),
-        shifts={name: replace(own, world=partial(world, own)) for name, own in problem.shifts.items()},
+        shifts={name: replace(shift, world=partial(world, shift)) for name, shift in problem.shifts.items()},
     )
 
 

@@ -15,11 +15,11 @@ from smerl.classifiers.shifts.corruptions import warp
 
 Nuisance = Callable[[Tensor, Tensor], Tensor]
 KERNELS = (-2, 1, 2, 3, 4)
-"""Equally likely sides of a square. A negative one erodes."""
+"""The equally likely sides of the dilation's square. A negative one erodes."""
 
 
 def background(x: Tensor, draws: Tensor) -> Tensor:
-    """Nothing is darker than a grey of up to 200 in 255."""
+    """Lighten the background to a grey of up to 200 in 255."""
     return x.maximum(draws.view(-1, 1, 1, 1) * 200 / 255)
 
 
@@ -36,7 +36,7 @@ def dilation(x: Tensor, draws: Tensor) -> Tensor:
 
 
 def rotation(x: Tensor, draws: Tensor) -> Tensor:
-    """Any angle."""
+    """Turn each image by any angle."""
     return warp(x, 2 * torch.pi * draws, torch.zeros(len(x), 2))
 
 
@@ -50,17 +50,17 @@ class Varied:
     clean: Inputs
     nuisance: Nuisance
     draws: Tensor | None
-    """For each row. Without them, every reading draws anew from torch's generator."""
+    """Each row's draw. Without them, every reading draws anew from torch's generator."""
 
     def __len__(self) -> int:
         return len(self.clean)
 
     def __getitem__(self, rows: np.ndarray) -> np.ndarray:
-        def made(own: Tensor) -> Tensor:
-            draws = torch.rand(len(own)) if self.draws is None else self.draws[own]
-            return (255 * self.nuisance(self.clean[own], draws)).round().byte()
+        def read_batch(batch: Tensor) -> Tensor:
+            draws = torch.rand(len(batch)) if self.draws is None else self.draws[batch]
+            return (255 * self.nuisance(self.clean[batch], draws)).round().byte()
 
-        return torch.cat([made(own) for own in torch.tensor(rows).split(256)]).numpy()
+        return torch.cat([read_batch(batch) for batch in torch.tensor(rows).split(256)]).numpy()
 
 
 @dataclass(frozen=True)
@@ -69,7 +69,7 @@ class Redrawn(DatasetItems):
 
 
 def varied(clean: Inputs, nuisance: Nuisance, seed: Sequence[int] | None) -> Arrays:
-    """Without a seed, the images change each time that they are read."""
+    """The `clean` images under `nuisance`. Without a seed, they change each time that they are read."""
     if seed is None:
         return Redrawn(Varied(clean, nuisance, None), np.arange(len(clean)))
     draws = torch.from_numpy(np.random.default_rng(seed).random(len(clean), np.float32))
@@ -78,7 +78,7 @@ def varied(clean: Inputs, nuisance: Nuisance, seed: Sequence[int] | None) -> Arr
 
 def twins(raw: object) -> Arrays | None:
     """The same images under other draws of their nuisance, if they have one."""
-    if not (isinstance(raw, Arrays) and isinstance(own := raw.array, Varied)):
+    if not (isinstance(raw, Arrays) and isinstance(images := raw.array, Varied)):
         return None
-    draws = torch.rand(len(own), generator=torch.Generator().manual_seed(0))
-    return Arrays(replace(own, draws=draws), raw.rows)
+    draws = torch.rand(len(images), generator=torch.Generator().manual_seed(0))
+    return Arrays(replace(images, draws=draws), raw.rows)

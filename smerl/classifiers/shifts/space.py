@@ -12,32 +12,34 @@ from smerl.classifiers.training.preprocessing import Preparation
 
 
 class InputSpace:
-    """Images and arrays are their own coordinates. A table's are its numbers, in standard deviations of training."""
+    """The coordinates of a run's inputs: pixels, an array's numbers, or a table's numbers in standard deviations."""
 
     def __init__(self, preparation: Preparation) -> None:
-        self.preparation, self.images = preparation, len(preparation.shape) == 3
+        self.preparation = preparation
+        self.images = len(preparation.shape) == 3
         self.bounds = (0.0, 1.0) if preparation.divisor == 255 else None
         table, start = preparation.table, preparation.encoded
-        self.columns = [(own, start + table.slices[own.name].start) for own in table.encoders] if table else []
-        """Each with the place of its first feature."""
-        self.numbers = [(own, first) for own, first in self.columns if type(own) is Number]
+        self.columns = [(column, start + table.slices[column.name].start) for column in table.encoders] if table else []
+        """Each of a table's columns, with the index of its first feature."""
+        self.numbers = [(column, first) for column, first in self.columns if type(column) is Number]
         ramps = [
-            (first + place, number, first + own.width - 1, own.gaps, *ramp[1:4])
-            for number, (own, first) in enumerate(self.numbers)
-            for place, ramp in enumerate(own.ramps())
+            (first + place, number, first + column.width - 1, column.gaps, *ramp[1:4])
+            for number, (column, first) in enumerate(self.numbers)
+            for place, ramp in enumerate(column.ramps())
         ]
         self._ramps = torch.tensor(ramps, dtype=torch.float64).reshape(-1, 7).T
-        """For each of their features: its place, its number, and where and whether that says it is missing."""
+        """For each feature of a number: its index, its number's, the flag for a missing value, and its ramp."""
 
     @property
     def movable(self) -> bool:
+        """Whether the inputs have any number that can be changed by degrees."""
         return self.preparation.table is None or bool(self.numbers)
 
     def read(self, raw: Raw) -> Inputs:
         return self.preparation.transform(raw, reused=True) if self.preparation.table else self.preparation.pixels(raw)
 
     def through(self, network: nn.Module) -> nn.Module:
-        """From what `read` gives to the network's outputs."""
+        """The model from what `read` gives to the outputs of `network`, with any frozen encoder between."""
         if not (self.images and self.preparation.frozen):
             return network
         return nn.Sequential(copy.deepcopy(self.preparation.encoder).to(next(network.parameters()).device), network)
@@ -70,7 +72,7 @@ def sample_of(inputs: Inputs, most: int = 256) -> Tensor:
 
 
 def range_of(space: InputSpace, inputs: Inputs) -> tuple[float, float]:
-    """Black and white. Images of floats have no fixed ones."""
+    """The values of black and white. For images of floats, they are the extremes of a sample of `inputs`."""
     if space.bounds:
         return space.bounds
     low, high = map(float, sample_of(inputs).aminmax())

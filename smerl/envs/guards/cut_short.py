@@ -19,7 +19,8 @@ class CutShort(gym.Wrapper):
         super().__init__(env)
         if not (env.spec and env.spec.max_episode_steps):
             raise InputError("Cutting episodes short needs an environment with a time limit in its spec.")
-        self._horizon, self._left, self._total = env.spec.max_episode_steps, 0, 0.0
+        self._horizon = env.spec.max_episode_steps
+        self._left, self._total = 0, 0.0
         self._best, self._arrived = -math.inf, False
         self._highest = 0.0  # never less, since an episode may end at any step
 
@@ -28,9 +29,11 @@ class CutShort(gym.Wrapper):
         return self.env.reset(seed=seed, options=options)
 
     def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
-        observation, given, terminated, truncated, info = self.env.step(action)
-        reward, best = float(given), self._best
-        self._left, self._total, self._highest = self._left - 1, self._total + reward, max(self._highest, reward)
+        observation, raw_reward, terminated, truncated, info = self.env.step(action)
+        reward, best = float(raw_reward), self._best
+        self._left -= 1
+        self._total += reward
+        self._highest = max(self._highest, reward)
         if terminated or truncated:
             if self._total > best and not info.get("unstable"):
                 self._best, self._arrived = self._total, terminated

@@ -30,7 +30,7 @@ def declared_limit(env: gym.Env) -> int | None:
 
 
 def is_finite(observation: Any) -> bool:
-    """Whether all of its numbers are finite in single precision, which networks use."""
+    """Whether all numbers in `observation` are finite in single precision, which networks use."""
     if isinstance(observation, Mapping):
         return all(map(is_finite, observation.values()))
     if isinstance(observation, tuple):
@@ -54,7 +54,9 @@ class Guarded(gym.Wrapper, RecordConstructorArgs):
     def __init__(self, env: gym.Env, limit: int | None = None, keep_info: bool = True) -> None:
         RecordConstructorArgs.__init__(self, limit=limit, keep_info=keep_info)
         gym.Wrapper.__init__(self, env)
-        self._limit, self._keep_info, self._steps = limit, keep_info, 0
+        self._limit = limit
+        self._keep_info = keep_info
+        self._steps = 0
         self._last: Any = None
         self._simulations: list[mujoco.MjData] = []
 

@@ -16,14 +16,14 @@ import numpy as np
 from smerl.envs.guards.guarded import layers
 
 LIBRARIES = {*sys.stdlib_module_names, "gymnasium", "mujoco", "numpy", "smerl", "stable_baselines3", "torch"}
-"""Their objects hold no state of a task's own."""
+"""The packages whose objects hold none of a task's state."""
 DEPTH = 5
 MOST_ITEMS = 100
 MOST_NUMBERS = 1_000_000
 
 
 def _derived_seed(seed: int, name: str) -> int:
-    """Unrelated to the stream that the environment itself draws from `seed`."""
+    """A seed for `name` that is unrelated to the stream that the environment itself draws from `seed`."""
     return int(np.random.SeedSequence(seed, spawn_key=[zlib.crc32(name.encode())]).generate_state(1)[0])
 
 
@@ -51,12 +51,12 @@ def seeded(env: gym.Env, seed: int) -> Iterator[None]:
 
 def seed_generators(env: gym.Env, seed: int, stack: ExitStack | None = None) -> None:
     """Seed the generators that `env` holds. Closing `stack` puts their states back."""
-    held = [("np_random", env.unwrapped.np_random)]
+    variables = [("np_random", env.unwrapped.np_random)]
     for _, namespace in _namespaces(env):
-        held += [(name, item) for name, value in namespace.items() for item in [value, *_items(value)]]
+        variables += [(name, item) for name, value in namespace.items() for item in [value, *_items(value)]]
     # A seed follows from the variable's name, so that a generator that appears later changes no other's.
     uses: Counter[str] = Counter()
-    for name, generator in held:
+    for name, generator in variables:
         if _is_generator(generator):
             uses[name] += 1
             _seed(generator, _derived_seed(seed, f"{name} {uses[name]}"), stack or ExitStack())
@@ -96,6 +96,7 @@ class Memory:
         ]
 
     def restore(self) -> None:
+        """Put the saved values back."""
         for owner, name, value, content in self._saved:
             if isinstance(value, deque):
                 value.clear()
@@ -118,8 +119,8 @@ def _is_plain(value: Any) -> bool:
     return value is None or isinstance(value, int | float | np.generic | deque)
 
 
-def _is_own(definition: type | FunctionType, package: str) -> bool:
-    """Whether it is from the user's own files, or from `package`, which defines the environment."""
+def _belongs_to_task(definition: type | FunctionType, package: str) -> bool:
+    """Whether `definition` is from the user's files, or from `package`, which defines the environment."""
     module = str(definition.__module__).partition(".")[0]
     if module in LIBRARIES:
         return False
@@ -151,14 +152,14 @@ def _namespaces(env: gym.Env) -> Iterator[tuple[Any, Mapping[str, Any]]]:
         value, depth = waiting.popleft()
         namespaces: list[tuple[Any, Mapping[str, Any]]] = []
         if isinstance(value, FunctionType):
-            if _is_own(value, package):
+            if _belongs_to_task(value, package):
                 names = [name for name in _names_in(value.__code__) if name in value.__globals__]
                 namespaces = [(sys.modules.get(value.__module__), {name: value.__globals__[name] for name in names})]
                 with suppress(ValueError):  # a variable that has no value yet
                     namespaces.append((None, {str(i): x.cell_contents for i, x in enumerate(value.__closure__ or ())}))
         elif isinstance(value, type):
-            namespaces = [(kind, vars(kind)) for kind in value.__mro__ if _is_own(kind, package)]
-        elif _is_own(type(value), package):
+            namespaces = [(kind, vars(kind)) for kind in value.__mro__ if _belongs_to_task(kind, package)]
+        elif _belongs_to_task(type(value), package):
             namespaces = [(value, getattr(value, "__dict__", {})), (None, {"class": type(value)})]
         yield from namespaces
         reached = [x for _, namespace in namespaces for x in namespace.values()]

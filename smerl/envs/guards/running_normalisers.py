@@ -26,7 +26,7 @@ _FIXED = "smerl_fixed"
 
 
 def running_normalisers(env: gym.Env) -> list[NormalizeObservation]:
-    """Those of observations, also once smerl has fixed them. One that its user has frozen does not count."""
+    """The running normalisers of observations, even if smerl has fixed them, but not those that their user froze."""
     normalisers = [layer for layer in layers(env) if isinstance(layer, NormalizeObservation)]
     return [layer for layer in normalisers if layer.update_running_mean or _FIXED in vars(layer)]
 
@@ -66,14 +66,15 @@ def fixed_normalisers(env: gym.Env, statistics: Statistics) -> Iterator[None]:
 
 
 def measure(env: gym.Env, new_policy: Callable[[], Callable[[Any], Any]] | None = None) -> Statistics:
-    """The statistics after `MEASURING_STEPS` from a fresh start. Those of `env` stay as they are.
+    """Measure the statistics over `MEASURING_STEPS` from a fresh start. Those of `env` stay as they are.
 
     Args:
         env: The environment to play.
         new_policy: Gives the function from observation to action for one episode. By default, actions are random.
             It takes over after a fifth of the steps, as a policy in training does from its random start.
     """
-    guarded, steps, episode = Guarded(env, LONGEST_MEASURED_EPISODE), 0, 0
+    guarded = Guarded(env, LONGEST_MEASURED_EPISODE)
+    steps = episode = 0
     space: Any = env.action_space
     rng = np.random.default_rng(0)
 

@@ -61,7 +61,7 @@ def working_motors(model: mujoco.MjModel) -> np.ndarray:
 
 @per_model
 def drives(model: mujoco.MjModel) -> np.ndarray:
-    """(actuators, joints): whether the actuator puts a force on the joint, by any transmission."""
+    """Whether each actuator puts a force on each joint, by any transmission, as (actuators, joints)."""
     result = np.zeros((model.nactuator, model.njnt), bool)
     actuator_of_output = np.repeat(np.arange(model.nactuator), model.actuator_outnum)
     for data in _poses(model):
@@ -74,7 +74,7 @@ def drives(model: mujoco.MjModel) -> np.ndarray:
 
 @per_model
 def chains(model: mujoco.MjModel) -> np.ndarray:
-    """(bodies, joints): whether the joint lies between the body and the world."""
+    """Whether each joint lies between each body and the world, as (bodies, joints)."""
     result = np.zeros((model.nbody, model.njnt), bool)
     for body in range(1, model.nbody):
         result[body] = result[model.body_parentid[body]] | (model.jnt_bodyid == body)
@@ -83,8 +83,10 @@ def chains(model: mujoco.MjModel) -> np.ndarray:
 
 @per_model
 def reach(model: mujoco.MjModel) -> np.ndarray:
-    """(bodies, xyz, samples): velocities of each body's centre of mass, which span the directions it can move in."""
-    rng, jacobian, samples = np.random.default_rng(0), np.zeros((3, model.nv)), []
+    """Velocities that span the directions in which each centre of mass can move, as (bodies, xyz, samples)."""
+    rng = np.random.default_rng(0)
+    jacobian = np.zeros((3, model.nv))
+    samples = []
     for data in _poses(model):
         speeds, velocities = rng.choice([-1.0, 1.0], (model.nv, 16)), np.zeros((model.nbody, 3, 16))
         for body in range(1, model.nbody):

@@ -11,7 +11,8 @@ from smerl.envs.physics.models import OBSTACLE, TERRAIN
 
 _UP = np.array([0.0, 0.0, 1.0])
 _FLAT_TYPES = int(mujoco.mjtGeom.mjGEOM_PLANE), int(mujoco.mjtGeom.mjGEOM_BOX), int(mujoco.mjtGeom.mjGEOM_CYLINDER)
-_FAR_ABOVE, _LEAST_HEADROOM, _STRIDE, _MOST_STRIDES = 1000.0, 0.2, 0.05, 2000  # lengths are in metres
+_FAR_ABOVE, _LEAST_HEADROOM, _STRIDE = 1000.0, 0.2, 0.05  # metres
+_MOST_STRIDES = 2000
 
 
 class Spot(NamedTuple):
@@ -19,14 +20,14 @@ class Spot(NamedTuple):
 
     position: np.ndarray
     normal: np.ndarray
-    """Straight up, unless the surface is flat and tilted."""
+    """The normal points straight up, unless the surface is flat and tilted."""
     geom: int
-    """-1 where there is no ground."""
+    """The ground's geom, or -1 where there is no ground."""
     flat: bool
 
 
 def masks_meet(model: mujoco.MjModel, first: Any, second: Any) -> np.ndarray:
-    """(first, second): whether `contype` and `conaffinity` let two geoms collide."""
+    """Whether `contype` and `conaffinity` let each of the `first` geoms collide with each of the `second`."""
     types, affinities = model.geom_contype, model.geom_conaffinity
     return (types[first, None] & affinities[second]) | (affinities[first, None] & types[second]) != 0
 

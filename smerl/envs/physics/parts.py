@@ -15,24 +15,24 @@ Keys = Sequence[int | str]
 class MotorNames(NamedTuple):
     """For each actuator, its own name and that of the joint or tendon that it drives. Either may be empty."""
 
-    own: list[str]
+    actuators: list[str]
     targets: list[str]
 
     @property
     def shown(self) -> list[str]:
-        """Gymnasium leaves most motors unnamed, and these go by their joint's name."""
-        return [own or target for own, target in zip(self.own, self.targets, strict=True)]
+        """The name that users see for each motor. Gymnasium leaves most unnamed, and these go by their joint's."""
+        return [name or target for name, target in zip(self.actuators, self.targets, strict=True)]
 
     def find(self, keys: Keys | None) -> tuple[int, ...]:
         """The actuators that `keys` name; None stands for all. The name of a joint or tendon gives all its motors."""
         if keys is None:
-            return tuple(range(len(self.own)))
+            return tuple(range(len(self.actuators)))
         motors = []
         for key in keys:
-            if key and key not in self.own and key in self.targets:
+            if key and key not in self.actuators and key in self.targets:
                 motors += [motor for motor, target in enumerate(self.targets) if target == key]
             else:
-                motors.append(index("motor", key, self.own if key in self.own else self.shown))
+                motors.append(index("motor", key, self.actuators if key in self.actuators else self.shown))
         return tuple(motors)
 
 
@@ -46,8 +46,8 @@ def motor_names(model: mujoco.MjModel) -> MotorNames:
             targets.append(model.joint(target).name)
         else:
             targets.append(model.tendon(target).name if kind == int(kinds.mjTRN_TENDON) else "")
-    own = [mujoco.mj_id2name(model, mujoco.mjtObj.mjOBJ_ACTUATOR, motor) or "" for motor in range(model.nactuator)]
-    return MotorNames(own, targets)
+    names = [mujoco.mj_id2name(model, mujoco.mjtObj.mjOBJ_ACTUATOR, motor) or "" for motor in range(model.nactuator)]
+    return MotorNames(names, targets)
 
 
 def check_keys(name: str, keys: object) -> None:
@@ -67,7 +67,7 @@ def index(kind: str, key: int | str, names: Sequence[str]) -> int:
 
 
 def indices(kind: str, keys: Keys | None, names: Sequence[str]) -> list[int]:
-    """None stands for all."""
+    """The index of each of `keys` among `names`. None stands for all."""
     return list(range(len(names))) if keys is None else [index(kind, key, names) for key in keys]
 
 
@@ -78,7 +78,7 @@ def check_motors(model: mujoco.MjModel, keys: Keys | None) -> None:
 
 
 def moving_body(model: mujoco.MjModel, key: int | str | None) -> int:
-    """None stands for a mobile robot's torso, or the hand of an arm."""
+    """The body that `key` names, which must be able to move. None stands for the torso, or the hand of an arm."""
     if key is None:
         return default_body(model)
     body = mujoco.mj_name2id(model, mujoco.mjtObj.mjOBJ_BODY, key) if key and isinstance(key, str) else -1

@@ -45,7 +45,7 @@ def _driven_only_by(targets: np.ndarray, model: mujoco.MjModel, motors: tuple[in
 
 @per_model
 def weakening(model: mujoco.MjModel, motors: tuple[int, ...]) -> _Weakening:
-    """What `weaken` edits. Refuses motors whose force cannot be scaled."""
+    """The entries that `weaken` edits for `motors`. Those whose force cannot be scaled are refused."""
     fields = ("gainprm", "biasprm", "dynprm", "forcerange")
     gains, biases, dynamics, limits = (np.zeros(getattr(model, f"actuator_{name}").shape, bool) for name in fields)
     for motor in motors:

@@ -31,7 +31,7 @@ class OwnContextRenderer(MujocoRenderer):
 
 
 def _free(viewer: Any) -> None:
-    """Unlike the viewer's own `close`, this does not shut GLFW down under the other environments."""
+    """Free `viewer`. Unlike its `close`, this does not shut GLFW down under the other environments."""
     with viewer.opengl_context.as_current():
         viewer.con.free()
     viewer.free()

@@ -26,7 +26,7 @@ class Wiring:
 
 
 def wiring_of(model: mujoco.MjModel, actions: Space, unwrapped_actions: Space) -> Wiring | None:
-    """None unless `actions` has a part for each control. Wrappers that change its bounds are taken to rescale it."""
+    """The wiring of `actions`, or None unless they have a part for each control. Other bounds mean a rescaling."""
     if not isinstance(actions, spaces.Box) or actions.low.size != model.nu:
         return None
     low, high = model.actuator_ctrlrange.astype(np.float32).T

@@ -17,7 +17,7 @@ from smerl.harness.shift_requests import Level
 
 @dataclass(frozen=True, kw_only=True)
 class ActionShift(ScheduledShift):
-    """A shift of the commands to `motors`; by default, to all."""
+    """A shift of the commands to `motors`. By default it shifts all."""
 
     needs_mujoco = False
 
@@ -56,14 +56,16 @@ class ActionDelayShift(ActionShift):
         return (int(self.highest) + 1) * len(world.motors)
 
     def act(self, step: Step, state: np.ndarray) -> None:
-        late, rest = step.action.copy(), np.clip(_resting_action(step), *bounds(step.world.actions, "actions"))
+        late = step.action.copy()
+        rest = np.clip(_resting_action(step), *bounds(step.world.actions, "actions"))
         delay(late, state[:, 1:], step.time, self.levels(step.time, state), rest)
         np.copyto(step.action, late, where=self._chosen(step.world))
 
 
 def _resting_action(step: Step) -> np.ndarray:
     """The action that asks for no motion, for the robots whose episodes begin with this step."""
-    action, wiring = np.zeros(step.action.shape), step.world.wiring
+    action = np.zeros(step.action.shape)
+    wiring = step.world.wiring
     has_servos = step.model is not None and bool(position_servos(step.model))
     if wiring is None or wiring.zero is None:
         # The action that holds a servo still is unknown, and zero could throw it to the end of its range.

@@ -23,7 +23,7 @@ def push_directions(model: mujoco.MjModel) -> Iterator[Sequence[float]]:
 
 @dataclass(frozen=True, kw_only=True)
 class PushShift(ScheduledShift):
-    """`force` newtons along `direction`, on the centre of mass of `body` (by default the torso or hand)."""
+    """A push of `force` newtons along `direction`, on the centre of mass of `body` (by default the torso or hand)."""
 
     LEVEL = Level("force", "force, N", (25, 50, 100, 200, 400))
 
@@ -80,5 +80,5 @@ class ExternalForces(Shift):
 
     def act(self, step: Step, state: np.ndarray) -> None:
         applied = step.override("xfrc_applied")
-        for place, body in enumerate(self.bodies):
-            applied[:, moving_body(step.model, body), :3] += state[:, place]
+        for index, body in enumerate(self.bodies):
+            applied[:, moving_body(step.model, body), :3] += state[:, index]

@@ -36,13 +36,14 @@ _NOT_INHERITED: dict[str, Any] = {
 
 @dataclass(frozen=True, kw_only=True)
 class GroundShift(ScheduledShift):
-    """Adds one geom, at its highest level. Any lower level is applied for one step at a time."""
+    """A shift that adds one geom, at its highest level. Any lower level is applied for one step at a time."""
 
     @classmethod
     def acts_on(cls, world: World, model: mujoco.MjModel) -> bool:
         return has_contacts(model) and (model.opt.gravity[2] < 0 or not model.opt.gravity.any())
 
     def lower(self, step: Step, geom: int, level: np.ndarray) -> None:
+        """Bring the added `geom` down to each robot's `level`, for this step."""
         raise NotImplementedError
 
     def act(self, step: Step, state: np.ndarray) -> None:
@@ -59,7 +60,7 @@ class GroundShift(ScheduledShift):
         return "" if self.constant else f"-{zlib.crc32(repr(self).encode())}"
 
     def _add_geom(self, spec: mujoco.MjSpec, floor: Floor, spot: Spot, kind: str, **shape: Any) -> None:
-        """A geom that meets the robot as the floor does. It takes nothing from the file's `<default>`."""
+        """Add a geom that meets the robot as the floor does. It takes nothing from the file's `<default>`."""
         model, pairs = floor.model, floor.pairs(spot)
         by_masks = (model.geom_contype | model.geom_conaffinity)[floor.robot_geoms].any()
         if not by_masks and not any(model.geom(name).id in floor.robot_geoms for name in pairs):
@@ -199,7 +200,7 @@ class TerrainShift(GroundShift):
             raise InputError(f"The terrain has over {_MOST_POINTS:,} points. Make it smaller, or its spacing wider.")
 
     def elevations(self) -> np.ndarray:
-        """(y, x), as shares of the height. They span 0 to 1, because MuJoCo would stretch them to that."""
+        """The bumps as (y, x), in shares of the height. They span 0 to 1, since MuJoCo would stretch them to that."""
         # An even number of rows keeps a planar robot, at y = 0, off the seam between two rows of prisms.
         rows, columns = 2 * round(self.width / self.spacing / 2), round(self.length / self.spacing) - 1
         bumps = np.random.default_rng(self.seed).random((rows, columns))

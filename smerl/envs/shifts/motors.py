@@ -20,7 +20,7 @@ from smerl.harness.shift_requests import Level
 
 @dataclass(frozen=True, kw_only=True)
 class MotorShift(ScheduledShift):
-    """`motors` give no force."""
+    """Dead motors: `motors` give no force for `duration` steps."""
 
     LEVEL = Level("duration", "steps dead", (5, 10, 20, 40, 80), low=0, whole=True)
 
@@ -43,7 +43,8 @@ class MotorShift(ScheduledShift):
         robots = self.inside(step.time, state).nonzero()[0]
         if not robots.size:
             return
-        motors, wiring = motor_names(step.model).find(self.motors), step.world.wiring
+        motors = motor_names(step.model).find(self.motors)
+        wiring = step.world.wiring
         cut_off(step.model, step.override, motors, robots)
         if wiring is not None and wiring.zero is not None:
             # A reward charges nothing for a torque that was not given. A servo's command is a position, and stays.
@@ -98,7 +99,7 @@ class WeakMotorsShift(ActionShift, ModelShift):
 
 @dataclass(frozen=True, kw_only=True)
 class StuckMotorsShift(ActionShift):
-    """`motors` keep the command of step `start_step`, or else `command`, for `duration` steps."""
+    """Stuck motors: `motors` keep the command of step `start_step`, or else `command`, for `duration` steps."""
 
     LEVEL = Level("duration", "steps stuck", (2, 5, 10, 20, 80), low=0, whole=True)
 
@@ -121,7 +122,8 @@ class StuckMotorsShift(ActionShift):
         return len(world.motors)
 
     def act(self, step: Step, state: np.ndarray) -> None:
-        held, sticking = state[:, 1:], step.time == self.start_step
-        held[sticking] = step.action[sticking] if self.command is None else self.command
+        stuck_command = state[:, 1:]
+        sticking = step.time == self.start_step
+        stuck_command[sticking] = step.action[sticking] if self.command is None else self.command
         stuck = self.inside(step.time, state)[:, None] & self._chosen(step.world)
-        np.copyto(step.action, held, where=stuck, casting="unsafe")
+        np.copyto(step.action, stuck_command, where=stuck, casting="unsafe")

@@ -17,7 +17,7 @@ from smerl.harness.shift_requests import Level
 
 @dataclass(frozen=True, kw_only=True)
 class ObservationShift(ScheduledShift):
-    """A shift of `sensors`, which are indices into the flattened observation; by default, of all."""
+    """A shift of `sensors`, which are indices into the flattened observation. By default it shifts all."""
 
     needs_mujoco = False
 
@@ -33,12 +33,12 @@ class ObservationShift(ScheduledShift):
             check_keys("sensors", self.sensors)
 
     def check_world(self, world: World) -> None:
-        count = _count(world)
+        count = _sensor_count(world)
         for sensor in () if self.sensors is None else self.sensors:
             check_number("A sensor's index in this observation", sensor, 0, count - 1, whole=True)
 
     def _chosen(self, world: World) -> np.ndarray:
-        chosen = np.zeros(_count(world), bool)
+        chosen = np.zeros(_sensor_count(world), bool)
         chosen[slice(None) if self.sensors is None else list(self.sensors)] = True
         return chosen
 
@@ -65,7 +65,7 @@ class ObservationDelayShift(ObservationShift):
     steps: int
 
     def memory(self, world: World) -> int:
-        return (int(self.highest) + 1) * _count(world)
+        return (int(self.highest) + 1) * _sensor_count(world)
 
     def sense(self, reading: Reading, state: np.ndarray) -> None:
         late = reading.observation.copy()
@@ -77,7 +77,7 @@ class ObservationDelayShift(ObservationShift):
 class DroppedSensorsShift(ObservationShift):
     """Each sensor is out with probability `chance`, drawn anew `every` so many steps.
 
-    One that is out `reads` "zero" (or the bound nearest to it), or its "last" good value.
+    A sensor that is out `reads` "zero" (or the bound nearest to it), or its "last" good value.
     """
 
     LEVEL = Level("chance", "chance", (0.02, 0.1, 0.25, 0.5, 0.75), low=0, high=1)
@@ -93,17 +93,18 @@ class DroppedSensorsShift(ObservationShift):
             raise unknown("reading of a dropped sensor", self.reads, ("zero", "last"))
 
     def memory(self, world: World) -> int:
-        return 2 * _count(world)
+        return 2 * _sensor_count(world)
 
     def sense(self, reading: Reading, state: np.ndarray) -> None:
-        observation, (luck, last) = reading.observation, np.hsplit(state[:, 1:], 2)
+        observation = reading.observation
+        draws, last = np.hsplit(state[:, 1:], 2)
         due = (reading.time - self.start_step) % self.every == 0
-        luck[due] = reading.draw(lambda rng: rng.random(luck.shape[1]))[due]
-        out = (luck < self.levels(reading.time, state)[:, None]) & self._chosen(reading.world)
+        draws[due] = reading.draw(lambda rng: rng.random(draws.shape[1]))[due]
+        out = (draws < self.levels(reading.time, state)[:, None]) & self._chosen(reading.world)
         np.copyto(last, observation, where=~out | (reading.time == 0)[:, None])
         instead = last if self.reads == "last" else np.clip(0, *bounds(reading.world.observations, "observations"))
         np.copyto(observation, instead, where=out, casting="unsafe")
 
 
-def _count(world: World) -> int:
+def _sensor_count(world: World) -> int:
     return len(bounds(world.observations, "observations")[0])

@@ -19,7 +19,7 @@ from smerl.harness.shift_requests import Level
 
 @dataclass(frozen=True, kw_only=True)
 class ModelShift(ScheduledShift):
-    """A constant level is written into the model once. Any other is applied for one step at a time."""
+    """A shift of the model's numbers. A constant level is written in once, and any other for one step at a time."""
 
     def change(self, model: mujoco.MjModel, field: Field, level: np.ndarray) -> None:
         """Edit the arrays that `field` gives. They and `level` have a row for each robot."""
@@ -92,7 +92,7 @@ class MassShift(ModelShift):
 
 @dataclass(frozen=True, kw_only=True)
 class PayloadShift(ScheduledShift):
-    """`mass` kilograms at the centre of mass of `body` (by default the torso or hand)."""
+    """A load of `mass` kilograms at the centre of mass of `body` (by default the torso or hand)."""
 
     LEVEL = Level("mass", "mass, kg", low=0)
 
@@ -219,7 +219,7 @@ def _dampers(model: mujoco.MjModel, keys: tuple[int | str, ...] | None) -> dict[
 
 @per_model
 def _damping_entries(model: mujoco.MjModel, keys: tuple[int | str, ...] | None) -> dict[str, np.ndarray]:
-    """A tendon counts if it crosses no other joints."""
+    """Masks of the damping fields' entries that belong to these joints. A tendon counts if it crosses no others."""
     joints = indices("joint", keys, [model.joint(joint).name for joint in range(model.njnt)])
     dofs = np.isin(model.dof_jntid, joints)
     rows = zip(model.ten_J_rowadr, model.ten_J_rownnz, strict=True)

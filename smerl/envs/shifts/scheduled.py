@@ -21,9 +21,9 @@ class ScheduledShift(Shift):
     start_step: int = 0
     """The step of each episode at which the shift begins."""
     duration: int | None = None
-    """How many steps it lasts; by default, to the episode's end."""
+    """How many steps the shift lasts. By default it lasts to the episode's end."""
     drawn_from: float | None = None
-    """With this, each episode's level is drawn uniformly between it and the shift's level."""
+    """If this is given, each episode's level is drawn uniformly between it and the shift's level."""
     start_episode: int = 0
     """The first episode that is shifted, counting from 0."""
     drift_episodes: int = 1
@@ -47,6 +47,7 @@ class ScheduledShift(Shift):
 
     @property
     def highest(self) -> float:
+        """The highest level that an episode can have."""
         return self.level if self.drawn_from is None else max(self.level, self.drawn_from)
 
     @cached_property
@@ -74,7 +75,7 @@ class ScheduledShift(Shift):
         return state
 
     def inside(self, time: np.ndarray, state: np.ndarray) -> np.ndarray:
-        """Which robots are inside the window."""
+        """Whether the shift is on for each robot, at these steps of their episodes."""
         if self.duration is None:
             return time >= self.start_step
         steady = self.LEVEL.parameter != "duration" or self._steady
@@ -82,5 +83,5 @@ class ScheduledShift(Shift):
         return (time >= self.start_step) & (time < self.start_step + duration)
 
     def levels(self, time: np.ndarray, state: np.ndarray) -> np.ndarray:
-        """Each robot's level now."""
+        """Each robot's level at `time`, the step of its episode. It is neutral while the shift is off."""
         return np.where(self.inside(time, state), state[:, 0], self.LEVEL.neutral)

@@ -13,7 +13,7 @@ DELAY = Level("steps", "steps late", (1, 2, 3, 5, 10), low=0, high=1000, whole=T
 
 
 def bounds(space: Space, what: str) -> tuple[np.ndarray, np.ndarray]:
-    """Flat, as shifts see actions and observations."""
+    """The flat lower and upper bounds of `space`, which holds `what`: actions or observations."""
     if not isinstance(space, spaces.Box):
         raise InputError(f"This shift needs a Box of {what}, and this environment's are {type(space).__name__}.")
     return space.low.ravel(), space.high.ravel()
@@ -22,7 +22,7 @@ def bounds(space: Space, what: str) -> tuple[np.ndarray, np.ndarray]:
 def add_noise(
     values: np.ndarray, deviation: np.ndarray, limits: tuple[np.ndarray, np.ndarray], draw: Callable[[Draw], np.ndarray]
 ) -> None:
-    """Gaussian, within `limits`. A value whose deviation is zero stays as it is, even outside them."""
+    """Add Gaussian noise in place, within `limits`. A value whose deviation is zero stays as it is, even outside them."""
     noisy = values + deviation * draw(lambda rng: rng.standard_normal(values.shape[1]))
     if np.issubdtype(values.dtype, np.integer):
         noisy = noisy.round()
