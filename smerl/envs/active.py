@@ -45,7 +45,7 @@ class ActiveShifts:
             self.shifts[index].act(step, self.states[index])
 
     def sense(self, observations: np.ndarray, time: np.ndarray, robots: np.ndarray) -> np.ndarray:
-        """The shifted observations of `robots`. The arguments have a row for every robot, and the result for those alone."""
+        """Shift what `robots` see. The arguments have a row for every robot, and the result for those alone."""
         seen = observations[robots].reshape(len(robots), -1)
         for index in self.sensing:
             state = self.states[index][robots]

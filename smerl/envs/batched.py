@@ -187,7 +187,7 @@ def _build_model(xml: str, shift: Shift) -> tuple[mujoco.MjModel, int]:
 
 
 def _add_touch_sensors(spec: mujoco.MjSpec, obstacles: Sequence[mujoco.MjsGeom]) -> int:
-    """Add sensors of the robot's contacts with `obstacles`, which loose objects do not set off. Returns their number."""
+    """Add sensors of contacts between the robot, but no loose object, and `obstacles`. Returns their number."""
     spec.option.disableflags &= ~int(mujoco.mjtDisableBit.mjDSBL_SENSOR)
     model = compile_spec(spec)
     touchers: list[dict[str, Any]] = [{}]

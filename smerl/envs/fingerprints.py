@@ -44,7 +44,7 @@ def _loaded(entry_point: Any) -> Any:
 
 
 def _robots(env: gym.Env) -> list[str]:
-    """Checksums of the robots: of their files where those are known, since a compiled model differs between MuJoCo's versions."""
+    """Checksums of the robots' files, if known. A compiled model's would differ between MuJoCo's versions."""
     models = [value for value in vars(env).values() if isinstance(value, mujoco.MjModel)]
     path = getattr(env, "fullpath", None)
     if not (models and path and Path(path).is_file()):

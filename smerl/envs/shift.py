@@ -160,7 +160,7 @@ class Shift:
         return self.start(rng)
 
     def act(self, step: Step, state: np.ndarray) -> None:
-        """Change `step` before the physics runs. `state` stacks what `start` gave each robot, and may be edited in place."""
+        """Change `step` before the physics runs. `state` stacks what `start` gave each robot, and may be edited."""
 
     def sense(self, reading: Reading, state: np.ndarray) -> None:
         """Change the observations in `reading`, after a reset and after each step. `state` is as in `act`."""

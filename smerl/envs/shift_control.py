@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 
 from smerl.envs.active import ActiveShifts
 from smerl.envs.batched import BatchedEnv
-from smerl.envs.shifts import ExternalForces
+from smerl.envs.shifts.forces import ExternalForces
 from smerl.envs.wrappers import shifted_layers
 from smerl.errors import InputError
 

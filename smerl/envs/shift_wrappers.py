@@ -6,7 +6,14 @@ from typing import Any, ClassVar
 import gymnasium as gym
 from gymnasium.utils import RecordConstructorArgs
 
-from smerl.envs import shifts
+from smerl.envs.shifts.actions import ActionDelayShift, ActionNoiseShift
+from smerl.envs.shifts.forces import PushShift
+from smerl.envs.shifts.goal import GoalShift
+from smerl.envs.shifts.ground import ObstacleShift, TerrainShift
+from smerl.envs.shifts.motors import MotorShift, StuckMotorsShift, WeakMotorsShift
+from smerl.envs.shifts.observations import DroppedSensorsShift, ObservationDelayShift, ObservationNoiseShift
+from smerl.envs.shifts.physics import DampingShift, FrictionShift, GravityShift, MassShift, PayloadShift, SlopeShift
+from smerl.envs.shifts.scheduled import ScheduledShift
 from smerl.envs.wrappers import Shifted
 from smerl.errors import InputError, unknown
 from smerl.settings import names_of
@@ -15,7 +22,7 @@ from smerl.settings import names_of
 class NamedWrapper(Shifted):
     """Applies a built-in shift to `env`. Its `level` may be passed by name too, and `start` stands for `start_step`."""
 
-    shift_class: ClassVar[type[shifts.ScheduledShift]]
+    shift_class: ClassVar[type[ScheduledShift]]
 
     def __init__(self, env: gym.Env, level: float | None = None, **parameters: Any) -> None:
         name = self.shift_class.LEVEL.parameter
@@ -37,7 +44,7 @@ class Obstacle(NamedWrapper):
     >>> env = Obstacle(gym.make("Hopper-v5"), height=0.2, x=2.5)
     """
 
-    shift_class = shifts.ObstacleShift
+    shift_class = ObstacleShift
 
     def __init__(self, env: gym.Env, height: float, x: float = 2.5, **parameters: Any) -> None:
         super().__init__(env, height=height, x=x, **parameters)
@@ -49,7 +56,7 @@ class Friction(NamedWrapper):
     >>> env = Friction(gym.make("Hopper-v5"), scale=0.5)
     """
 
-    shift_class = shifts.FrictionShift
+    shift_class = FrictionShift
 
 
 class Push(NamedWrapper):
@@ -58,7 +65,7 @@ class Push(NamedWrapper):
     >>> env = Push(gym.make("Hopper-v5"), force=100, start=10, duration=5)
     """
 
-    shift_class = shifts.PushShift
+    shift_class = PushShift
 
     def __init__(
         self,
@@ -80,7 +87,7 @@ class MotorFailure(NamedWrapper):
     >>> env = MotorFailure(gym.make("Hopper-v5"), motors=["thigh_joint"], start=10, duration=50)
     """
 
-    shift_class = shifts.MotorShift
+    shift_class = MotorShift
 
     def __init__(
         self, env: gym.Env, motors: Sequence[int | str], start: int = 10, duration: int = 50, **parameters: Any
@@ -94,7 +101,7 @@ class Terrain(NamedWrapper):
     >>> env = Terrain(gym.make("Hopper-v5"), height=0.05)
     """
 
-    shift_class = shifts.TerrainShift
+    shift_class = TerrainShift
 
 
 class Slope(NamedWrapper):
@@ -103,7 +110,7 @@ class Slope(NamedWrapper):
     >>> env = Slope(gym.make("Hopper-v5"), angle=10)
     """
 
-    shift_class = shifts.SlopeShift
+    shift_class = SlopeShift
 
 
 class Mass(NamedWrapper):
@@ -112,7 +119,7 @@ class Mass(NamedWrapper):
     >>> env = Mass(gym.make("Hopper-v5"), scale=1.5)
     """
 
-    shift_class = shifts.MassShift
+    shift_class = MassShift
 
 
 class Payload(NamedWrapper):
@@ -121,7 +128,7 @@ class Payload(NamedWrapper):
     >>> env = Payload(gym.make("Hopper-v5"), mass=5)
     """
 
-    shift_class = shifts.PayloadShift
+    shift_class = PayloadShift
 
 
 class Gravity(NamedWrapper):
@@ -130,7 +137,7 @@ class Gravity(NamedWrapper):
     >>> env = Gravity(gym.make("Hopper-v5"), scale=1.5)
     """
 
-    shift_class = shifts.GravityShift
+    shift_class = GravityShift
 
 
 class Damping(NamedWrapper):
@@ -139,7 +146,7 @@ class Damping(NamedWrapper):
     >>> env = Damping(gym.make("Hopper-v5"), scale=4)
     """
 
-    shift_class = shifts.DampingShift
+    shift_class = DampingShift
 
 
 class WeakMotors(NamedWrapper):
@@ -148,7 +155,7 @@ class WeakMotors(NamedWrapper):
     >>> env = WeakMotors(gym.make("Hopper-v5"), scale=0.5)
     """
 
-    shift_class = shifts.WeakMotorsShift
+    shift_class = WeakMotorsShift
 
 
 class StuckMotors(NamedWrapper):
@@ -157,7 +164,7 @@ class StuckMotors(NamedWrapper):
     >>> env = StuckMotors(gym.make("Hopper-v5"), duration=20, motors=[0])
     """
 
-    shift_class = shifts.StuckMotorsShift
+    shift_class = StuckMotorsShift
 
 
 class ActionDelay(NamedWrapper):
@@ -166,7 +173,7 @@ class ActionDelay(NamedWrapper):
     >>> env = ActionDelay(gym.make("Hopper-v5"), steps=2)
     """
 
-    shift_class = shifts.ActionDelayShift
+    shift_class = ActionDelayShift
 
 
 class ActionNoise(NamedWrapper):
@@ -175,7 +182,7 @@ class ActionNoise(NamedWrapper):
     >>> env = ActionNoise(gym.make("Hopper-v5"), std=0.2)
     """
 
-    shift_class = shifts.ActionNoiseShift
+    shift_class = ActionNoiseShift
 
 
 class ObservationNoise(NamedWrapper):
@@ -184,7 +191,7 @@ class ObservationNoise(NamedWrapper):
     >>> env = ObservationNoise(gym.make("Hopper-v5"), std=0.05)
     """
 
-    shift_class = shifts.ObservationNoiseShift
+    shift_class = ObservationNoiseShift
 
 
 class ObservationDelay(NamedWrapper):
@@ -193,7 +200,7 @@ class ObservationDelay(NamedWrapper):
     >>> env = ObservationDelay(gym.make("Hopper-v5"), steps=2)
     """
 
-    shift_class = shifts.ObservationDelayShift
+    shift_class = ObservationDelayShift
 
 
 class DroppedSensors(NamedWrapper):
@@ -202,7 +209,7 @@ class DroppedSensors(NamedWrapper):
     >>> env = DroppedSensors(gym.make("Hopper-v5"), chance=0.1)
     """
 
-    shift_class = shifts.DroppedSensorsShift
+    shift_class = DroppedSensorsShift
 
 
 class MovedGoal(NamedWrapper):
@@ -211,4 +218,4 @@ class MovedGoal(NamedWrapper):
     >>> env = MovedGoal(gym.make("smerl/HalfCheetahGoal-v0"), distance=1)
     """
 
-    shift_class = shifts.GoalShift
+    shift_class = GoalShift

@@ -13,7 +13,7 @@ from smerl.envs.tasks import Motion, Task, task_named
 
 
 class TaskEnv(MujocoEnv, EzPickle):
-    """The environment of `task`, as `gym.make` builds it. Further arguments, such as `render_mode`, are `MujocoEnv`'s."""
+    """What `gym.make` builds for `task`. Further arguments, such as `render_mode`, are `MujocoEnv`'s."""
 
     metadata = {"render_modes": ["human", "rgb_array", "depth_array"]}  # noqa: RUF012
 

@@ -13,8 +13,8 @@ import pytest
 from gymnasium.envs.mujoco.hopper_v5 import HopperEnv
 
 from smerl import InputError
+from smerl import envs as s
 from smerl.envs import BatchedEnv, Combined, Shifted, Task, register_task
-from smerl.envs import shifts as s
 from smerl.envs.physics.parts import moving_body
 from smerl.envs.single import TaskEnv
 from smerl.envs.sweeps.choosing import default_sweeps, offered_sweeps

@@ -22,7 +22,7 @@ def bounds(space: Space, what: str) -> tuple[np.ndarray, np.ndarray]:
 def add_noise(
     values: np.ndarray, deviation: np.ndarray, limits: tuple[np.ndarray, np.ndarray], draw: Callable[[Draw], np.ndarray]
 ) -> None:
-    """Add Gaussian noise in place, within `limits`. A value whose deviation is zero stays as it is, even outside them."""
+    """Add Gaussian noise in place, within `limits`. A value whose deviation is zero stays, even outside them."""
     noisy = values + deviation * draw(lambda rng: rng.standard_normal(values.shape[1]))
     if np.issubdtype(values.dtype, np.integer):
         noisy = noisy.round()
