@@ -1,1 +1,1 @@
-"""The actor and the discriminator, and how observations are laid out for them."""
+"""The actor, the discriminator and users' own modules, and how observations are laid out for them."""

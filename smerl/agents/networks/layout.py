@@ -14,18 +14,18 @@ from smerl.errors import InputError
 
 class LayoutEntry(NamedTuple):
     path: tuple[str, ...]
-    """Its key, after those of the Dicts that it is nested in."""
+    """The entry's key, after the keys of the Dicts that it is nested in."""
     shape: tuple[int, ...]
     choices: tuple[int, ...] = ()
     """The values of a Discrete entry, which becomes one-hot."""
 
 
 Layout = tuple[LayoutEntry, ...]
-"""In the order of Gymnasium's `flatten`. Empty where observations are arrays."""
+"""The entries of a Dict, in the order of Gymnasium's `flatten`. It is empty where observations are arrays."""
 
 
 def dict_space(env: gym.Env) -> spaces.Dict | None:
-    """The Dict that `env` observes, or that its outermost observation wrapper has flattened."""
+    """Return the Dict that `env` observes, or that its outermost observation wrapper has flattened."""
     while isinstance(env, gym.Wrapper) and not isinstance(env, gym.ObservationWrapper):
         if env.observation_space is not env.env.observation_space:
             break
@@ -51,7 +51,7 @@ def describe(layout: Layout) -> str:
 
 
 def flatten(layout: Layout, observation: Mapping[str, Any]) -> np.ndarray:
-    """One observation to (features,), or a batch, with rows under each key, to (rows, features)."""
+    """Flatten one observation to (features,), or a batch, which has rows under each key, to (rows, features)."""
     if not layout:
         raise InputError("This policy was trained on arrays, not on Dict observations.")
     columns = [_columns(entry, observation) for entry in layout]
@@ -78,7 +78,7 @@ def _columns(entry: LayoutEntry, value: Any) -> np.ndarray:
 
 
 def unflatten(space: gym.Space, row: np.ndarray) -> Any:
-    """As Gymnasium's, but a shift may have blurred the discrete entries, so they take their nearest value."""
+    """Undo `flatten` for one `row`. A shift may have blurred the discrete entries, so they take their nearest value."""
     if isinstance(space, spaces.Dict):
         parts = np.split(row, np.cumsum([spaces.flatdim(inner) for inner in space.values()])[:-1])
         return {key: unflatten(inner, part) for (key, inner), part in zip(space.items(), parts, strict=True)}

@@ -23,7 +23,7 @@ from smerl.runs.files import read_arrays
 
 
 def with_reach(arrays: Mapping[str, np.ndarray], checkpoint: Path | None = None) -> dict[str, np.ndarray]:
-    """`arrays`, with a reach beside each normaliser's mean and scale.
+    """Return `arrays`, with a reach beside each normaliser's mean and scale.
 
     A scale does not show how far below `LEAST_DEVIATION` a column varied. The run's `checkpoint` may.
     """
@@ -42,7 +42,7 @@ def _at_limit(scale: np.ndarray) -> np.ndarray:
 
 
 def _deviation_in(checkpoint: Mapping[str, np.ndarray]) -> np.ndarray | None:
-    """Of each observation, the largest that any of the run's learners saw."""
+    """Return the largest standard deviation that any of the run's learners saw in each column."""
     moments = [array for name, array in checkpoint.items() if name.endswith("observations.moments") and array.any()]
     return np.max([mean_and_deviation(array)[1] for array in moments], axis=0) if moments else None
 

@@ -1,4 +1,4 @@
-"""What an offline method is: a config, and an update from a batch of logged transitions."""
+"""The base classes of offline methods: a config, and an update from a batch of logged transitions."""
 
 from typing import ClassVar, Generic, NamedTuple, TypeVar
 
@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from smerl.agents.networks.actor import Actor
-from smerl.agents.offline.config import OfflineConfig
+from smerl.agents.offline.config import CriticConfig, OfflineConfig
 from smerl.agents.offline.datasets.dataset import OfflineDataset
 from smerl.learning.networks import Adam, Mlp
 from smerl.runs.record import Kind
@@ -14,11 +14,11 @@ from smerl.runs.record import Kind
 C = TypeVar("C", bound=OfflineConfig)
 
 LOG_STD = -2.0
-"""Of a policy that learns only its mean. It matters once that is asked to explore, as in fine-tuning."""
+"""The log σ of a policy that learns only its mean. It matters once the policy explores, as in fine-tuning."""
 
 
 class Batch(NamedTuple):
-    """States are what the actor sees: the latent's code, then the normalised observation."""
+    """Logged transitions. A state is what the actor sees: the latent's code, then the normalised observation."""
 
     state: Tensor
     action: Tensor
@@ -28,11 +28,20 @@ class Batch(NamedTuple):
 
 
 class OfflineMethod(Generic[C]):
+    """An actor that learns from logged episodes. A subclass sets `Config` and implements `update`.
+
+    Args:
+        config: The settings, an instance of the class's `Config`.
+        logs: The logged episodes, on the training device.
+        generator: The source of random numbers. It is seeded anew for each update.
+    """
+
     kind: ClassVar[Kind] = Kind.OFFLINE
     Config: ClassVar[type[OfflineConfig]]
 
     def __init__(self, config: C, logs: OfflineDataset, generator: torch.Generator) -> None:
-        self.config, self.logs, self.generator, self.device = config, logs, generator, logs.rewards.device
+        self.config, self.logs, self.generator = config, logs, generator
+        self.device = logs.rewards.device
         features, self.motors = logs.observations.shape[1], logs.actions.shape[1]
         self.actor = Actor(features, self.motors, config.behaviours, config.hidden, self.device)
         self.actor.network.initialise(generator, silent_inputs=config.behaviours)
@@ -42,34 +51,34 @@ class OfflineMethod(Generic[C]):
             self.actor.normaliser.update(observations)
         self.inputs = config.behaviours + features
         self.optimisers = {"actor": self.adam(self.actor.network)}
-        self.held: dict[str, Tensor] = {}
-        """What else changes in training, such as target networks."""
+        self.buffers: dict[str, Tensor] = {}
+        """What changes in training and has no optimiser, such as target networks. Checkpoints save these."""
         self.logged: dict[str, Tensor] = {}
 
     def adam(self, network: Mlp) -> Adam:
         return Adam(network.parameters, network.gradient, self.config.learning_rate)
 
     def begin_round(self, updates_done: int) -> None:
-        """Before the batches of the next few updates are drawn."""
+        """Prepare for the next few updates, whose batches have yet to be drawn."""
 
     def latents_of(self, episodes: Tensor) -> Tensor:
         return torch.zeros_like(episodes)
 
     def sample(self, count: int) -> Batch:
-        logs, (rows, episodes) = self.logs, self.logs.draw(count, self.generator)
+        logs = self.logs
+        rows, episodes = logs.draw(count, self.generator)
         latent = self.latents_of(episodes)
-        state, next_state = (
-            self.actor.inputs(logs.observations.index_select(0, at), latent) for at in (rows, rows + 1)
-        )
-        return Batch(
-            state, logs.actions.index_select(0, rows), logs.rewards[rows], ~logs.terminated[rows] * 1.0, next_state
-        )
+        state = self.actor.inputs(logs.observations.index_select(0, rows), latent)
+        next_state = self.actor.inputs(logs.observations.index_select(0, rows + 1), latent)
+        alive = (~logs.terminated[rows]).float()
+        return Batch(state, logs.actions.index_select(0, rows), logs.rewards[rows], alive, next_state)
 
     def update(self, batch: Batch, number: int) -> None:
+        """Learn from one `batch`. `number` counts the updates from 0."""
         raise NotImplementedError
 
     def value(self, state: Tensor) -> Tensor | None:
-        """The discounted return that the method expects of its policy, if it learns one."""
+        """Return the discounted return that the method expects from each `state`, if it learns one."""
         return None
 
     def action(self, state: Tensor, network: Mlp | None = None) -> Tensor:
@@ -90,8 +99,44 @@ class OfflineMethod(Generic[C]):
         self.logged["action_error"] = error.square_()
 
     def tensors(self) -> dict[str, Tensor]:
-        """Live views of everything that is learned."""
-        owned = (
-            (f"{owner}.{name}", x) for owner, part in self.optimisers.items() for name, x in part.tensors().items()
-        )
-        return self.held | dict(owned)
+        """Return live views of everything that is learned."""
+        optimisers = self.optimisers.items()
+        return self.buffers | {f"{owner}.{name}": x for owner, adam in optimisers for name, x in adam.tensors().items()}
+
+
+K = TypeVar("K", bound=CriticConfig)
+
+
+def min_q(critics: Mlp, state: Tensor, action: Tensor) -> Tensor:
+    first, second = critics(torch.cat([state, action], -1))[..., 0]
+    return torch.minimum(first, second)
+
+
+class WithCritics(OfflineMethod[K]):
+    """An offline method with twin critics Q(s, a) and their slowly following targets."""
+
+    def __init__(self, config: K, logs: OfflineDataset, generator: torch.Generator) -> None:
+        super().__init__(config, logs, generator)
+        self.critics = self.value_network(self.inputs + self.motors, members=2)
+        self.targets = self.target_network("targets", self.critics)
+        self.optimisers["critics"] = self.adam(self.critics)
+
+    def value_network(self, inputs: int, members: int) -> Mlp:
+        network = Mlp([inputs, *self.config.hidden, 1], members, self.device)
+        return network.initialise(self.generator, silent_inputs=self.actor.latents)
+
+    def target_network(self, name: str, network: Mlp) -> Mlp:
+        copy = Mlp(network.sizes, network.members, self.device)
+        self.buffers[name] = copy.parameters.copy_(network.parameters)
+        return copy
+
+    def fit_critics(self, state: Tensor, action: Tensor, target: Tensor) -> None:
+        """Minimise ½ (Q(s, a) - target)², for each critic."""
+        trace = self.critics.forward(torch.cat([state, action], -1))
+        error = trace[-1] - target[:, None]
+        self.critics.backward(trace, error / len(state))
+        self.optimisers["critics"].step()
+        self.logged |= {"critic_loss": error.square_(), "value": trace[-1]}
+
+    def value(self, state: Tensor) -> Tensor:
+        return min_q(self.critics, state, self.action(state))

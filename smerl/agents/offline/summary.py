@@ -6,11 +6,11 @@ from dataclasses import dataclass, field, replace
 @dataclass(frozen=True, kw_only=True)
 class Candidate:
     settings: str
-    """What sets it apart from the run's others."""
+    """The settings that set this candidate apart from the run's others."""
     share: float
-    """Of the logged episodes, those that it learned from."""
+    """The share of the logged episodes that it learned from."""
     logged_return: float
-    """Their mean return."""
+    """The mean return of those episodes."""
     value: float | None
     """The discounted return that its method predicts for it, from the first states of those episodes."""
     gamma: float | None
@@ -22,7 +22,7 @@ class OfflineSummary:
     episodes: int
     candidates: list[Candidate]
     random_return: float | None
-    """With `expert_return`, the data set's own reference scores."""
+    """This and `expert_return` are the data set's own reference scores."""
     expert_return: float | None
     warnings: list[str] = field(default_factory=list)
 

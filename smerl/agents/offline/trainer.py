@@ -17,8 +17,8 @@ from smerl.agents.offline.datasets.source import Source
 from smerl.agents.offline.method import Batch, OfflineMethod
 from smerl.agents.offline.summary import Candidate, OfflineSummary
 from smerl.agents.training.collector import require_finite
+from smerl.agents.training.history import scale_for
 from smerl.agents.training.kept_actors import Snapshots
-from smerl.agents.training.reward_range import scale_for
 from smerl.agents.training.task_notes import ignored_columns
 from smerl.agents.training.trainer import PolicyTrainer
 from smerl.errors import InputError

@@ -10,9 +10,8 @@ import torch
 
 from smerl.agents.evaluation.policies import scale_actions
 from smerl.agents.networks.layout import layout_of
-from smerl.agents.training.history import History
+from smerl.agents.training.history import History, RewardRange
 from smerl.agents.training.replay import BLOWN_UP, Ended, Replay
-from smerl.agents.training.reward_range import RewardRange
 from smerl.envs.batched import BatchedEnv
 from smerl.envs.guards.repeatable import seed_generators, seeded_globals
 from smerl.envs.guards.running_normalisers import statistics_of
@@ -29,6 +28,8 @@ def require_finite(values: np.ndarray, what: str) -> None:
 
 
 class Collector:
+    """Steps a copy of `task` for each of the `seeds`, and gives each new episode one of the `latents` in turn."""
+
     def __init__(self, task: str, seeds: list[int], latents: int, shifts: Sequence[Shift] = ()) -> None:
         self._built_in = is_built_in(task)
         with self._seeded(seeds[0]):
@@ -39,7 +40,8 @@ class Collector:
         self.layout = layout_of(self._singles[0]) if self._singles else ()
         self.task_statistics = statistics_of(self._singles[0]) if self._singles else []
         self.reward_range = RewardRange()
-        self._seed, self._failed_rounds = seeds[0], 0
+        self._seed = seeds[0]
+        self._failed_rounds = 0
         self.resumable = isinstance(self.envs, BatchedEnv)
         """Whether running episodes can be saved. Other simulators' states are out of our reach."""
         self._latent_count = latents
@@ -73,7 +75,8 @@ class Collector:
                 "in every step."
             )
         observations, ended = _flat(observations), terminated | truncated
-        finished, reached = ended.nonzero()[0], observations.copy()
+        finished = ended.nonzero()[0]
+        reached = observations.copy()
         for env in finished:
             reached[env] = np.ravel(info["final_obs"][env])  # `observations` holds the next episode's first
         ending = np.where(blown_up, BLOWN_UP, terminated)
@@ -103,7 +106,7 @@ class Collector:
         return rewards, episodes
 
     def arrays(self) -> dict[str, np.ndarray]:
-        """Live views of the running episodes."""
+        """Return live views of the running episodes."""
         if not isinstance(self.envs, BatchedEnv):
             return {}
         names = "observations", "latents", "returns", "lengths", "rewards", "first_rewards"

@@ -15,10 +15,9 @@ from smerl.agents.config import AgentConfig, ConstrainedConfig, LatentConfig
 from smerl.agents.defaults import default_config
 from smerl.agents.evaluation.summary import OnlineSummary, summarise
 from smerl.agents.method import Method, Reference
+from smerl.agents.training.starting_point import levels_of, read_start, world_name
 from smerl.agents.training.task_notes import ignored_columns, task_notes
 from smerl.agents.training.trainer import OnlineTrainer
-from smerl.agents.training.warm_start import read_start
-from smerl.agents.training.world import levels_of, world_name
 from smerl.envs.fingerprints import task_fingerprint
 from smerl.envs.making import make_env
 from smerl.errors import InputError, check_number

@@ -10,7 +10,7 @@ from smerl.learning.normaliser import Normaliser, is_constant, mean_and_deviatio
 
 
 def task_notes(task: str) -> list[str]:
-    """On where smerl departs from the task as it is registered."""
+    """Return a note on each way in which smerl departs from `task` as it is registered."""
     if is_built_in(task):
         return []
     notes = []
@@ -25,7 +25,7 @@ def task_notes(task: str) -> list[str]:
 
 
 def unrepeatable(task: str) -> list[str]:
-    """A note if the same seed and actions give two different episodes."""
+    """Return a note if the same seed and actions give two different episodes of `task`."""
     if is_built_in(task):
         return []
     with make_env(task) as env:
@@ -41,7 +41,7 @@ def unrepeatable(task: str) -> list[str]:
 
 
 def ignored_columns(normaliser: Normaliser) -> list[str]:
-    """A note on the observations that count as constant although they varied by more than rounding, if any."""
+    """Return a note if some observations count as constant although they varied by more than rounding."""
     mean, deviation = mean_and_deviation(normaliser.moments.cpu().numpy())
     columns = (is_constant(mean, deviation) & (deviation > 2e-7 * abs(mean) + 1e-9)).nonzero()[0].tolist()
     if not columns:

@@ -16,12 +16,10 @@ from smerl.agents.method import Method, Reference
 from smerl.agents.networks.actor import Actor, load_tensors
 from smerl.agents.networks.stored_reach import with_reach
 from smerl.agents.training.collector import Collector, require_finite
-from smerl.agents.training.history import History
+from smerl.agents.training.history import History, RewardRange
 from smerl.agents.training.kept_actors import VALIDATION_EPISODES, LastFeasible, is_feasible
 from smerl.agents.training.replay import Replay
-from smerl.agents.training.reward_range import RewardRange
-from smerl.agents.training.warm_start import adopt, read_start
-from smerl.agents.training.world import levels_of
+from smerl.agents.training.starting_point import adopt, levels_of, read_start
 from smerl.learning.devices import arrays_of
 from smerl.learning.graphs import graphed
 from smerl.runs.fit import Checkpoint, Trainer, TrainerState, cannot_be_cut
@@ -194,7 +192,7 @@ class OnlineTrainer(PolicyTrainer):
             self.state.validated_at = self.step
 
     def _validate(self, latents: int, count: int) -> np.ndarray:
-        """Return the returns of deterministic episodes. Their steps come out of the training budget."""
+        """Play deterministic episodes and give their returns. Their steps come out of the training budget."""
         seeds = episode_seeds(Use.VALIDATE, self.seed, count)
         episodes = play(self.task, self.shifts, self._policies_of(self.method.actor).act, latents, seeds)
         self.state.validation_steps += sum(episode.steps for row in episodes for episode in row)

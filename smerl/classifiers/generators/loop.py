@@ -10,7 +10,7 @@ from smerl.runs.files import replacing
 
 
 def write_sheet(path: Path, images: Tensor, gap: int = 1) -> None:
-    """A PNG of (rows, columns, channels, height, width). Unless there are three channels, it shows their mean."""
+    """Write `images`, (rows, columns, channels, height, width), as one PNG. It is grey unless there are 3 channels."""
     images = images if images.shape[2] == 3 else images.mean(2, keepdim=True)
     tiles = pad(images.detach().cpu().clamp(0, 1), [gap] * 4, value=0.5).permute(0, 3, 1, 4, 2)
     with replacing(path) as scratch:

@@ -85,22 +85,24 @@ def _load_weights(generator: Generator, arrays: dict[str, np.ndarray]) -> None:
 
 
 class GeneratorTraining(TrainingPlan):
+    """A checked request to train a generator. `repeats` are those of the classifier that it is for, if any."""
+
     def __init__(
         self,
         name: str,
-        kind: type[Generator],
+        method: type[Generator],
         data: Source,
         seed: int,
         settings: Mapping[str, Any],
         repeats: Repeats | None = None,
     ) -> None:
-        """`repeats` are those of the classifier that it is for, if any."""
-        own, flags = split_settings(settings, kind.Config)
+        config_settings, flags = split_settings(settings, method.Config)
         self.request = DataRequest(data, flags, repeats)
-        for side in self.request.offered:
-            raise InputError(f"A generator learns from --data alone, and has no use for --{side}.")
-        self.kind, self.config = kind, updated(kind.Config(), own)
-        changed = differences(asdict(self.config), asdict(kind.Config())) | self.request.variant(set())
+        if sides := list(self.request.offered):
+            raise InputError(f"A generator learns from --data alone, and has no use for --{sides[0]}.")
+        self.method = method
+        self.config = updated(method.Config(), config_settings)
+        changed = differences(asdict(self.config), asdict(method.Config())) | self.request.variant(set())
         self.record = RunRecord(
             method=name, problem=self.request.problem_name, seed=seed, config=plain(asdict(self.config)),
             variant=variant_text(changed), data=self._origin(), kind=Kind.GENERATOR,
@@ -108,8 +110,8 @@ class GeneratorTraining(TrainingPlan):
 
     def continue_in(self, folder: RunFolder) -> None:
         """Keep the split of the run that `folder` holds."""
-        if held := held_run(folder):
-            self.request.split_like(held)
+        if saved := held_run(folder):
+            self.request.split_like(saved)
             self.record = replace(self.record, problem=self.request.problem_name, data=self._origin())
 
     def _origin(self) -> DataOrigin:
@@ -117,7 +119,7 @@ class GeneratorTraining(TrainingPlan):
         return replace(origin, flags=origin.flags | {"generative": True})  # study jobs are keyed by this flag
 
     def _images(self) -> Raw:
-        """Of labelled data only the training rows, since a classifier will be scored on the others."""
+        """Return the images to learn from. Of labelled data these are the training rows, since the rest are scored."""
         if unlabelled := self.request.unlabelled:
             if self.request.spec.nuisance or self.request.spec.long_tail:
                 raise InputError("--long-tail and --nuisance are for labelled data.")
@@ -129,7 +131,7 @@ class GeneratorTraining(TrainingPlan):
         preparation = image_preparation(raw, self.request.spec, record.method)
         images = preparation.transform(raw, device, reused=True)
         with seeded(record.seed, device):
-            generator = self.kind(self.config, preparation.shape).to(device)
+            generator = self.method(self.config, preparation.shape).to(device)
             fit(GeneratorTrainer(generator, images, record.seed), folder, record, report)
             write_arrays(folder.weights, arrays_of(generator.state_dict()), {"shape": generator.shape})
             torch.manual_seed(record.seed)
@@ -140,7 +142,7 @@ class GeneratorTraining(TrainingPlan):
 
 
 def generator_record(run: str | Path, wanted: str | None = None, allow: Collection[str] = ()) -> RunRecord:
-    """The record of a finished generator, which must be of the class named `wanted` or extend it."""
+    """Return the record of a finished generator, which must be of the class named `wanted` or extend it."""
     record, folder = allowed_record(run, allow), RunFolder(run)
     misuse = f"{folder.path} is a run of {record.method}, and this needs one of {wanted or 'a generator'}."
     record.require(Kind.GENERATOR, otherwise=misuse)
@@ -151,15 +153,17 @@ def generator_record(run: str | Path, wanted: str | None = None, allow: Collecti
 
 
 def open_generator(run: str | Path, wanted: str | None = None, allow: Collection[str] = ()) -> Any:
-    """On the CPU, and frozen."""
+    """Load the generator of `run`, frozen and on the CPU. `allow` lists the user's modules that it may name."""
     record, folder = generator_record(run, wanted, allow), RunFolder(run)
-    kind, (arrays, notes) = GENERATORS[record.method], read_arrays(folder.weights)
+    method = GENERATORS[record.method]
+    arrays, notes = read_arrays(folder.weights)
     with reading(folder.weights), torch.random.fork_rng([]):
-        _load_weights(generator := kind(updated(kind.Config(), record.config), notes["shape"]), arrays)
+        _load_weights(generator := method(updated(method.Config(), record.config), notes["shape"]), arrays)
     return generator.requires_grad_(False)
 
 
 def check_shape(generator: Generator, preparation: Preparation) -> None:
+    """Refuse a `generator` whose images are not those that a model with this `preparation` takes."""
     shape, divisor = preparation.shape, preparation.divisor
     if divisor != 255 or generator.shape != shape:
         taken = f"images of shape {tuple(shape)}" if divisor == 255 else "no images as bytes"

@@ -4,6 +4,7 @@ import shutil
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import asdict, replace
 from functools import partial
+from operator import attrgetter
 from pathlib import Path
 from typing import Any
 
@@ -75,12 +76,12 @@ from smerl.runs.variants import differences, variant_text
 from smerl.settings import updated
 
 RUN_SETTINGS = ("start_from", "generator")
-"""They name other runs."""
+"""The settings whose values are the folders of other runs."""
 SIDE_NEEDS = {"target": Need.TARGET, "labelled": Need.TARGET_LABELS, "exposure": Need.OUTLIERS}
 
 
 class SupervisedTraining(TrainingPlan):
-    """Building it checks the request and settles the split, and `run` does the work."""
+    """A checked request to train a supervised method, with its split settled. Its arguments are the request's."""
 
     def __init__(
         self,
@@ -92,32 +93,27 @@ class SupervisedTraining(TrainingPlan):
         planned: Mapping[str, RunRecord],
         allow: Collection[str] = (),
     ) -> None:
-        """The arguments are the fields of a `TrainingRequest`."""
         self.name, self.method, self.data, self.seed = name, method, data, seed
         self.settings, self.planned, self.allow = settings, planned, allow
-        own, flags = split_settings(settings, method.Config)
-        own |= {key: str(Path(own[key]).resolve()) for key in RUN_SETTINGS if isinstance(own.get(key), str | Path)}
+        self._config_settings, flags = split_settings(settings, method.Config)
         self.request = DataRequest(data, flags)
-        for setting in filter(own.get, RUN_SETTINGS):  # a run that this one builds on must not have seen its test rows
-            if setting in planned or RunFolder(own[setting]).record.is_file():
-                self.request.split_like(planned.get(setting) or RunFolder(own[setting]).read_record())
-        self._config_settings = own
+        for setting in RUN_SETTINGS:  # a run that this one builds on must not have seen its test rows
+            if isinstance(path := self._config_settings.get(setting), str | Path):
+                self._config_settings[setting] = str(Path(path).resolve())
+                if setting in planned or RunFolder(path).record.is_file():
+                    self.request.split_like(planned.get(setting) or RunFolder(path).read_record())
         self._plan()
 
     def continue_in(self, folder: RunFolder) -> None:
         """Keep the split of the run that `folder` holds."""
-        if held := held_run(folder):
-            self.request.split_like(held)
+        if saved := held_run(folder):
+            self.request.split_like(saved)
             fingerprints = self.record.fingerprints
             self._plan()
             self.record = replace(self.record, fingerprints=fingerprints)
-            alike = (held.method, held.problem, held.modules) == (
-                self.record.method,
-                self.record.problem,
-                self.record.modules,
-            )
-            if alike and "data" not in held.fingerprints:
-                check_same_images(folder, held, self.request)
+            identity = attrgetter("method", "problem", "modules")
+            if identity(saved) == identity(self.record) and "data" not in saved.fingerprints:
+                check_same_images(folder, saved, self.request)
 
     def _plan(self) -> None:
         """Set the config, the generator and the record, for the split as it now is."""
@@ -127,28 +123,30 @@ class SupervisedTraining(TrainingPlan):
         if self.request.spec.regression:
             defaults = _by_loss(defaults)
         self.config = updated(defaults, self._config_settings)
-        described = self.request.origin()
+        data_origin = self.request.origin()
         if self.request.spec.regression:
             self.config = _for_regression(name, method, self.config)
-        shown: dict[str, Any] = {}
+        run_terms: dict[str, Any] = {}
         if self.config.start_from:
             if (origin := planned.get("start_from")) is None:
                 origin = (source := RunFolder(self.config.start_from)).read_record()
-                described = replace(described, start_weights=fingerprint(source.weights))
+                data_origin = replace(data_origin, start_weights=fingerprint(source.weights))
             self.config, defaults = inherited(self.config, defaults, origin)
-            check_unseen(described, origin)
-            described.checksums["origin"], shown["start_from"] = labels_seen(origin), origin_name(origin, problem)
-        changed, frozen = differences(asdict(self.config), asdict(defaults)), self.config.freeze_trunk
+            check_unseen(data_origin, origin)
+            data_origin.checksums["origin"] = labels_seen(origin)
+            run_terms["start_from"] = origin_name(origin, problem)
+        frozen = self.config.freeze_trunk
+        changed = differences(asdict(self.config), asdict(defaults))
         changed.pop("show_examples", None)  # it changes no result
         self.generator: NamedGenerator | OwnGenerator | None = None
         if method.generator and (path := changed.pop("generator", None)):
             self.generator = NamedGenerator(
-                method.generator, path, self.data, described, planned.get("generator"), self.allow
+                method.generator, path, self.data, data_origin, planned.get("generator"), self.allow
             )
             if "generator" not in planned:
-                described = replace(described, generator_weights=fingerprint(RunFolder(path).weights))
+                data_origin = replace(data_origin, generator_weights=fingerprint(RunFolder(path).weights))
             if (maker := origin_name(self.generator.record, problem)) != method.generator:
-                shown["generator"] = maker
+                run_terms["generator"] = maker
         elif method.generator:
             self.generator = OwnGenerator(method.generator, self.data, self.seed, self.settings, self.request.repeats)
         if self.request.spec.redraw_nuisance and (frozen or (self.config.encoder and not self.config.fine_tune)):
@@ -164,7 +162,7 @@ class SupervisedTraining(TrainingPlan):
         used = {side for side, need in SIDE_NEEDS.items() if need in method.needs}
         self.record = RunRecord(
             kind=Kind.SUPERVISED, method=name, problem=problem, seed=self.seed, config=plain(asdict(self.config)),
-            data=described, variant=variant_text(changed | shown | self.request.variant(used)),
+            data=data_origin, variant=variant_text(changed | run_terms | self.request.variant(used)),
         )  # fmt: skip
 
     def run(self, folder: RunFolder, device: torch.device, report: Reporter) -> None:
@@ -211,8 +209,9 @@ class SupervisedTraining(TrainingPlan):
 
         frozen = start if config.freeze_trunk else None
         new_network = self._networks(data, preparation, start)
-        seen, defences = frozen.features_of(data) if frozen else data, partial(defend, space=InputSpace(preparation))
-        trainer = SupervisedTrainer(self.method, config, seen, new_network, record.seed, defences)
+        data = frozen.features_of(data) if frozen else data
+        defences = partial(defend, space=InputSpace(preparation))
+        trainer = SupervisedTrainer(self.method, config, data, new_network, record.seed, defences)
         saver = Saver(trainer, problem, worlds, preparation, spec, classes, frozen, earlier_labels)
         if config.adapt:
             norms_of(saver.heads().network, config.adapt)
@@ -240,13 +239,13 @@ class SupervisedTraining(TrainingPlan):
         saver.save(folder, trainer.state.best_step, score, notes + trainer.method.notes())
 
     def _inherited(self, problem: Problem, notes: list[str]) -> list[Seen]:
-        """The rows that the start and the generator learnt from, which must not be among those that are scored."""
+        """Return the rows that the warm start and the generator learnt from. None of them may be scored."""
         inherited_rows = []
         for setting, role in zip(RUN_SETTINGS, ("run to start from", "generator"), strict=True):
             if not (path := getattr(self.config, setting, None)):
                 continue
             same_split = same_rows(self.record, RunFolder(path).read_record())
-            seen = [own for own in seen_by(RunFolder(path)) if not (same_split and own.use == TRAINING)]
+            seen = [rows for rows in seen_by(RunFolder(path)) if not (same_split and rows.use == TRAINING)]
             notes += check_not_scored(seen, _scored(problem), role)
             inherited_rows += [Seen(ORIGIN, sketch) for _, sketch in seen]
         return inherited_rows
@@ -254,7 +253,7 @@ class SupervisedTraining(TrainingPlan):
     def _preparation(
         self, problem: Problem, spec: DataSpec, classes: list[str], device: torch.device
     ) -> tuple[Preparation, Start | None, int]:
-        """With what the run starts from, and the target labels that went into that."""
+        """Return the preprocessing, the warm start if any, and the number of target labels that went into it."""
         raw = problem.train.inputs
         if not self.config.start_from:
             keep_rare = self.config.keep_rare_values or holds_rare_values(self.record)
@@ -292,7 +291,7 @@ class SupervisedTraining(TrainingPlan):
         return new_network
 
     def _labelled(self, problem: Problem, reader: Reader, classes: list[str], columns: list[str]) -> Examples:
-        """Given a number of `labels`, the very rows that the random selector would ask for. They are never scored."""
+        """Return the labelled target rows, which are never scored. With a budget, they are the random selector's."""
         count = getattr(self.config, "labels", None)
         if "labelled" in self.request.side:
             examples = reader.labelled(source := self.request.side["labelled"])
@@ -303,7 +302,7 @@ class SupervisedTraining(TrainingPlan):
                 raise InputError(f"{name_of(source)} has too few rows that are not in --data.")
             pools = [examples.take(rows[usable[rows]])]
         else:
-            pools = [own.world(level).probe for own in problem.shifts.values() for level in own.levels]
+            pools = [shift.world(level).probe for shift in problem.shifts.values() for level in shift.levels]
             count = count or LABEL_BUDGET
         if count:
             asked = [Random(np.ones((1, len(pool), 1)), count, seed=(0, self.record.seed)).questions for pool in pools]
@@ -321,17 +320,19 @@ def _scored(problem: Problem) -> list[Examples]:
 def _new_labelled(problem: Problem, examples: Examples, columns: list[str], name: str, notes: list[str]) -> np.ndarray:
     """Whether each of the --labelled rows may be trained on: it is neither a training row nor one that is scored."""
     sketches = [training_sketch(problem, columns), *(Sketch.of([part], columns) for part in _scored(problem))]
-    old = np.any([np.zeros(len(examples), bool), *(own.matches(examples) for own in sketches if own)], axis=0)
-    cause = f"{old.sum():,} of the {len(old):,} rows of {name} are among the training or the scored rows of --data"
-    if old.mean() > 0.5:
+    known = np.any(
+        [np.zeros(len(examples), bool), *(sketch.matches(examples) for sketch in sketches if sketch)], axis=0
+    )
+    cause = f"{known.sum():,} of the {len(known):,} rows of {name} are among the training or the scored rows of --data"
+    if known.mean() > 0.5:
         raise InputError(f"{cause}. Give --labelled rows from elsewhere.")
-    if old.any():
+    if known.any():
         notes.append(f"{cause}, and are left out of --labelled.")
-    return ~old
+    return ~known
 
 
 def _by_loss(config: TrainConfig) -> TrainConfig:
-    """A number has no accuracy to choose a checkpoint by."""
+    """Choose checkpoints by the loss, since regression has no accuracy."""
     return replace(config, checkpoint="val-loss") if config.checkpoint in ("val-accuracy", "val-balanced") else config
 
 
@@ -357,5 +358,5 @@ def _snapshot_if_due(saver: Saver, folder: RunFolder) -> None:
 
 
 def _spread(rows: int, size: int) -> torch.Tensor:
-    """Rows on which to standardise inputs of that size: all of them, or about 16 million numbers' worth."""
+    """Pick the rows on which to standardise inputs of that `size`: all of them, or about 16 million numbers' worth."""
     return torch.arange(0, rows, max(1, rows * size // 2**24))

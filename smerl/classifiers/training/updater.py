@@ -1,4 +1,4 @@
-"""One update of a method, and the optimiser behind it."""
+"""One update of a supervised method, and the optimiser behind it."""
 
 from collections.abc import Mapping
 
@@ -13,17 +13,17 @@ from smerl.learning.graphs import graphed, uses_graphs
 
 
 def can_be_graphed(method: Method) -> bool:
-    """A CUDA graph runs no Python, so it is for our own methods and models, on data that lies on the device."""
+    """Whether updates can run as CUDA graphs. A graph runs no Python, so it needs built-in code and resident data."""
     config, data = method.config, method.data
     inputs = [data.train.x, data.target, data.outliers, data.labelled.x if data.labelled else None]
-    ours = type(method).__module__.startswith("smerl.") and ":" not in (config.model or "") and not config.fine_tune
-    ours &= method.graph_safe and not method.further_loss
-    return ours and uses_graphs(data.train.y.device) and all(resident(x) for x in inputs if x is not None)
+    built_in = type(method).__module__.startswith("smerl.") and ":" not in (config.model or "")
+    safe = built_in and not config.fine_tune and method.graph_safe and not method.further_loss
+    return safe and uses_graphs(data.train.y.device) and all(resident(x) for x in inputs if x is not None)
 
 
 def moments_of(optimiser: Optimizer) -> dict[str, Tensor]:
     state = optimiser.state_dict()["state"]
-    return {f"optimiser/{number}/{name}": x for number, own in state.items() for name, x in own.items()}
+    return {f"optimiser/{number}/{name}": x for number, moments in state.items() for name, x in moments.items()}
 
 
 def restore_moments(optimiser: Optimizer, arrays: Mapping[str, np.ndarray]) -> None:
@@ -45,12 +45,13 @@ def restore_moments(optimiser: Optimizer, arrays: Mapping[str, np.ndarray]) -> N
 
 class Updater:
     def __init__(self, method: Method) -> None:
-        self.method, config = method, method.config
+        self.method = method
+        config = method.config
         weights = [(name, weight) for name, weight in method.named_parameters() if weight.requires_grad]
         groups = [
-            {"params": own, "lr": rate * method.lr_scale()}
+            {"params": group, "lr": rate * method.lr_scale()}
             for pretrained, rate in [(False, config.learning_rate), (True, config.encoder_learning_rate)]
-            if (own := [weight for name, weight in weights if (".stem.encoder." in name) == pretrained])
+            if (group := [weight for name, weight in weights if (".stem.encoder." in name) == pretrained])
         ]
         self.graphed = can_be_graphed(method)
         self.optimiser = torch.optim.AdamW(

@@ -24,7 +24,7 @@ def start(tmp_path):
         kind, generator = METHODS[name], torch.Generator().manual_seed(0)
         config = kind.Config(hidden=(8, 8), learning_rate=0, **settings)
         method = kind(config, load(write_d4rl(tmp_path / "logs.hdf5", some_episodes())), generator)
-        for tensor in method.held.values():  # so that a target in the wrong place shows
+        for tensor in method.buffers.values():  # so that a target in the wrong place shows
             tensor.add_(0.2 * torch.randn(tensor.shape, generator=generator))
         return method, method.sample(64)
 

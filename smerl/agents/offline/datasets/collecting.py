@@ -1,4 +1,4 @@
-"""Logs of a stated quality, from a run's policies."""
+"""Collecting logged episodes of a stated quality from a run's policies."""
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
@@ -13,7 +13,6 @@ from smerl.agents.defaults import default_config
 from smerl.agents.evaluation.policies import Policies
 from smerl.agents.evaluation.rollouts import Act, Episode, at_random, play, returns_of, roll_out
 from smerl.agents.methods.sac import Sac
-from smerl.agents.training.trainer import OnlineTrainer
 from smerl.envs.shift import Shift
 from smerl.errors import InputError
 from smerl.runs.monitor import Reporter
@@ -26,7 +25,7 @@ MOST_BLOW_UPS = 30
 
 
 def exploring(policies: Policies, index: int) -> Act:
-    """One policy, with the noise that it had in training."""
+    """Act as one of the `policies` does, with the noise that it had in training."""
     return lambda observations, _: policies.act(observations, np.full(len(observations), index), deterministic=False)
 
 
@@ -35,10 +34,11 @@ def mean_return(task: str, act: Act, seed: int, episodes: int = REFERENCE_EPISOD
 
 
 def halfway(task: str, random: float, expert: float, seed: int, report: Reporter) -> Act:
-    """A SAC run stopped where its return is nearest to halfway. Noise on an expert would not do: cloning removes it."""
-    config, goal = default_config(Sac, task), (random + expert) / 2
+    """Train SAC to nearest halfway from `random` to `expert`. Cloning would undo mere noise on an expert."""
+    config = default_config(Sac, task)
+    goal = (random + expert) / 2
     tried: list[tuple[float, Act]] = []
-    with closing(OnlineTrainer(Sac, config, task, seed, torch.device("cpu"))) as trainer:
+    with closing(Sac.trainer(config, task, seed, torch.device("cpu"))) as trainer:
         while not tried or tried[-1][0] < goal:
             if trainer.step >= config.steps:
                 raise InputError(
@@ -55,26 +55,27 @@ def halfway(task: str, random: float, expert: float, seed: int, report: Reporter
 def behaviours(
     policies: Policies, qualities: Sequence[str], task: str, seed: int, report: Reporter
 ) -> tuple[dict[str, Act], float, float]:
-    """By name; then the returns of a random policy and of the run's best, without a shift."""
+    """Return the behaviours of these `qualities` by name, then the unshifted returns of random and best actions."""
     means = [mean_return(task, exploring(policies, i), seed) for i in range(len(policies))]
-    best, random = int(np.argmax(means)), at_random(policies.action_space, seed)
+    best = int(np.argmax(means))
+    random = at_random(policies.action_space, seed)
     # Other starts than it was chosen on, or the best of several would flatter itself.
     low, high = (mean_return(task, act, (seed + 1) % 2**32) for act in (random, exploring(policies, best)))
-    found: dict[str, Act] = {}
+    acts: dict[str, Act] = {}
     for quality in qualities:
         if quality == "latents":
-            found |= {f"latent {i}": exploring(policies, i) for i in range(len(policies))}
+            acts |= {f"latent {i}": exploring(policies, i) for i in range(len(policies))}
         elif quality == "medium":
-            found[quality] = halfway(task, low, high, seed, report)
+            acts[quality] = halfway(task, low, high, seed, report)
         else:
-            found[quality] = random if quality == "random" else exploring(policies, best)
-    return found, low, high
+            acts[quality] = random if quality == "random" else exploring(policies, best)
+    return acts, low, high
 
 
 def logged(
     acts: Mapping[str, Act], task: str, shifts: Sequence[Shift], steps: int, seed: int, report: Reporter
 ) -> Iterator[tuple[str, Episode]]:
-    """Whole episodes, up to at least `steps`. The behaviour with the fewest steps so far plays next."""
+    """Yield whole episodes until they hold at least `steps`. The behaviour with the fewest steps so far plays next."""
     streams = {
         name: _episodes(act, task, shifts, steps / len(acts), [seed, n]) for n, (name, act) in enumerate(acts.items())
     }

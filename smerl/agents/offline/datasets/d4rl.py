@@ -21,22 +21,21 @@ def _opened(path: Path) -> Iterator[dict[str, Any]]:
     h5py = from_extra("h5py")
     try:
         with h5py.File(path, "r") as file:
-            fields = {name: file[name] for name in (*NEEDED, *OPTIONAL) if isinstance(file.get(name), h5py.Dataset)}
-            yield fields
+            yield {name: file[name] for name in (*NEEDED, *OPTIONAL) if isinstance(file.get(name), h5py.Dataset)}
     except OSError as error:
         raise InputError(f"{path} is cut off, or is not an HDF5 file ({error}).") from error
 
 
 def open_d4rl(path: Path, task: str | None) -> Source:
     with _opened(path) as fields:
-        for name in (name for name in NEEDED if name not in fields):
-            raise InputError(f"{path} has no {name!r}. A D4RL file holds {', '.join(NEEDED)}.")
+        if missing := [name for name in NEEDED if name not in fields]:
+            raise InputError(f"{path} has no {missing[0]!r}. A D4RL file holds {', '.join(NEEDED)}.")
         if not fields.keys() & OPTIONAL:
             raise InputError(
                 f"{path} has neither timeouts nor next_observations, so its episodes cannot be told apart."
             )
         shapes = {name: field.shape or (0,) for name, field in fields.items()}
-    rows, *seen = shapes["observations"]
+    rows, *observation_shape = shapes["observations"]
     for name, shape in shapes.items():
         one_each = name in ("observations", "actions", "next_observations") or np.prod(shape) == shape[0]
         if shape[0] != rows or not one_each or (name == "next_observations" and shape != shapes["observations"]):
@@ -47,7 +46,7 @@ def open_d4rl(path: Path, task: str | None) -> Source:
             actions = env.action_space
     return Source(
         name=path.stem, path=path, task=task, read=lambda: _episodes(path), transitions=rows, episodes=rows,
-        observation_space=gym.spaces.Box(-np.inf, np.inf, seen or (1,)), action_space=actions,
+        observation_space=gym.spaces.Box(-np.inf, np.inf, observation_shape or (1,)), action_space=actions,
     )  # fmt: skip
 
 
@@ -55,8 +54,8 @@ def _episodes(path: Path) -> Iterator[Logged]:
     with _opened(path) as fields:
         flags = {name: fields[name][:].ravel() for name in ("terminals", "timeouts") if name in fields}
         for name, values in flags.items():
-            for row in np.flatnonzero((values != 0) & (values != 1))[:1]:
-                raise InputError(f"{path}, row {row}: {name} is {values[row]}, not 0 or 1.")
+            if len(wrong := np.flatnonzero((values != 0) & (values != 1))):
+                raise InputError(f"{path}, row {wrong[0]}: {name} is {values[wrong[0]]}, not 0 or 1.")
         ends = np.any(list(flags.values()), axis=0)
         ends[-1] = True
         numbers = count()
@@ -65,18 +64,18 @@ def _episodes(path: Path) -> Iterator[Logged]:
             reached = fields["next_observations"][first:last] if "next_observations" in fields else None
             for start, stop in pairwise([0, *_breaks(seen, reached), last - first]):
                 place = f"episode {next(numbers)} (rows {first + start} to {first + stop - 1})"
-                own = seen[start:stop]
+                visited = seen[start:stop]
                 columns = actions[start:stop], rewards[start:stop], flags["terminals"][first + start : first + stop]
                 if reached is not None:
-                    yield Logged(place, np.concatenate([own, reached[stop - 1 : stop]]), *columns)
+                    yield Logged(place, np.concatenate([visited, reached[stop - 1 : stop]]), *columns)
                 elif columns[-1][-1]:  # nothing follows a death, so any observation will do
-                    yield Logged(place, np.concatenate([own, own[-1:]]), *columns)
-                elif len(own) > 1:  # the next row is another episode's, so the last action has no outcome
-                    yield Logged(place, own, *(column[:-1] for column in columns))
+                    yield Logged(place, np.concatenate([visited, visited[-1:]]), *columns)
+                elif len(visited) > 1:  # the next row is another episode's, so the last action has no outcome
+                    yield Logged(place, visited, *(column[:-1] for column in columns))
 
 
 def _breaks(seen: np.ndarray, reached: np.ndarray | None) -> list[int]:
-    """Rows that do not start where the last one ended. They start an episode, even if no flag says so."""
+    """Find the rows that do not start where the last one ended. They start an episode, even if no flag says so."""
     if reached is None or not {seen.dtype.kind, reached.dtype.kind} <= set("biuf"):
         return []
     coarser = min(seen.dtype, reached.dtype, key=lambda kind: (kind.kind != "f", kind.itemsize))

@@ -23,7 +23,7 @@ SLACK = 1e-4
 
 @dataclass(frozen=True)
 class OfflineDataset:
-    """An episode of T steps takes T + 1 rows, so each observation is held once. Its last row has no action."""
+    """An episode of T steps takes T + 1 rows, so each observation is stored once. Its last row has no action."""
 
     observations: Tensor  # (rows, features)
     actions: Tensor  # (rows, motors), in [-1, 1]
@@ -42,7 +42,7 @@ class OfflineDataset:
         return self.ends - self.lengths + torch.arange(len(self.ends), device=self.ends.device)
 
     def draw(self, count: int, generator: torch.Generator) -> tuple[Tensor, Tensor]:
-        """The rows of uniformly drawn transitions, and their episodes."""
+        """Draw `count` transitions uniformly, and return their rows and their episodes."""
         numbers = torch.randint(self.transitions, (count,), generator=generator, device=self.ends.device)
         episodes = torch.searchsorted(self.ends, numbers, right=True)
         return numbers + episodes, episodes
@@ -51,19 +51,19 @@ class OfflineDataset:
         return replace(self, **{field.name: getattr(self, field.name).to(device) for field in fields(self)[:-1]})
 
 
-def open_source(given: Any, task: str | None = None) -> Source:
-    """A Minari data set by id or path, or a D4RL file."""
-    if not isinstance(given, str | Path):
+def open_source(data: Any, task: str | None = None) -> Source:
+    """Open `data`: a Minari data set by id or path, or a D4RL file. `task` says where it was logged."""
+    if not isinstance(data, str | Path):
         raise InputError("Logged episodes are one Minari data set, by id or path, or one HDF5 file.")
-    if folder := find_minari(given):
+    if folder := find_minari(data):
         source = open_minari(folder, task)
-    elif (path := Path(given).expanduser()).is_file():
+    elif (path := Path(data).expanduser()).is_file():
         source = open_d4rl(path.resolve(), task)
     elif path.exists():
         raise InputError(f"{path} is not a Minari data set: it has no data/metadata.json.")
     else:
-        hint = f" If it is a Minari id, run minari download {given}." if ID.fullmatch(str(given)) else ""
-        raise InputError(f"There is no data set {given}.{hint}")
+        hint = f" If it is a Minari id, run minari download {data}." if ID.fullmatch(str(data)) else ""
+        raise InputError(f"There is no data set {data}.{hint}")
     actions, observations = source.action_space, source.observation_space
     if not (isinstance(actions, gym.spaces.Box) and actions.dtype.kind == "f" and actions.is_bounded()):
         raise InputError(f"{source.path} has the action space {actions}; smerl needs bounded, continuous actions.")
@@ -78,8 +78,9 @@ def layout_in(source: Source) -> Layout:
 
 
 def read_logs(source: Source) -> OfflineDataset:
-    """One episode at a time, into arrays whose pages are touched only on use."""
-    room, layout = source.transitions + source.episodes, layout_in(source)
+    """Read and check one episode at a time, into arrays whose pages are touched only on use."""
+    room = source.transitions + source.episodes
+    layout = layout_in(source)
     sizes = map(gym.spaces.flatdim, (source.observation_space, source.action_space))
     try:
         columns = [*(np.zeros((room, size), np.float32) for size in sizes), np.zeros(room, np.float32)]
@@ -118,7 +119,8 @@ def _checked(episode: Logged, source: Source, layout: Layout) -> list[np.ndarray
     low, high = bounds.low.ravel(), bounds.high.ravel()
     reach = (high - low) / 2
     outside = (actions < low - SLACK * reach) | (actions > high + SLACK * reach)
-    for step, motor in np.argwhere(outside)[:1]:
+    if outside.any():
+        step, motor = np.argwhere(outside)[0]
         hint = "" if source.task or source.path.is_dir() else " If its task has other bounds, name it with --task."
         raise InputError(
             f"actions[{step}, {motor}] is {actions[step, motor]:g}, outside [{low[motor]:g}, {high[motor]:g}].{hint}"
@@ -129,7 +131,7 @@ def _checked(episode: Logged, source: Source, layout: Layout) -> list[np.ndarray
 
 
 def _numbers(name: str, values: Any, shape: tuple[int, ...]) -> np.ndarray:
-    """As (steps, columns). Axes of length 1 may come and go."""
+    """Return finite `values` as (steps, columns). Axes of length 1 may come and go."""
     array = np.asarray(values)
     if array.dtype.kind not in "biuf":
         raise InputError(f"{name} holds {array.dtype}, not numbers.")
@@ -137,6 +139,7 @@ def _numbers(name: str, values: Any, shape: tuple[int, ...]) -> np.ndarray:
         raise InputError(f"{name} has shape {array.shape}, not {shape}.")
     with np.errstate(over="ignore"):
         array = array.astype(np.float32, copy=False).reshape(shape[0], int(np.prod(shape[1:])))
-    for step, column in np.argwhere(~np.isfinite(array))[:1]:
+    if not np.isfinite(array).all():
+        step, column = np.argwhere(~np.isfinite(array))[0]
         raise InputError(f"{name} is {array[step, column]} at step {step}.")
     return array

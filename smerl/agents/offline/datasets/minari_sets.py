@@ -23,16 +23,12 @@ METADATA = "metadata.json"
 ID = re.compile(r"[\w-]+(/[\w-]+)*-v\d+")
 
 
-def find_minari(given: str | Path) -> Path | None:
-    """The folder with the metadata, from an id in Minari's own store, or from a path to the set or into it."""
-    path = Path(given).expanduser()
-    folders = [
-        path / "data",
-        path,
-        *([path.parent] if path.is_file() and path.stem in ("main_data", "metadata") else []),
-    ]
-    if ID.fullmatch(str(given)) and not path.exists():
-        folders = [from_extra("minari.storage").get_dataset_path(str(given)) / "data"]
+def find_minari(data: str | Path) -> Path | None:
+    """Find the folder with the metadata, from an id in Minari's own store, or from a path to the set or into it."""
+    path = Path(data).expanduser()
+    folders = [path.parent] if path.is_file() and path.stem in ("main_data", "metadata") else [path / "data", path]
+    if ID.fullmatch(str(data)) and not path.exists():
+        folders = [from_extra("minari.storage").get_dataset_path(str(data)) / "data"]
     return next((folder.resolve() for folder in folders if (folder / METADATA).is_file()), None)
 
 
@@ -66,16 +62,17 @@ def open_minari(folder: Path, task: str | None) -> Source:
             raise InputError(f"{folder} is stored as {kind}: {error}") from error
 
     def read() -> Iterator[Logged]:
-        stored, found = iter(storage.get_episodes(range(episodes))), 0
+        stored = iter(storage.get_episodes(range(episodes)))
+        counted = 0
         for number in range(episodes):
             try:
-                own = next(stored)
+                episode = next(stored)
             except (OSError, KeyError, ValueError, RuntimeError, AssertionError) as error:
                 raise InputError(f"{folder}, episode {number}: it is damaged or cut off ({error}).") from error
-            found += np.size(own["rewards"])
-            yield Logged(f"episode {number}", *(own[field] for field in Logged._fields[1:]))
-        if found != transitions:
-            raise InputError(f"{folder} holds {found:,} transitions, and its metadata says {transitions:,}.")
+            counted += np.size(episode["rewards"])
+            yield Logged(f"episode {number}", *(episode[field] for field in Logged._fields[1:]))
+        if counted != transitions:
+            raise InputError(f"{folder} holds {counted:,} transitions, and its metadata says {transitions:,}.")
 
     return Source(
         name=str(metadata.get("dataset_id") or folder.parent.name), path=folder, task=task, read=read,
@@ -91,7 +88,7 @@ def _spaces_of(task: str) -> tuple[Any, Any]:
 
 
 def _as_stored(rows: list[Any], space: gym.Space) -> Any:
-    """Flat observations, as an array or a dict of arrays."""
+    """Turn flat observations into an array of their own shape, or a dict of arrays."""
     if not isinstance(space, gym.spaces.Dict):
         return np.reshape(rows, (-1, *(space.shape or ())))
     empty: Any = create_empty_array(space, len(rows))
@@ -99,7 +96,7 @@ def _as_stored(rows: list[Any], space: gym.Space) -> Any:
 
 
 def _registered(spec: Mapping[str, Any]) -> str | None:
-    """Only if the registered task is the very one described. Other arguments or wrappers make another task."""
+    """Return the id of the registered task that `spec` describes, if any. Other arguments or wrappers make another."""
     if (known := gym.registry.get(spec.get("id", ""))) is None or spec.get("additional_wrappers"):
         return None
     arguments = {name: value for name, value in spec.get("kwargs", {}).items() if name != "render_mode"}
@@ -110,7 +107,7 @@ def _registered(spec: Mapping[str, Any]) -> str | None:
 def write_minari(
     out: Path, episodes: Iterable[tuple[str, Episode]], task: str, shifted: bool, metadata: Mapping[str, Any]
 ) -> None:
-    """`episodes` come with the name of the behaviour that made each. The folder appears only once it is whole."""
+    """Write `episodes`, each with the name of its behaviour, to the folder `out`. It appears only once it is whole."""
     minari = from_extra("minari")
     buffer, spec = from_extra("minari.data_collector").EpisodeBuffer, {}
     with suppress(TypeError, ValueError):  # a robot of the user's has arguments that JSON cannot hold

@@ -1,4 +1,4 @@
-"""What a data set says of itself, before its episodes are read."""
+"""What a data set of logged episodes says of itself, before its episodes are read."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -17,7 +17,7 @@ class Logged(NamedTuple):
     """One episode as it was stored: T + 1 observations, and T of the rest."""
 
     name: str
-    """Where it lies, for messages."""
+    """Where the episode lies in its file, for messages."""
     observations: Any
     actions: Any
     rewards: Any
@@ -31,9 +31,9 @@ class Source:
     observation_space: gym.Space
     action_space: gym.Space
     transitions: int
-    """No fewer than `read` yields."""
+    """An upper bound on the number of transitions that `read` yields."""
     episodes: int
-    """Likewise."""
+    """An upper bound on the number of episodes."""
     read: Callable[[], Iterator[Logged]]
     task: str | None = None
     """The registered task that it was logged on, if there is one."""
@@ -48,6 +48,7 @@ class Source:
 
 
 def from_extra(module: str) -> Any:
+    """Import a `module` that the offline extra installs."""
     try:
         return import_module(module)
     except ImportError as error:

@@ -11,8 +11,7 @@ from smerl.agents.config import AgentConfig
 from smerl.agents.networks.actor import draw
 from smerl.agents.offline.config import CriticConfig
 from smerl.agents.offline.datasets.dataset import OfflineDataset
-from smerl.agents.offline.method import Batch, OfflineMethod
-from smerl.agents.offline.methods.critics import lower
+from smerl.agents.offline.method import Batch, OfflineMethod, min_q
 from smerl.agents.training.learner import Learner
 from smerl.learning.networks import Adam
 from smerl.settings import within
@@ -25,7 +24,7 @@ class CqlConfig(CriticConfig):
     learning_rate: float = within(1e-3, 0, 1000)
     """Adam's step size for the critics."""
     alpha: float = within(5.0, 0, 10**6)
-    """Weight of the penalty on the values of actions that were not logged."""
+    """The weight of the penalty on the values of actions that were not logged."""
     action_samples: int = within(10, 1, 1000)
     """Actions drawn for the penalty from each of: the uniform distribution, π(s) and π(s′). They set its cost."""
     actor_rate_share: float = within(0.3, 0, 1)
@@ -40,10 +39,11 @@ class Cql(OfflineMethod[CqlConfig]):
     def __init__(self, config: CqlConfig, logs: OfflineDataset, generator: torch.Generator) -> None:
         super().__init__(config, logs, generator)
         sac = AgentConfig(hidden=config.hidden, learning_rate=config.learning_rate, temperature=1.0)
-        self.sac, network = Learner(sac, self.actor, generator), self.actor.network
+        self.sac = Learner(sac, self.actor, generator)
         rate = config.actor_rate_share * config.learning_rate
-        self.sac.optimisers["actor"] = Adam(network.parameters, network.gradient, rate)
-        self.optimisers, self.held["targets"] = self.sac.optimisers, self.sac.targets.parameters
+        self.sac.optimisers["actor"] = Adam(self.actor.network.parameters, self.actor.network.gradient, rate)
+        self.optimisers = self.sac.optimisers
+        self.buffers["targets"] = self.sac.targets.parameters
 
     def update(self, batch: Batch, number: int) -> None:
         count, shape = self.config.action_samples, batch.action.shape
@@ -54,12 +54,11 @@ class Cql(OfflineMethod[CqlConfig]):
         self.logged |= self.sac.update_actor(_for_critics(batch.state), noise[-1])
 
     def update_critics(self, batch: Batch, uniform: Tensor, noise: Tensor, offsets: Tensor) -> None:
-        config, critics, (count, size, _) = self.config, self.sac.critics, uniform.shape
+        config, critics = self.config, self.sac.critics
+        count, size, _ = uniform.shape
         here = draw(self.actor.network(batch.state).expand(count, -1, -1), noise[:count])
-        there = draw(
-            self.actor.network(batch.next_state).expand(count + 1, -1, -1), noise[count:]
-        )  # one for the target
-        next_value = lower(self.sac.targets, _for_critics(batch.next_state), there.action[-1])
+        there = draw(self.actor.network(batch.next_state).expand(count + 1, -1, -1), noise[count:])
+        next_value = min_q(self.sac.targets, _for_critics(batch.next_state), there.action[-1])  # the extra draw
         target = batch.reward.addcmul(batch.alive, next_value, value=config.gamma)
 
         actions = torch.cat([batch.action[None], uniform, here.action, there.action[:-1]])
@@ -78,7 +77,7 @@ class Cql(OfflineMethod[CqlConfig]):
         self.logged |= {"critic_loss": error.square_(), "value": logged}
 
     def value(self, state: Tensor) -> Tensor:
-        return lower(self.sac.critics, _for_critics(state), self.action(state))
+        return min_q(self.sac.critics, _for_critics(state), self.action(state))
 
 
 def _for_critics(state: Tensor) -> Tensor:
@@ -87,7 +86,7 @@ def _for_critics(state: Tensor) -> Tensor:
 
 
 def _systematic(shares: Tensor, offsets: Tensor) -> Tensor:
-    """Draws from (critics, actions, states), at evenly spaced points of each state's cumulative shares.
+    """Draw from (critics, actions, states), at evenly spaced points of each state's cumulative shares.
 
     The penalty's gradient is a mean under those shares. The mean over a few draws from them is unbiased, and spares
     most of the backward pass.
@@ -97,7 +96,7 @@ def _systematic(shares: Tensor, offsets: Tensor) -> Tensor:
 
 
 def _of_actions(trace: list[Tensor], actions: Tensor) -> list[Tensor]:
-    """The layers' inputs for each critic's own `actions`, which are numbers: (critics, draws, states)."""
+    """Return the layers' inputs for each critic's own `actions`, which are indices: (critics, draws, states)."""
     size, device = actions.shape[-1], actions.device
     rows = (actions * size + torch.arange(size, device=device)).flatten(1)
-    return [torch.stack([layer[own].index_select(0, rows[own]) for own in range(2)]) for layer in trace[:-1]]
+    return [torch.stack([layer[critic].index_select(0, rows[critic]) for critic in range(2)]) for layer in trace[:-1]]

@@ -10,8 +10,7 @@ from torch import Tensor
 
 from smerl.agents.offline.config import CriticConfig
 from smerl.agents.offline.datasets.dataset import OfflineDataset
-from smerl.agents.offline.method import Batch
-from smerl.agents.offline.methods.critics import WithCritics, lower
+from smerl.agents.offline.method import Batch, WithCritics, min_q
 from smerl.settings import within
 
 MOST_WEIGHT = 100.0
@@ -22,7 +21,7 @@ class IqlConfig(CriticConfig):
     expectile: float = within(0.7, 0.5, 1)
     """At 0.5, V is the value of the logged behaviour. Towards 1, it is that of the best logged actions."""
     beta: float = within(3.0, 0, 1000)
-    """Inverse temperature of the weights. With 0 it is behaviour cloning."""
+    """The inverse temperature of the weights. With 0 it is behaviour cloning."""
 
 
 C = TypeVar("C", bound=IqlConfig)
@@ -35,7 +34,7 @@ class Iql(WithCritics[C]):
 
     def __init__(self, config: C, logs: OfflineDataset, generator: torch.Generator) -> None:
         super().__init__(config, logs, generator)
-        self.values = self.network(self.inputs, members=1)
+        self.values = self.value_network(self.inputs, members=1)
         self.optimisers["values"] = self.adam(self.values)
         # As in the paper, so that β means the same on any task: the best and worst returns differ by 1 a step.
         spread = logs.returns.max() - logs.returns.min()
@@ -44,7 +43,7 @@ class Iql(WithCritics[C]):
     def update(self, batch: Batch, number: int) -> None:
         config = self.config
         trace = self.values.forward(batch.state)
-        advantage = lower(self.targets, batch.state, batch.action)[:, None] - trace[-1][0]
+        advantage = min_q(self.targets, batch.state, batch.action)[:, None] - trace[-1][0]
         # Minimise |τ - 1[A < 0]| · A².
         side = torch.where(advantage < 0, 1 - config.expectile, config.expectile)
         self.values.backward(trace, (side * advantage)[None] * (-2 / len(advantage)))

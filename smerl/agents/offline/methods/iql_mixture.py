@@ -29,7 +29,7 @@ class IqlMixtureConfig(IqlConfig):
     latents: int = within(5, 2, 256)
     """How many behaviours to recover."""
     cluster_steps: int = within(9000, 90, 10**10)
-    """Of --steps, the updates spent on finding which episode belongs to which behaviour."""
+    """How many of --steps are spent on finding which episode belongs to which behaviour."""
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -50,8 +50,9 @@ class IqlMixture(Iql[IqlMixtureConfig]):
         super().__init__(config, logs, generator)
         if len(logs.ends) < config.latents:
             raise InputError(f"{len(logs.ends)} episodes cannot show {config.latents} behaviours. Lower --latents.")
-        self.owners, self.stage = torch.zeros_like(logs.ends), logs.ends.new_zeros(1)
-        self.held |= {"owners": self.owners, "stage": self.stage, "codes": self.actor.codes}
+        self.owners = torch.zeros_like(logs.ends)  # each episode's latent
+        self.stage = logs.ends.new_zeros(1)
+        self.buffers |= {"owners": self.owners, "stage": self.stage, "codes": self.actor.codes}
 
     def latents_of(self, episodes: Tensor) -> Tensor:
         return self.owners[episodes]
@@ -71,8 +72,9 @@ class IqlMixture(Iql[IqlMixtureConfig]):
             super().update(batch, number)
 
     def _errors(self, latent: int) -> Iterator[tuple[Tensor, Tensor]]:
-        """States, and errors in the action, at evenly spaced steps: (some episodes, steps, columns)."""
-        logs, spots = self.logs, (torch.arange(STEPS_AN_EPISODE, device=self.device) + 0.5) / STEPS_AN_EPISODE
+        """Yield states, and errors in the action, at evenly spaced steps: (some episodes, steps, columns)."""
+        logs = self.logs
+        spots = (torch.arange(STEPS_AN_EPISODE, device=self.device) + 0.5) / STEPS_AN_EPISODE
         for rows in (logs.first_rows[:, None] + (spots * logs.lengths[:, None]).long()).split(1024):
             state = self.actor.inputs(logs.observations[rows.flatten()], torch.full_like(rows.flatten(), latent))
             yield state.unflatten(0, rows.shape), logs.actions[rows] - self.action(state).unflatten(0, rows.shape)
@@ -84,8 +86,8 @@ class IqlMixture(Iql[IqlMixtureConfig]):
         seed = int(torch.randint(2**31, (), generator=self.generator, device=self.device))
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", ConvergenceWarning)  # fewer distinct episodes than latents
-            found = KMeans(self.config.latents, n_init=10, random_state=seed).fit_predict(points.cpu().numpy())
-        return self._with_none_idle(torch.from_numpy(found).to(self.owners), points.norm(dim=1))
+            clusters = KMeans(self.config.latents, n_init=10, random_state=seed).fit_predict(points.cpu().numpy())
+        return self._with_none_idle(torch.from_numpy(clusters).to(self.owners), points.norm(dim=1))
 
     def _likeliest(self) -> Tensor:
         latents = range(self.config.latents)

@@ -8,17 +8,16 @@ from torch import Tensor
 
 from smerl.agents.offline.config import CriticConfig
 from smerl.agents.offline.datasets.dataset import OfflineDataset
-from smerl.agents.offline.method import Batch
-from smerl.agents.offline.methods.critics import WithCritics, lower
+from smerl.agents.offline.method import Batch, WithCritics, min_q
 from smerl.settings import within
 
 
 @dataclass(frozen=True, kw_only=True)
 class Td3Config(CriticConfig):
     target_noise: float = within(0.2, 0, 10)
-    """Noise on the next action in a critic's target."""
+    """The standard deviation of the noise on the next action in a critic's target."""
     noise_limit: float = within(0.5, 0, 10)
-    """Where that noise is clipped."""
+    """The size at which the noise on the target's action is clipped."""
     actor_every: int = within(2, 1, 1000)
     """Critic updates for each update of the actor and the targets."""
 
@@ -26,7 +25,7 @@ class Td3Config(CriticConfig):
 @dataclass(frozen=True, kw_only=True)
 class Td3BcConfig(Td3Config):
     alpha: float = within(2.5, 0, 10**6)
-    """Weight of the value against imitation. With 0 it is behaviour cloning."""
+    """The weight of the value against imitation. With 0 it is behaviour cloning."""
 
 
 C = TypeVar("C", bound=Td3Config)
@@ -39,14 +38,14 @@ class Td3(WithCritics[C]):
 
     def __init__(self, config: C, logs: OfflineDataset, generator: torch.Generator) -> None:
         super().__init__(config, logs, generator)
-        self.target_actor = self.follower("target_actor", self.actor.network)
+        self.target_actor = self.target_network("target_actor", self.actor.network)
 
     def update(self, batch: Batch, number: int) -> None:
         config = self.config
         noise = torch.randn(batch.action.shape, generator=self.generator, device=self.device)
         noise.mul_(config.target_noise).clamp_(-config.noise_limit, config.noise_limit)
         next_action = self.action(batch.next_state, self.target_actor).add_(noise).clamp_(-1, 1)
-        next_value = lower(self.targets, batch.next_state, next_action)
+        next_value = min_q(self.targets, batch.next_state, next_action)
         self.fit_critics(batch.state, batch.action, batch.reward.addcmul(batch.alive, next_value, value=config.gamma))
         if number % config.actor_every == 0:
             self.update_actor(batch)
@@ -55,7 +54,8 @@ class Td3(WithCritics[C]):
 
     def update_actor(self, batch: Batch) -> None:
         trace = self.actor.network.forward(batch.state)
-        action, first = trace[-1][0, :, : self.motors].tanh(), self.critics.first()
+        action = trace[-1][0, :, : self.motors].tanh()
+        first = self.critics.first()
         q_trace = first.forward(torch.cat([batch.state, action], -1))
         dq_da = first.input_gradient(q_trace, torch.ones_like(q_trace[-1]), slice(self.inputs, None))
         self.step_actor(trace, action, self.action_gradient(q_trace[-1], dq_da, action - batch.action) / len(action))
