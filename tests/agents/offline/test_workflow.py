@@ -8,7 +8,6 @@ from made_up_logs import SMALL, episode, some_episodes, write_d4rl, write_minari
 from toys import POINT, QUICK, Counter
 
 import smerl
-from smerl.agents.evaluation.selection import select_run
 from smerl.agents.offline.trainer import OfflineTrainer
 from smerl.cli import main
 from smerl.envs import WeakMotors
@@ -104,7 +103,7 @@ def test_candidates_over_settings_and_checkpoints_are_the_runs_that_they_stand_f
     assert np.array_equal(actions(smerl.load("all")), actions(alone))
     with pytest.raises(InputError, match="cannot try each of 4"):
         smerl.evaluate("all", out="out", budget=3)
-    choice = select_run("all", out="chosen", budget=4)
+    choice = smerl.select("all", out="chosen", budget=4)
     assert smerl.load("chosen").summary.candidates == smerl.load("all").summary.candidates[choice.index :][:1]
 
 
@@ -130,7 +129,7 @@ def test_the_real_value_is_the_discounted_sum_of_rewards(tmp_path):
 def test_logs_of_no_known_task_train_and_are_selected_by_hand_or_on_a_named_task(tmp_path):
     write_minari(tmp_path / "robot", some_episodes())
     policies = smerl.train("bc", data="robot", out="run", steps=10, snapshots=2, **SMALL)
-    assert select_run("run", out="chosen", budget=2, by_hand=lambda candidate, _: float(candidate)).index == 1
+    assert smerl.select("run", out="chosen", budget=2, by_hand=lambda candidate, _: float(candidate)).index == 1
     assert smerl.select(policies, WeakMotors(gym.make(POINT), scale=0.5), budget=2).evidence.minimum is None
     with pytest.raises(InputError, match="name no registered task"):
         smerl.evaluate("run", out="out")
