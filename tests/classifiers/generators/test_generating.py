@@ -15,11 +15,9 @@ import smerl
 from smerl import InputError
 from smerl.classifiers.data.inputs import InMemory
 from smerl.classifiers.data.request import DataRequest
-from smerl.classifiers.generators import loop as generator_loop
 from smerl.classifiers.generators import one_shot
 from smerl.classifiers.method import Batch, Rows, TrainingData
 from smerl.classifiers.methods.long_tail.git import Git
-from smerl.classifiers.training import trainer as loop
 from smerl.classifiers.training.models.networks import make_network
 from smerl.cli import main
 from smerl.studies.executors.executor import Failure
@@ -36,8 +34,7 @@ CUDA = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GP
 @pytest.fixture(autouse=True)
 def quick(monkeypatch):
     monkeypatch.setattr(one_shot, "INVERSION_STEPS", 3)
-    for module in (loop, generator_loop):
-        monkeypatch.setattr(module, "CHECKPOINT_SECONDS", -1)
+    monkeypatch.setattr("smerl.runs.fit.CHECKPOINT_SECONDS", -1)
 
 
 def generator(kind="style-gan", out=None, **settings):

@@ -98,7 +98,7 @@ def test_importance_weights_approach_the_ratio_of_two_normal_densities():
     kind = METHODS["importance-weighting"]
     config = kind.Config(hidden=(), first_steps=200, steps=201, learning_rate=0.02, batch_size=512, validate_every=200)
     trainer = SupervisedTrainer(kind, config, data, networks(config), 0)
-    while trainer.course.step < 201:
+    while trainer.spent < 201:
         trainer.advance()
     assert (trainer.method.sampling().log() - (x[:, 0] - 0.5)).abs().mean() < 0.1
 

@@ -20,7 +20,6 @@ from smerl.classifiers.evaluation.by_size import by_size, divergence
 from smerl.classifiers.method import Batch
 from smerl.classifiers.shifts.long_tail import label_shifted
 from smerl.classifiers.shifts.nuisances import background, dilation, rotation
-from smerl.classifiers.training import trainer as loop
 
 IMAGES = torch.rand(5, 2, 7, 7, generator=torch.Generator().manual_seed(0))
 SKEWED = replace(DATA, train=replace(DATA.train, y=(torch.arange(200) % 25 == 0).long()))
@@ -71,7 +70,7 @@ def test_a_nuisance_is_fixed_unless_it_is_redrawn_and_then_only_in_training():
 
 def test_a_redrawn_nuisance_resumes(monkeypatch):
     settings = {"data": strokes(), "nuisance": "background", "redraw_nuisance": True}
-    monkeypatch.setattr(loop, "CHECKPOINT_SECONDS", -1)
+    monkeypatch.setattr("smerl.runs.fit.CHECKPOINT_SECONDS", -1)
     with pytest.raises(KeyboardInterrupt):
         train("drs", **settings, progress=stop_at(40))
     assert weights(train("drs", **settings)).equal(weights(train("drs", "whole", **settings)))

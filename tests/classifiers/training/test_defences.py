@@ -7,7 +7,6 @@ from scipy.stats import beta, entropy
 
 import smerl
 from smerl import InputError
-from smerl.classifiers.training import trainer as loop
 from smerl.classifiers.training.augmentation import augmix, pixmix
 from smerl.classifiers.training.augmentation.batches import mixup
 
@@ -73,7 +72,7 @@ def test_a_defence_changes_any_methods_training_and_resumes(method, defence, mon
     defended = weights(train(method, "whole", **plain, **defence))
     others = {name: x for name, x in defence.items() if name == "members"}
     assert not defended.allclose(weights(train(method, "plain", **plain, **others)))
-    monkeypatch.setattr(loop, "CHECKPOINT_SECONDS", -1)
+    monkeypatch.setattr("smerl.runs.fit.CHECKPOINT_SECONDS", -1)
     with pytest.raises(KeyboardInterrupt):
         train(method, **plain, **defence, progress=stop)
     assert weights(train(method, **plain, **defence)).equal(defended)

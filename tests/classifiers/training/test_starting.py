@@ -9,7 +9,6 @@ from samples import patients, train, weights, write_table
 
 import smerl
 from smerl import InputError
-from smerl.classifiers.training import trainer as loop
 from smerl.runs.folder import RunFolder
 
 TABLE = {"data": patients(correlation=0.8) | {"ward": ["a", "b", "c"] * 80}, "label": "state", "domain": "ward"}
@@ -79,7 +78,7 @@ def test_snapshots_are_the_weights_of_their_steps_after_the_warm_up_even_when_in
         if done >= 40:
             raise KeyboardInterrupt
 
-    monkeypatch.setattr(loop, "CHECKPOINT_SECONDS", -1)
+    monkeypatch.setattr("smerl.runs.fit.CHECKPOINT_SECONDS", -1)
     with pytest.raises(KeyboardInterrupt):
         train("vrex", **settings, progress=stop)
     train("vrex", **settings)
