@@ -126,7 +126,7 @@ _ARRAYS = ("probabilities", "probe_labels", "predicted")
 
 def write_trials(path: Path, trials: Sequence[SupervisedTrial]) -> None:
     """Store a run's `trials` in `path`, so that evaluating it needs no training data."""
-    arrays = {}
+    arrays: dict[str, np.ndarray] = {}
     for number, trial in enumerate(trials):
         arrays |= {f"{number}.{name}": getattr(trial, name) for name in _ARRAYS}
         arrays |= {f"{number}.{kind}": names.codes.astype(np.int32) for kind, names in trial.slices.items()}

@@ -9,7 +9,6 @@ from statistics import fmean
 from typing import Any, Literal
 
 import numpy as np
-from scipy.special import stdtr
 
 Verdict = Literal["clear", "too-close", "none-works"]
 
@@ -120,6 +119,8 @@ def lead_p_value(leader: Sequence[float], rival: Sequence[float]) -> float:
 
 
 def _t_test(ahead: np.ndarray, behind: np.ndarray) -> float:
+    from scipy.special import stdtr  # late, since the command line imports this module
+
     freedom = len(ahead) + len(behind) - 2
     variance = (len(ahead) * ahead.var() + len(behind) * behind.var()) / freedom
     error = np.sqrt(variance * (1 / len(ahead) + 1 / len(behind)))

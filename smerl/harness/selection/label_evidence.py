@@ -4,7 +4,6 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.special import bdtr, betaincinv
 
 from smerl.harness.selection.evidence import SURE, Evidence, Verdict
 
@@ -16,6 +15,8 @@ MOST_LISTED = 12
 
 def sign_test(leads: np.ndarray) -> np.ndarray:
     """Return a one-sided p value for each pair. `leads` is (pairs, labels): 1 for a win, -1 a loss, 0 a tie."""
+    from scipy.special import bdtr  # late, since the command line imports this module
+
     wins, losses = (leads > 0).sum(1), (leads < 0).sum(1)
     return bdtr(losses, wins + losses, 0.5)
 
@@ -37,6 +38,8 @@ def accuracy_ceiling(right: np.ndarray, sampled: np.ndarray, share: float) -> fl
     The rows fall into two strata: the `share` of them that the selector favours, and the rest. `sampled` says which
     labels are from the first. Each stratum has a Clopper-Pearson bound, which is 1 if it has no label.
     """
+    from scipy.special import betaincinv
+
     strata = [(weight, right[:, rows]) for weight, rows in [(share, sampled), (1 - share, ~sampled)] if rows.any()]
     confidence = 1 - (1 - CEILING_CONFIDENCE) / len(strata)
     ceilings = np.ones(len(right))
