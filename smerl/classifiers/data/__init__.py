@@ -1,1 +1,1 @@
-"""From the user's files to batches of tensors."""
+"""Reading the user's data, splitting it, and turning it into batches of tensors."""

@@ -19,7 +19,7 @@ from smerl.errors import InputError
 
 @dataclass(frozen=True)
 class Arrays:
-    """Some rows of an array, which may be mapped from disk."""
+    """A selection of rows from an array, which may be mapped from disk."""
 
     array: np.ndarray
     rows: np.ndarray
@@ -40,12 +40,12 @@ class Arrays:
 
 @dataclass(frozen=True)
 class DatasetItems(Arrays):
-    """Some items of a torch `Dataset`. They are asked for anew each time."""
+    """A selection of items from a torch `Dataset`, which are read anew each time."""
 
     array: Any
-    """Without random augmentations."""
+    """The data set without its random augmentations."""
     augmenting: Any = None
-    """The same items as the user's data set gives them, for training."""
+    """The data set with its random augmentations, for training, if it has any."""
 
     def read(self, rows: Sequence[int]) -> np.ndarray:
         items = [inputs_of(self.array[row]) for row in self.rows[rows].tolist()]
@@ -62,7 +62,7 @@ def first_of(item: Any) -> Any:
 
 
 def inputs_of(item: Any) -> np.ndarray:
-    """A copy, since a data set may fill the same buffer for its next item."""
+    """Return a copy of an item's inputs, since a data set may fill the same buffer for its next item."""
     inputs = first_of(item)
     if isinstance(inputs, Image.Image) and inputs.mode in ("P", "PA", "CMYK", "YCbCr", "HSV", "LAB"):
         return samples_of(inputs).colours
@@ -88,6 +88,8 @@ Raw = Table | Arrays | ImageFiles | Prepared
 
 @dataclass(frozen=True)
 class Examples:
+    """Raw inputs, and whichever of the other columns the data has, with one entry for each row."""
+
     inputs: Raw
     label: Names | None = None
     attribute: Names | None = None
@@ -107,11 +109,11 @@ class Examples:
         return Examples(*(None if column is None else column.take(rows) for column in columns))  # type: ignore[arg-type]
 
     def some(self, most: int, seed: int = 0) -> "Examples":
-        """At most so many rows, drawn at random and left in order."""
+        """Draw at most `most` rows at random, and keep their order."""
         return self.take(np.sort(np.random.default_rng(seed).permutation(len(self))[:most]))
 
     def augmented(self) -> "Examples":
-        """As training sees them: with the random augmentations of the `Dataset` that they are from, if any."""
+        """Return the rows as training sees them, with any random augmentations of their `Dataset`."""
         if not isinstance(self.inputs, DatasetItems) or self.inputs.augmenting is None:
             return self
         return replace(self, inputs=replace(self.inputs, array=self.inputs.augmenting))
@@ -125,7 +127,7 @@ class Examples:
         return self.domain.present() if self.domain else []
 
     def groups(self) -> Names | None:
-        """None if no row has an attribute: the classes alone must not pass for groups."""
+        """Return each row's pair of class and attribute, or None if no row has an attribute."""
         if self.attribute is None or self.attribute.present() == [MISSING]:
             return None
         return self.labels.crossed(self.attribute)
@@ -133,7 +135,7 @@ class Examples:
 
 @dataclass(frozen=True)
 class WorldData:
-    """Labelled rows from one place: some whose labels a selector may buy, and others to score on."""
+    """Labelled rows from one distribution: some whose labels a selector may buy, and others to score on."""
 
     probe: Examples
     score: Examples
@@ -141,7 +143,7 @@ class WorldData:
 
 @dataclass(frozen=True)
 class ProblemShift:
-    """A shift. One without a unit is a named data set, with the one level 1."""
+    """A problem's own shift, with a world for each level. One without a unit is a data set, at the level 1."""
 
     world: Callable[[float], WorldData]
     levels: Sequence[float] = (1.0,)
@@ -150,10 +152,12 @@ class ProblemShift:
 
 @dataclass(frozen=True)
 class Problem:
+    """The rows to train, validate and test on, with the shifts under which the result is scored."""
+
     train: Examples
     validation: Examples
     test: Examples
     target: Raw | None = None
-    """Unlabelled by its type: no label of it can reach a method."""
+    """Inputs from the target distribution. They have no labels, so none can reach a method."""
     shifts: dict[str, ProblemShift] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)

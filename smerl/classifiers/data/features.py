@@ -1,4 +1,4 @@
-"""From a table's columns to a network's inputs: which kind each column is, and where its features lie."""
+"""Turning a table's columns into a network's inputs: the kind of each column, and where its features lie."""
 
 import math
 import re
@@ -10,15 +10,13 @@ from typing import Any, get_args, get_origin, get_type_hints
 import numpy as np
 import torch
 
-from smerl.classifiers.data.columns.encoded import Compact, EncodedTable
 from smerl.classifiers.data.columns.encoders import MAX_CUT_COLUMNS, PIECES, Category, Date, Number, Text
 from smerl.classifiers.data.columns.scaling import differ_by_rounding
-from smerl.classifiers.data.parsing.cells import fold, is_number, moment
+from smerl.classifiers.data.inputs import Compact, EncodedTable
+from smerl.classifiers.data.parsing.cells import fold, is_date, is_number
 from smerl.classifiers.data.privacy import FEWEST_ROWS, FEWEST_SUBJECTS
 from smerl.classifiers.data.table import Table
 from smerl.errors import InputError
-
-__all__ = ["EncodedTable", "TableFeatures", "text_columns"]
 
 Encoder = Number | Category | Text
 _KINDS: dict[str, type[Encoder]] = {"number": Number, "date": Date, "category": Category, "text": Text}
@@ -26,7 +24,7 @@ _ID_NAME = re.compile(r"(?i:(.*[\W_])?id|id[\W_].*|idx|index|row([\W_]?(id|no|nu
 
 
 class TableFeatures:
-    """What was learnt from the training rows, to apply to any table with the same columns."""
+    """The encoding that `fit` learns from training rows, to apply to any table with the same columns."""
 
     def __init__(self, encoders: Iterable[Encoder], notes: Sequence[str] = ()) -> None:
         # Numbers first, as `Compact` has them; then by name, so that a file's column order changes nothing.
@@ -63,15 +61,17 @@ class TableFeatures:
         """
         if not len(table):
             raise InputError("There are no training rows.")
-        named: dict[str, str] = {}
+        declared_kinds: dict[str, str] = {}
         for kind, names in (("category", categorical), ("text", text), ("number", numeric)):
             for name in map(table.find, names):
-                if named.setdefault(name, kind) != kind:
-                    raise InputError(f"Column {name!r} cannot be both {named[name]} and {kind}.")
+                if declared_kinds.setdefault(name, kind) != kind:
+                    raise InputError(f"Column {name!r} cannot be both {declared_kinds[name]} and {kind}.")
         encoders, notes = [], list[str]()
         left_out: dict[str, list[str]] = {}
         for name in table.names:
-            if isinstance(fitted := _fit(table, name, named.get(name), notes, subjects, keep_rare), str):
+            if isinstance(
+                fitted := _fit_column(table, name, declared_kinds.get(name), notes, subjects, keep_rare), str
+            ):
                 left_out.setdefault(fitted, []).append(repr(name))
             else:
                 encoders.append(fitted)
@@ -81,11 +81,13 @@ class TableFeatures:
         return cls(encoders, notes)
 
     def transform(self, table: Table) -> EncodedTable:
+        """Encode the rows of `table`. The result is indexed like a float32 matrix of `width` columns."""
         if len(lacking := [repr(name) for name in self.columns if not table.has(name)]) > 1:
             raise InputError(
                 f"{table.origin} lacks {len(lacking)} columns used in training: {', '.join(lacking[:25])}."
             )
-        notes, source, ramps = list[str](), list[int](), []
+        notes: list[str] = []
+        source, ramps = list[int](), []
         numbers = [encoder for encoder in self.encoders if isinstance(encoder, Number)]
         values = np.empty((len(table), sum(1 + max(ramp[0] for ramp in each.ramps()) for each in numbers)), np.float32)
         stored = 0
@@ -124,20 +126,19 @@ class TableFeatures:
 
     @classmethod
     def from_json(cls, content: Any) -> "TableFeatures":
+        """Restore the features from `content`, as `to_json` returned it."""
         try:
             encoders = []
             for column in content["columns"]:
                 kind = _KINDS[column["kind"]]
-                optional = {
-                    field.name for field in fields(kind) if (field.default, field.default_factory) != (MISSING, MISSING)
-                }
-                hints = {key: x for key, x in get_type_hints(kind).items() if key in column or key not in optional}
-                if wrong := [key for key, hint in hints.items() if not _is(column[key], hint)]:
+                required = {field.name for field in fields(kind) if field.default is field.default_factory is MISSING}
+                hints = {key: hint for key, hint in get_type_hints(kind).items() if key in column or key in required}
+                if wrong := [key for key, hint in hints.items() if not _has_type(column[key], hint)]:
                     raise ValueError(f"{wrong[0]!r} of column {column['name']!r} has the wrong type")
                 encoders.append(kind(**{key: column[key] for key in hints}))
             if len({fold(each.name) for each in encoders if each.width}) < len(encoders):
                 raise ValueError("a column repeats or has no features")
-            if not _is(content["notes"], list[str]):
+            if not _has_type(content["notes"], list[str]):
                 raise ValueError("the notes are not text")
             return cls(encoders, content["notes"])
         except KeyError as error:
@@ -146,19 +147,19 @@ class TableFeatures:
             raise InputError(f"The saved features are damaged: {error}.") from error
 
 
-def _is(value: Any, hint: Any) -> bool:
+def _has_type(value: Any, hint: Any) -> bool:
     if get_origin(hint) is list:
-        return isinstance(value, list) and all(_is(item, get_args(hint)[0]) for item in value)
+        return isinstance(value, list) and all(_has_type(item, get_args(hint)[0]) for item in value)
     return isinstance(value, int | float) and math.isfinite(value) if hint is float else isinstance(value, hint)
 
 
 def text_columns(table: Table) -> list[str]:
-    """The columns that hold free text."""
-    return [name for name in table.names if _kind(table, name) == "text"]
+    """Return the names of the columns that hold free text."""
+    return [name for name in table.names if _detect_kind(table, name) == "text"]
 
 
-def _kind(table: Table, name: str) -> str:
-    """The kind of most cells. The encoder then refuses the others by line."""
+def _detect_kind(table: Table, name: str) -> str:
+    """Return the kind of most of a column's cells. The encoder then refuses the others by line."""
     if table.fits_date_format(name):
         return "date"
     values = table.numbers(name, strict=False)
@@ -169,7 +170,7 @@ def _kind(table: Table, name: str) -> str:
     sample = [texts[code] for code in np.sort(present)[:: len(present) // 200 + 1]]
     if sum(map(is_number, sample)) > len(sample) / 2:  # with both decimal marks
         return "number"
-    if sum(any(math.isfinite(moment(cell, first)) for first in ("day", "month")) for cell in sample) > len(sample) / 2:
+    if sum(map(is_date, sample)) > len(sample) / 2:
         return "date"
     # Words are set apart by spaces or are ideographs: the parts of a path or of `Machine-op-inspct` are not words.
     words = np.mean([len(re.findall(r"[\u3040-\u30ff\u3400-\u9fff]{1,2}|\S+", cell[:500])) for cell in sample] or [0])
@@ -177,11 +178,11 @@ def _kind(table: Table, name: str) -> str:
     return "text" if words >= 2.5 and varied else "category"
 
 
-def _fit(
-    table: Table, name: str, named: str | None, notes: list[str], subjects: np.ndarray | None, keep_rare: bool
+def _fit_column(
+    table: Table, name: str, declared_kind: str | None, notes: list[str], subjects: np.ndarray | None, keep_rare: bool
 ) -> Encoder | str:
-    """The column's encoder, or the reason to leave it out."""
-    kind = named or _kind(table, name)
+    """Return the column's encoder, or the reason to leave the column out."""
+    kind = declared_kind or _detect_kind(table, name)
     if kind == "text":
         if len(distinct := np.unique(table.spellings(name)[0])) == 1:
             return "empty" if distinct[0] < 0 else "the same in every training row"
@@ -198,13 +199,13 @@ def _fit(
             return Date.of(name, values, order, keep_rare)
         if not (keep_rare or np.isnan(distinct[-1])) and differ_by_rounding(distinct):
             return "the same in every training row"
-        whole = not named and np.array_equal(distinct, distinct.round(), equal_nan=True)
-        unique = whole and 30 <= len(distinct) == len(values)
+        is_whole = not declared_kind and np.array_equal(distinct, distinct.round(), equal_nan=True)
+        is_unique = is_whole and 30 <= len(distinct) == len(values)
         # Thirty measurements from so narrow a range would hardly all differ.
-        if whole and (table.counts_rows(values) or (unique and distinct[-1] / 2 - distinct[0] / 2 < len(values))):
+        if is_whole and (table.counts_rows(values) or (is_unique and distinct[-1] / 2 - distinct[0] / 2 < len(values))):
             return "a row number or an id"
-        if not (whole and _ID_NAME.fullmatch(name)):
-            if unique:
+        if not (is_whole and _ID_NAME.fullmatch(name)):
+            if is_unique:
                 notes.append(f"Column {name!r} has another whole number in every row. If it is an id, --drop it.")
             return Number.fit(name, values, PIECES if len(table.names) <= MAX_CUT_COLUMNS else 0, keep_rare)
     category = Category.fit(name, table, keep_rare=True)
@@ -214,7 +215,7 @@ def _fit(
     if len(category.levels) + len(category.rare) == 1:
         return "the same in every training row"
     present = int((table.spellings(name)[0] >= 0).sum())
-    if category.width == 1 or (not named and present >= 8 and len(levels) > 0.9 * present):
+    if category.width == 1 or (not declared_kind and present >= 8 and len(levels) > 0.9 * present):
         return "different in nearly every row, like an id"
     if not keep_rare:
         category = Category.fit(name, table, subjects)

@@ -1,13 +1,11 @@
-"""Model inputs that hand out batches: from memory, or read when asked for."""
+"""Model inputs that hand out batches, from memory or by reading them on demand."""
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, fields, replace
 from typing import Protocol
 
 import torch
 from torch import Tensor
-
-from smerl.classifiers.data.columns.encoded import EncodedTable
 
 MEMORY_LIMIT = 2**29
 """Images and arrays of more bytes than this are read a batch at a time."""
@@ -17,14 +15,14 @@ class Inputs(Protocol):
     def __len__(self) -> int: ...
 
     def __getitem__(self, rows: Tensor | slice, /) -> Tensor:
-        """A float32 batch."""
+        """Return these rows as a float32 batch."""
 
     def to(self, device: torch.device, /) -> "Inputs": ...
 
 
 @dataclass(frozen=True)
 class InMemory:
-    """Held in its own type, so that pixels take a byte each."""
+    """Inputs that are stored in their own dtype, so that pixels take a byte each."""
 
     values: Tensor
     divisor: float = 1.0
@@ -60,7 +58,7 @@ class Streamed:
 
 @dataclass(frozen=True)
 class Joined:
-    """Vectors side by side."""
+    """Several vector inputs, concatenated feature-wise."""
 
     parts: Sequence[Inputs]
 
@@ -90,7 +88,7 @@ class Subset:
 
 
 def resident(inputs: Inputs) -> bool:
-    """Whether a batch is made on the device alone, by the same kernels each time."""
+    """Return whether a batch is made on the device alone, by the same kernels each time."""
     if isinstance(inputs, Joined):
         return all(map(resident, inputs.parts))
     if isinstance(inputs, EncodedTable):
@@ -99,6 +97,79 @@ def resident(inputs: Inputs) -> bool:
 
 
 def batches(inputs: Inputs, most: int = 1024) -> Iterator[Tensor]:
-    """In order, and few enough at a time to stay in a CPU's cache."""
+    """Yield the inputs in order, in batches of up to `most` rows that are small enough for a CPU's cache."""
     size = min(most, max(8, 2**18 // max(1, inputs[:1].numel())))
     return (inputs[start : start + size] for start in range(0, len(inputs), size))
+
+
+EXPAND_UP_TO = 16_000_000
+"""A table with up to this many rows × features is expanded once, and a larger one a batch at a time."""
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Compact:
+    """A table's features, stored compactly. Numeric ones come first, each a clamped linear function of one value."""
+
+    width: int
+    values: Tensor  # (rows, stored values), NaN where missing
+    source: Tensor  # (features of numbers,): which value each reads
+    ramps: Tensor  # (gain | bias | limit | stand-in for NaN, features of numbers)
+    hot: Tensor  # (rows, categorical columns): the feature that is 1, or -1
+    starts: Tensor  # (rows + 1,): where each row's words begin in the next two
+    words: Tensor
+    weights: Tensor
+
+    def expand(self, rows: Tensor) -> Tensor:
+        features = self.values.new_zeros(len(rows), self.width)
+        if len(self.source):
+            gain, bias, limit, stand_in = self.ramps
+            values = self.values[rows].gather(1, self.source.expand(len(rows), -1))
+            values = torch.addcmul(bias, values, gain).clamp_(-limit, limit)
+            features[:, : len(self.source)] = torch.where(values.isnan(), stand_in, values)
+        if self.hot.shape[1]:
+            hot = self.hot[rows].long()
+            features.scatter_add_(1, hot.clamp(min=0), (hot >= 0).float())
+        if len(self.words):
+            starts, ends = self.starts[:-1][rows], self.starts[1:][rows]
+            owner = torch.repeat_interleave(ends - starts)
+            entry = torch.arange(len(owner), device=owner.device) + (ends - (ends - starts).cumsum(0))[owner]
+            features[owner, self.words[entry].long()] = self.weights[entry]
+        return features
+
+    def to(self, device: torch.device | str) -> "Compact":
+        tensors = {f.name: getattr(self, f.name).to(device) for f in fields(self) if f.name != "width"}
+        return replace(self, **tensors)
+
+
+@dataclass(frozen=True, eq=False)
+class EncodedTable:
+    """An encoded table, which is indexed like a float32 matrix of `shape`."""
+
+    data: Compact | Tensor
+    notes: list[str] = field(default_factory=list)
+
+    @classmethod
+    def of(cls, compact: Compact, notes: list[str]) -> "EncodedTable":
+        rows = len(compact.values)
+        return cls(compact.expand(torch.arange(rows)) if rows * compact.width <= EXPAND_UP_TO else compact, notes)
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        if isinstance(self.data, Tensor):
+            return self.data.shape[0], self.data.shape[1]
+        return len(self.data.values), self.data.width
+
+    def __len__(self) -> int:
+        return self.shape[0]
+
+    def __getitem__(self, index: Tensor | slice) -> Tensor:
+        """Return a new tensor, which the caller may change."""
+        if isinstance(index, slice):
+            rows = range(len(self))[index]
+            index = rows.start + rows.step * torch.arange(len(rows))
+        if isinstance(self.data, Tensor):
+            return self.data[index]
+        return self.data.expand(index.to(self.data.values.device))
+
+    def to(self, device: torch.device | str) -> "EncodedTable":
+        return EncodedTable(self.data.to(device), self.notes)

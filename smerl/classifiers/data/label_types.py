@@ -12,7 +12,7 @@ import numpy as np
 
 
 class LabelType(TypedDict):
-    """It is saved with a run, as JSON."""
+    """The type that labels had in Python, so that predictions go back in it. It is saved with a run, as JSON."""
 
     dtype: str
     """A NumPy dtype's name, `str`, `bytes`, `mixed`, or the name of a Python class such as `date`."""
@@ -21,7 +21,7 @@ class LabelType(TypedDict):
 
 
 def _interval(name: str) -> Any:
-    """As `pandas.cut` makes them."""
+    """Parse an interval as `pandas.cut` prints it."""
     closed = {"(]": "right", "[)": "left", "[]": "both", "()": "neither"}[name[0] + name[-1]]
     return import_module("pandas").Interval(*map(float, name[1:-1].split(",")), closed)
 
@@ -39,7 +39,7 @@ _FRACTION = re.compile(r"-?(0|[1-9]\d{0,14})(\.\d+)?(e[+-]\d\d)?")
 
 
 def as_array(values: Any) -> np.ndarray:
-    """Like `np.asarray`, for tensors on any device too. Gaps turn neither whole numbers to floats nor NaN to text."""
+    """Convert like `np.asarray`, tensors on any device too. Gaps turn neither integers to floats nor NaN to text."""
     if hasattr(values, "detach"):
         values = values.detach().cpu()
         return (values.float() if "bfloat" in str(values.dtype) else values).numpy()
@@ -52,37 +52,37 @@ def as_array(values: Any) -> np.ndarray:
     return np.array(values, object) if array.dtype.kind in "US" and isinstance(values, list | tuple) else array
 
 
-def spelt(value: object) -> str:
-    """A value as a cell's text, which is empty if the value is missing."""
+def cell_text(value: object) -> str:
+    """Return a value as a cell's text, which is empty if the value is missing."""
     if isinstance(value, str | bytes):
         return value.decode(errors="replace") if isinstance(value, bytes) else str(value)
     return "" if str(value) in ("None", "nan", "NaT", "<NA>") else str(value)
 
 
 def label_type_of(labels: np.ndarray) -> LabelType:
-    """`labels` has one dimension, and may have gaps."""
+    """Find the type of a one-dimensional array of labels, which may have gaps."""
     if labels.dtype.kind not in "OUST":
         return {"dtype": labels.dtype.name, "padded": {}}
-    present = [label for label in labels.tolist() if spelt(label)]
+    present = [label for label in labels.tolist() if cell_text(label)]
     classes = set(map(type, present))
     dtype = next((name for name, base in _CLASSES.items() if all(issubclass(x, base) for x in classes)), "mixed")
     if classes and all(issubclass(x, int | float | np.number | np.bool_) for x in classes):
         dtype = np.array(present).dtype.name
     if {x.__name__ for x in classes} == {"Interval"}:
         dtype = "interval"
-    texts = set(map(spelt, present)) if dtype in ("str", "bytes") else set()
+    texts = set(map(cell_text, present)) if dtype in ("str", "bytes") else set()
     return {"dtype": dtype, "padded": {text.strip(): text for text in sorted(texts) if text.strip() not in texts}}
 
 
 def typed(classes: Sequence[str], label_type: LabelType | None = None) -> np.ndarray:
-    """The classes in the type that they came in. Those from a text file, or renamed, take the type that they spell."""
+    """Convert class names to the labels' original type. Those from a text file take the type that they spell."""
     if label_type is not None:
         with suppress(ValueError, TypeError, KeyError, ArithmeticError, ImportError):
             return _converted([label_type["padded"].get(name, name) for name in classes], label_type["dtype"])
     if sorted(classes) == ["False", "True"]:
         return np.array([name == "True" for name in classes])
     if all(map(_WHOLE.fullmatch, classes)):
-        return np.array(list(map(_whole, classes)))
+        return np.array(list(map(_parse_whole, classes)))
     if all(map(_FRACTION.fullmatch, classes)) and len(set(map(float, classes))) == len(classes):
         return np.array(list(map(float, classes)))
     return np.array(classes)
@@ -98,9 +98,11 @@ def _converted(names: list[str], dtype: str) -> np.ndarray:
     if dtype == "bool":
         return np.array([{"true": True, "false": False}[name.lower()] for name in names])
     if np.dtype(dtype).kind in "ium":  # a duration is spelt as in "3 days"
-        return np.array([_whole(name.split()[0] if dtype.startswith("timedelta") else name) for name in names], dtype)
+        return np.array(
+            [_parse_whole(name.split()[0] if dtype.startswith("timedelta") else name) for name in names], dtype
+        )
     return np.array(names).astype(dtype)
 
 
-def _whole(name: str) -> int:
+def _parse_whole(name: str) -> int:
     return int(re.sub(r"[.,]00?$", "", name))

@@ -1,4 +1,4 @@
-"""Columns of names (labels, attributes, domains), and which spellings mean the same class."""
+"""Categorical columns (labels, attributes, domains): which spellings mean one class, and the type that they had."""
 
 import re
 import unicodedata
@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from smerl.classifiers.data.label_types import LabelType, as_array, label_type_of, spelt
+from smerl.classifiers.data.label_types import LabelType, as_array, cell_text, label_type_of
 from smerl.errors import InputError
 
 MAX_CLASSES = 10_000
@@ -21,13 +21,13 @@ _MAYBE_MISSING = {"na", "n/a", "nan", "null", "#n/a"}
 
 
 def key_of(name: str) -> str:
-    """`Yes` is `yes` and `1.0` is `1`. Single letters keep their case, since `a` and `A` may be two classes."""
+    """Return a key that `Yes` and `yes`, or `1.0` and `1`, share. `a` and `A` may be two classes, so they do not."""
     name = re.sub(r"^([+-]?\d+)[.,]00?$", r"\1", unicodedata.normalize("NFC", name.strip()))
     return name.casefold() if len(name) > 1 else name
 
 
 def _loose_key(name: str) -> str:
-    """The same for one value held in two types: single or double precision, a day or its midnight, bytes or text."""
+    """Return a key that ignores a value's type: single or double precision, a day or its midnight, bytes or text."""
     if re.fullmatch(r"-?\d{1,9}\.\d{9,}", name) and float(np.float32(name)) == float(name):
         return str(np.float32(name))
     if re.match(r"\d{4}-\d\d-\d\d[T ]", name):
@@ -35,17 +35,19 @@ def _loose_key(name: str) -> str:
     return key_of(re.sub(r"^b'(.*)'$", r"\1", name))
 
 
-def _order(name: str) -> tuple[float, str]:
+def _sort_key(name: str) -> tuple[float, str]:
     return float(name) if re.fullmatch(r"[+-]?\d+(\.\d+)?(e[+-]\d\d)?", name) else np.inf, key_of(name)
 
 
 @dataclass(frozen=True)
 class Names:
+    """A categorical column, as a code for each row and a name for each code."""
+
     codes: np.ndarray
     """For each row, an index into `values`, or -1 where it is missing."""
     values: list[str]
     label_type: LabelType | None = None
-    """The type that they had in Python, if they did not come from a text file."""
+    """The type that the values had in Python, if they did not come from a text file."""
 
     @classmethod
     def of(cls, items: Any, what: str = "labels") -> "Names":
@@ -57,14 +59,14 @@ class Names:
             hint = " If they are one-hot, give their argmax(1)." if array.ndim == 2 else ""
             raise InputError(f"The {what} must be one value for each row, not an array of shape {array.shape}.{hint}")
         array = np.asarray(array).ravel()
-        sortable = np.array(list(map(spelt, array)), str) if array.dtype.kind in "OT" else array
+        sortable = np.array(list(map(cell_text, array)), str) if array.dtype.kind in "OT" else array
         distinct, codes = np.unique(sortable, return_inverse=True)
-        return cls(codes, [spelt(value).strip() for value in distinct], label_type_of(array)).renamed({})
+        return cls(codes, [cell_text(value).strip() for value in distinct], label_type_of(array)).renamed({})
 
     @classmethod
-    def absent(cls, count: int) -> "Names":
-        """For that many rows that have none."""
-        return cls(np.full(count, -1), [])
+    def constant(cls, count: int, name: str | None) -> "Names":
+        """Make a column of `count` rows that all have `name`, or are all missing if it is None."""
+        return cls(np.full(count, -1), []) if name is None else cls(np.zeros(count, int), [name])
 
     @classmethod
     def concat(cls, parts: Sequence["Names"]) -> "Names":
@@ -72,11 +74,6 @@ class Names:
         codes = [np.where(part.codes < 0, -1, part.codes + start) for part, start in zip(parts, starts, strict=False)]
         label_type = next((part.label_type for part in parts if part.label_type), None)
         return cls(np.concatenate(codes), [value for part in parts for value in part.values], label_type).renamed({})
-
-    @property
-    def text(self) -> bool:
-        """Whether they came from Python as strings."""
-        return self.label_type is not None and self.label_type["dtype"] == "str"
 
     def __len__(self) -> int:
         return len(self.codes)
@@ -88,35 +85,35 @@ class Names:
         return [self.values[code] for code in np.unique(self.codes) if code >= 0]
 
     def filled(self) -> "Names":
-        """With `(missing)` as a value of its own."""
+        """Make `(missing)` a value of its own."""
         return Names(np.where(self.codes < 0, len(self.values), self.codes), [*self.values, MISSING])
 
     def renamed(self, renames: Mapping[str, str]) -> "Names":
-        """Sorted, with spellings of one name joined under the commonest. An empty name is missing."""
+        """Apply `renames`, join the spellings of each name under the commonest, and sort. An empty name is missing."""
         by_key = {key_of(old): new.strip() for old, new in renames.items()}
         names = [by_key.get(key_of(value), value) for value in self.values]
         counts = np.bincount(self.codes[self.codes >= 0], minlength=len(names))
         spelling = {key_of(names[n]): names[n] for n in np.argsort(counts, kind="stable") if names[n]}
-        values = sorted(spelling.values(), key=_order)
+        values = sorted(spelling.values(), key=_sort_key)
         places = {key_of(value): place for place, value in enumerate(values)}
         recoded = np.array([*(places.get(key_of(name), -1) for name in names), -1])
         return Names(recoded[self.codes], values, self.label_type)
 
     def among(self, classes: Sequence[str]) -> "Names":
-        """Coded by `classes`. Names that are none of them come after."""
+        """Recode the column so that its codes index `classes`. Names that are not among them come after."""
         exact = {key_of(name): place for place, name in enumerate(classes)}
         loose = {_loose_key(name): place for place, name in enumerate(classes)}
         values, places = list(classes), []
         for name in self.values:
-            place = exact.get(
-                key_of(name), exact.get(key_of(name.swapcase()), loose.get(_loose_key(name), len(values)))
-            )
-            values += [name] * (place == len(values))
+            loose_place = loose.get(_loose_key(name), len(values))
+            place = exact.get(key_of(name), exact.get(key_of(name.swapcase()), loose_place))
+            if place == len(values):
+                values.append(name)
             places.append(place)
         return Names(np.array([*places, -1])[self.codes], values)
 
     def crossed(self, other: "Names") -> "Names":
-        """The pairs that occur."""
+        """Pair each row's value with its value in `other`, as in "cat / indoors"."""
         pairs, codes = np.unique(self.codes.astype(np.int64) * len(other.values) + other.codes, return_inverse=True)
         if len(pairs) > MAX_GROUPS:
             raise InputError(f"There are {len(pairs):,} groups, and the limit is {MAX_GROUPS:,}. Bin the attribute.")
@@ -133,13 +130,14 @@ def check_class_count(labels: Names) -> None:
 
 
 def classes_of(labels: Names, confirmed: Iterable[str]) -> list[str]:
-    """The classes of the training rows. `confirmed` names are meant as they stand, however they look."""
-    classes, meant = labels.present(), set(map(key_of, confirmed))
+    """Return the training rows' classes. Ambiguous names, such as NA, are refused unless they are `confirmed`."""
+    classes = labels.present()
+    confirmed_keys = set(map(key_of, confirmed))
     if len(classes) < 2:
-        found = f"only the class {classes[0]!r}" if classes else "no label"
-        raise InputError(f"The training rows have {found}. A classifier needs two classes or more.")
+        content = f"only the class {classes[0]!r}" if classes else "no label"
+        raise InputError(f"The training rows have {content}. A classifier needs two classes or more.")
     check_class_count(labels)
-    for name in (name for name in classes if key_of(name) not in meant):
+    for name in (name for name in classes if key_of(name) not in confirmed_keys):
         if key_of(name) in _MAYBE_MISSING:
             raise InputError(
                 f"The label {name!r} may be a class or a missing label. "

@@ -1,8 +1,8 @@
-"""Arrays by name, as in an `.npz`: x, y, group and domain, each whole or in parts such as x_train and x_test."""
+"""Reading named arrays, as in an `.npz`: x, y, group and domain, each whole or in parts such as x_train and x_test."""
 
 from collections.abc import Mapping
 from difflib import get_close_matches
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -14,23 +14,16 @@ from smerl.errors import InputError
 ROLES = ("x", "y", "group", "domain")
 
 
-class NamedArrays(NamedTuple):
-    x: Any
-    columns: dict[str, Names]
-    """Those of y, group and domain that there are."""
-    part: np.ndarray | None
-    notes: list[str]
-
-
-def sort_arrays(arrays: Mapping[str, Any], refuse_misspelt: bool) -> NamedArrays:
-    """Every array is used, or else named in a note or an error."""
+def sort_arrays(
+    arrays: Mapping[str, Any], notes: list[str], refuse_misspelt: bool
+) -> tuple[Any, dict[str, Names], np.ndarray | None]:
+    """Return the inputs, the other columns by role, and each row's part. Unused arrays get a note or an error."""
     arrays = {str(key).lower(): value for key, value in arrays.items() if value is not None}
     parts = [name for name in PART_NAMES if f"x_{name}" in arrays] if "x_train" in arrays else []
     suffixes = [f"_{name}" for name in parts] or [""]
     if f"x{suffixes[0]}" not in arrays:
         raise InputError(f"The arrays are named {', '.join(arrays)}. The inputs must be x, and the labels y.")
     expected = [role + suffix for role in ROLES for suffix in suffixes]
-    notes = []
     if unused := [key for key in arrays if key not in expected]:
         notes.append(f"The arrays {', '.join(unused[:10])} are not used. Those that can be: {', '.join(expected)}.")
     for key in unused if refuse_misspelt else ():
@@ -48,12 +41,12 @@ def sort_arrays(arrays: Mapping[str, Any], refuse_misspelt: bool) -> NamedArrays
             if lacking:
                 notes.append(f"There is no {' or '.join(lacking)}, so the {role} of those rows is missing.")
     if not parts:
-        return NamedArrays(inputs[0], columns, None, notes)
+        return inputs[0], columns, None
     inputs = list(map(as_array, inputs))
     if len({(x.shape[1:], x.ndim > 2 and x.dtype == np.uint8) for x in inputs}) > 1:
         described = (f"x{suffix} is {x.dtype} of {x.shape}" for suffix, x in zip(suffixes, inputs, strict=True))
         raise InputError(f"The parts must have one shape and the same units: {', '.join(described)}.")
-    return NamedArrays(np.concatenate(inputs), columns, np.repeat([PART_NAMES[name] for name in parts], counts), notes)
+    return np.concatenate(inputs), columns, np.repeat([PART_NAMES[name] for name in parts], counts)
 
 
 def _row_count(x: Any) -> int:
@@ -65,7 +58,7 @@ def _row_count(x: Any) -> int:
 
 def _column(arrays: Mapping[str, Any], role: str, suffix: str, count: int) -> Names:
     if role + suffix not in arrays:
-        return Names.absent(count)
+        return Names.constant(count, None)
     names = Names.of(arrays[role + suffix], f"values of {role}{suffix}")
     if len(names) != count:
         raise InputError(f"x{suffix} has {count:,} rows, and {role}{suffix} has {len(names):,}.")

@@ -8,7 +8,7 @@ FEWEST_SUBJECTS = 3
 
 
 def common_codes(codes: np.ndarray, count: int, subjects: np.ndarray | None = None) -> np.ndarray:
-    """For each of `count` values, whether enough rows share it.
+    """Return, for each of `count` values, whether enough rows share it for it to be stored.
 
     Args:
         codes: The value of each row, from 0; negative where it is missing.

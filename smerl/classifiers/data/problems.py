@@ -26,7 +26,7 @@ from smerl.errors import InputError, unknown
 
 
 def names_of_sources(sources: Sequence[Source]) -> list[str]:
-    """Short, and different for each."""
+    """Return the shortest names that tell the sources apart."""
     paths = [Path(source).resolve() if is_path(source) else Path(f"data{n + 1}") for n, source in enumerate(sources)]
     for names in (map(name_of, sources), (p.name for p in paths), (f"{p.parent.name}/{p.name}" for p in paths), paths):
         if len(distinct := dict.fromkeys(map(str, names))) == len(sources):
@@ -35,25 +35,25 @@ def names_of_sources(sources: Sequence[Source]) -> list[str]:
 
 
 def read_rows(sources: Sequence[Source], reader: Reader, names: Sequence[str] | None = None) -> LabelledRows:
-    """The labelled rows of all the sources, each of which is a domain unless a column says otherwise."""
+    """Read the labelled rows of all the sources, each of which is a domain unless a column says otherwise."""
     parts, tables = [], []
     for source in sources:
         parts.append(reader.labelled(source))
         tables.append(reader.table)
     spec = reader.spec
-    if idle := [repr(old) for old in spec.rename if key_of(old) not in reader.labels_seen]:
-        reader.notes.append(f"--rename names {', '.join(idle)}, which no row of the training data has.")
+    if unused := [repr(old) for old in spec.rename if key_of(old) not in reader.labels_seen]:
+        reader.notes.append(f"--rename names {', '.join(unused)}, which no row of the training data has.")
     if len(parts) > 1 and spec.domain is None:
         named = zip(parts, names or names_of_sources(sources), strict=True)
-        parts = [replace(part, domain=part.domain or Names(np.zeros(len(part), int), [name])) for part, name in named]
+        parts = [replace(part, domain=part.domain or Names.constant(len(part), name)) for part, name in named]
     return LabelledRows.of(concat(parts), tables, reader)
 
 
-def own_problem(rows: LabelledRows, repeats: Repeats = NO_REPEATS) -> Problem:
-    """Its target is a part of the held-out domains, if there are any. What `repeats` names stays on one side."""
-    examples, spec, notes = rows.examples, rows.spec, list(rows.notes)
+def problem_from_rows(rows: LabelledRows, repeats: Repeats = NO_REPEATS) -> Problem:
+    """Split the rows into a problem, with `repeats` on one side. Part of each held-out domain becomes the target."""
+    examples, spec = rows.examples, rows.spec
     layout = lay_out(rows, repeats)
-    notes += layout.notes
+    notes = rows.notes + layout.notes
     if repeats.subject and isinstance(table := examples.inputs, Table) and table.has(repeats.subject):
         named = {fold(name) for name in (*spec.categorical, *spec.numeric, *spec.text)}
         if fold(repeats.subject) not in named and len(table.names) > 1:
@@ -66,17 +66,16 @@ def own_problem(rows: LabelledRows, repeats: Repeats = NO_REPEATS) -> Problem:
         key: WorldData(examples.take(probe), examples.take(score)) for key, (score, probe, _) in layout.worlds.items()
     }
     if spec.periods:
-        shifts = {
-            "period": ProblemShift(partial(_among, worlds), tuple(range(1, len(worlds) + 1)), "periods after training")
-        }
+        periods = tuple(range(1, len(worlds) + 1))
+        shifts = {"period": ProblemShift(partial(_world_of_period, worlds), periods, "periods after training")}
     else:
-        shifts = {name: ProblemShift(partial(_always, world)) for name, world in worlds.items()}
-    unlabelled = [free for _, _, free in layout.worlds.values()]
+        shifts = {name: ProblemShift(partial(_fixed_world, world)) for name, world in worlds.items()}
+    unlabelled = [unlabelled_rows for _, _, unlabelled_rows in layout.worlds.values()]
     target = examples.inputs.take(np.concatenate(unlabelled)) if shifts else None
     train, validation, test = map(examples.take, layout.parts)
     if spec.hold_out_range:
-        shifts["full-range"] = ProblemShift(partial(_always, WorldData(validation, test)))
-        train, validation, test = (_outside(part, *spec.hold_out_range) for part in (train, validation, test))
+        shifts["full-range"] = ProblemShift(partial(_fixed_world, WorldData(validation, test)))
+        train, validation, test = (_outside_range(part, *spec.hold_out_range) for part in (train, validation, test))
     if spec.periods and train.domain is None:
         count = max(2, spec.periods)
         train = replace(train, domain=Names(periods_of(train, count), [f"past {n + 1}" for n in range(count)]))
@@ -85,48 +84,49 @@ def own_problem(rows: LabelledRows, repeats: Repeats = NO_REPEATS) -> Problem:
         leak = f"{both:,} subjects are both in the training rows and outside them"
         if both and spec.split is None:
             raise InputError(f"In the data's own split, {leak}. Give --split subject, or name its column with --split.")
-        notes += [f"{leak}, which flatters the scores."] if both else []
+        if both:
+            notes.append(f"{leak}, which flatters the scores.")
     return Problem(train, validation, test, target, shifts, notes)
 
 
-def _outside(examples: Examples, low: float, high: float) -> Examples:
+def _outside_range(examples: Examples, low: float, high: float) -> Examples:
     assert examples.value is not None
     if not len(rows := np.flatnonzero((examples.value < low) | (examples.value > high))):
         raise InputError("--hold-out-range leaves no row for training, validation or testing.")
     return examples.take(rows)
 
 
-def _always(world: WorldData, level: float) -> WorldData:
+def _fixed_world(world: WorldData, level: float) -> WorldData:
     return world
 
 
-def _among(worlds: Mapping[str, WorldData], level: float) -> WorldData:
+def _world_of_period(worlds: Mapping[str, WorldData], level: float) -> WorldData:
     return worlds[str(int(level))]
 
 
 def leaving_out(problem: Problem, domain: str, seed: int, repeats: Repeats = NO_REPEATS) -> Problem:
-    """The problem that the training domains alone can pose. Its own shifts and target are gone."""
+    """Return the problem in which one training domain stands in for the shifts and the target."""
     parts = problem.train, problem.validation, problem.test
     if domain not in problem.train.domains():
         raise unknown("training domain", domain, problem.train.domains())
-    outside = [
+    is_kept = [
         part.domain.codes != part.domain.values.index(domain) if part.domain else np.ones(len(part), bool)
         for part in parts
     ]
-    if not all(own.any() for own in outside):
+    if not all(mask.any() for mask in is_kept):
         raise InputError(f"Without the domain {domain!r}, no row is left for training, validation or testing.")
-    inside = [part.take((~own).nonzero()[0]) for part, own in zip(parts[:2], outside, strict=False)]
-    left = concat([part for part in inside if len(part)])
+    in_domain = [part.take((~mask).nonzero()[0]) for part, mask in zip(parts[:2], is_kept, strict=False)]
+    left = concat([part for part in in_domain if len(part)])
     together = joined(left.subject.codes if left.subject else None, copies_in(left) if repeats.copies else None)
     left = replace(left, subject=None) if repeats.subject else left
-    free, world = divide(left, seed, True, together)
-    train, validation, test = (part.take(own.nonzero()[0]) for part, own in zip(parts, outside, strict=True))
-    shifts = {f"left out: {domain}": ProblemShift(partial(_always, world))}
-    return Problem(train, validation, test, left.inputs.take(free), shifts, problem.notes)
+    unlabelled, world = divide(left, seed, True, together)
+    train, validation, test = (part.take(mask.nonzero()[0]) for part, mask in zip(parts, is_kept, strict=True))
+    shifts = {f"left out: {domain}": ProblemShift(partial(_fixed_world, world))}
+    return Problem(train, validation, test, left.inputs.take(unlabelled), shifts, problem.notes)
 
 
 def checksum(source: Source) -> str:
-    """Of a file's bytes, of a folder's names and sizes, or of what is in memory. A problem is named by it.
+    """Hash a file's bytes, a folder's names and sizes, or data in memory. A problem is named by this checksum.
 
     `content_checksum` is slower, and also shows a change in an image.
     """
@@ -136,9 +136,8 @@ def checksum(source: Source) -> str:
     if not path.exists():
         raise InputError(f"There is no file or folder {source}.")
     if path.is_dir() and not (path / METADATA).is_file():
-        return _memory_checksum(
-            [f"{file.relative_to(path).as_posix()} {file.stat().st_size}" for file in files_in(path)]
-        )
+        listing = [f"{file.relative_to(path).as_posix()} {file.stat().st_size}" for file in files_in(path)]
+        return _memory_checksum(listing)
     path = path / METADATA if path.is_dir() else path
     return _file_checksum(path, max(path.stat().st_mtime_ns, path.stat().st_ctime_ns), path.stat().st_size)
 
@@ -154,7 +153,7 @@ def _memory_checksum(source: Any) -> str:
         count = len(source) if hasattr(source, "__len__") else 0
         items, again = ([source[row] for row in range(0, count, max(1, count // 200))] for _ in range(2))
         pieces = [type(source).__name__, count, *(item[1:] for item in items if isinstance(item, tuple | list))]
-        inputs, repeated = (_memory_checksum(tuple(map(first_of, own))) for own in (items, again))
+        inputs, repeated = (_memory_checksum(tuple(map(first_of, reading))) for reading in (items, again))
         pieces += [inputs] if inputs == repeated else []  # they differ if they are augmented at random
     elif isinstance(source, tuple):
         pieces = list(source)

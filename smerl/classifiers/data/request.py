@@ -14,7 +14,7 @@ from smerl.classifiers.config import TrainConfig
 from smerl.classifiers.data.builtin import recipes
 from smerl.classifiers.data.builtin.problems import BUILTIN
 from smerl.classifiers.data.examples import Examples, Problem
-from smerl.classifiers.data.problems import checksum, leaving_out, names_of_sources, own_problem, read_rows
+from smerl.classifiers.data.problems import checksum, leaving_out, names_of_sources, problem_from_rows, read_rows
 from smerl.classifiers.data.sources import Reader, concat, is_path, name_of
 from smerl.classifiers.data.spec import FEATURE_FLAGS, DataSpec, Source
 from smerl.classifiers.data.splitting.contents import content_checksum, contents_digest
@@ -35,11 +35,11 @@ SIDE_SOURCES = ("target", "labelled", "exposure")
 FOR_ANY_DATA = ("name", "leave_out", "long_tail", "nuisance", "redraw_nuisance", "target_corruption")
 
 _TABLE_REPEATS: dict[str, Repeats] = {}
-"""By checksums and flags, so that the many requests of a study read a table once to be planned."""
+"""A cache by checksums and flags, so that planning a study reads each table once."""
 
 
 def builtin_named(data: Source) -> str | None:
-    """A built-in name wins over a file of that name, which is ./NAME."""
+    """Return the built-in problem that `data` names, if any. A file of the same name must be given as ./NAME."""
     name = data[0] if isinstance(data, list | tuple) and len(data) == 1 else data
     return name if isinstance(name, str) and name in BUILTIN else None
 
@@ -49,20 +49,28 @@ def default_spec(builtin: str | None) -> DataSpec:
 
 
 def split_settings(settings: Mapping[str, Any], config: type) -> tuple[dict[str, Any], dict[str, Any]]:
-    """Those of the config, and the data's flags."""
-    for setting in settings.keys() - (known := names_of(config) + names_of(DataSpec)):
-        raise unknown("setting", setting, known)
-    own = {key: value for key, value in settings.items() if key in names_of(config)}
-    return own, {key: value for key, value in settings.items() if key not in own}
+    """Separate the settings of a method's `config` from the data flags."""
+    known = names_of(config) + names_of(DataSpec)
+    if misspelt := [key for key in settings if key not in known]:
+        raise unknown("setting", misspelt[0], known)
+    config_settings = {key: value for key, value in settings.items() if key in names_of(config)}
+    return config_settings, {key: value for key, value in settings.items() if key not in config_settings}
 
 
-def _joined(flags: Mapping[str, Any]) -> dict[str, Any]:
+def _lists_as_text(flags: Mapping[str, Any]) -> dict[str, Any]:
     return {name: ",".join(map(str, x)) if isinstance(x, list) else x for name, x in flags.items()}
 
 
 class DataRequest:
+    """The data that a run asks for. It is read only when needed.
+
+    Args:
+        data: A built-in problem's name, a source, or a list of sources.
+        flags: Values for the fields of `DataSpec`.
+        repeats: What an earlier run kept on one side, to get its split again. By default it is found in the data.
+    """
+
     def __init__(self, data: Source, flags: Mapping[str, Any], repeats: Repeats | None = None) -> None:
-        """`repeats` are those of an earlier run, whose split is wanted. By default they are found in the data."""
         self._repeats = repeats
         self.builtin = builtin_named(data)
         several = isinstance(data, list) or (isinstance(data, tuple) and all(map(is_path, data)))
@@ -75,14 +83,13 @@ class DataRequest:
         self.changed = differences(asdict(self.spec), asdict(defaults))
         self._check()
         self.checksums = {"data": list(map(checksum, self.sources))}
-        self.checksums |= {
-            name: [identity(x, self.builtin) if name == "exposure" else checksum(x)] for name, x in self.side.items()
-        }
+        for name, source in self.side.items():
+            self.checksums[name] = [identity(source, self.builtin) if name == "exposure" else checksum(source)]
 
     @property
     def offered(self) -> set[str]:
-        """The further sources that there are."""
-        return {*self.side, *["target"] * bool(self.spec.target_corruption)}
+        """The names of the side sources that a method can use."""
+        return {*self.side, "target"} if self.spec.target_corruption else set(self.side)
 
     def _check(self) -> None:
         if self.spec.target_corruption and "target" in self.side:
@@ -90,13 +97,13 @@ class DataRequest:
         if self.spec.nuisance not in (None, *NUISANCES):
             raise unknown("nuisance", self.spec.nuisance, NUISANCES)
         if self.builtin:
-            for flag in self.changed.keys() - {*BUILTIN[self.builtin].flags, *FOR_ANY_DATA}:
-                raise InputError(f"--{flag.replace('_', '-')} does not apply to the built-in {self.builtin}.")
+            if flags := self.changed.keys() - {*BUILTIN[self.builtin].flags, *FOR_ANY_DATA}:
+                raise InputError(f"--{min(flags).replace('_', '-')} does not apply to the built-in {self.builtin}.")
             return
         if not self.sources:
             raise InputError("There is no data to train on.")
-        for flag in self.changed.keys() & {"correlation", "target_correlation"}:
-            raise InputError(f"--{flag.replace('_', '-')} is for built-in problems with a shortcut.")
+        if flags := self.changed.keys() & {"correlation", "target_correlation"}:
+            raise InputError(f"--{min(flags).replace('_', '-')} is for built-in problems with a shortcut.")
         for source in self.sources:
             if isinstance(source, str) and not Path(source).exists() and not set(source) & set("./\\"):
                 raise InputError(f"There is no file or folder {source}. {unknown('built-in problem', source, BUILTIN)}")
@@ -107,7 +114,7 @@ class DataRequest:
 
     @cached_property
     def _has_rows(self) -> bool:
-        """Whether there are labelled rows of the user's. If they cannot be read, `load` says why."""
+        """Whether the user's sources have labelled rows. If they cannot be read, `load` says why."""
         try:
             return not self.builtin and len(self.rows.examples) > 0
         except InputError:
@@ -115,7 +122,7 @@ class DataRequest:
 
     @cached_property
     def unlabelled(self) -> Examples | None:
-        """All the rows, if no source has labels."""
+        """All the rows if no source has labels, and otherwise None."""
         if self.builtin or self._has_rows:
             return None
         parts = list(map(Reader(self.spec, None if self.spec.label else ()).read, self.sources))
@@ -134,7 +141,7 @@ class DataRequest:
 
     @property
     def repeats(self) -> Repeats:
-        """What the split keeps on one side, beyond what the flags say."""
+        """The copies and subjects that the split keeps on one side, beyond what the flags say."""
         if self._repeats is None:
             self._repeats = _TABLE_REPEATS.get(self._key) or (repeats_of(self.rows) if self._has_rows else NO_REPEATS)
             if self._is_plain_table:
@@ -142,7 +149,7 @@ class DataRequest:
         return self._repeats
 
     def split_like(self, record: RunRecord) -> None:
-        """Take the split of that run, if it is on the same data. It may be from before repeats were looked for."""
+        """Adopt the split of an earlier run, if that run is on the same data."""
         if record.data.checksums.get("data") != self.checksums["data"]:
             return
         if record.data.contents.get("data") in (None, self.contents.get("data")):
@@ -163,50 +170,51 @@ class DataRequest:
 
     @cached_property
     def clean(self) -> tuple[Problem, DataSpec]:
-        """What `load` gives, before any nuisance."""
+        """The problem and its spec, before any nuisance is applied."""
         if self.builtin:
             problem, spec = getattr(recipes, BUILTIN[self.builtin].recipe)(self.spec), self.spec
         else:
-            problem, spec = own_problem(self.rows, self.repeats), self.rows.spec
+            problem, spec = problem_from_rows(self.rows, self.repeats), self.rows.spec
             problem.notes.extend(notes_on_divided(self.rows, self.repeats))
         if spec.leave_out is not None:
             problem = leaving_out(problem, spec.leave_out, spec.split_seed, self.repeats)
         return long_tailed(problem, spec.long_tail, spec.split_seed) if spec.long_tail else problem, spec
 
     def load(self, config: TrainConfig | None = None) -> tuple[Problem, DataSpec]:
-        """And the spec with what was detected filled in. Files under a nuisance take the size of `config`'s encoder."""
+        """Return the problem, and the spec with detected values. Under a nuisance, images fit `config`'s encoder."""
         problem, spec = self.clean
         problem = replace(problem, notes=list(problem.notes))
         return with_nuisance(problem, spec, config) if spec.nuisance else problem, spec
 
     @property
     def problem_name(self) -> str:
-        """Runs are compared under one name, so it tells apart whatever changes the scored rows."""
+        """The name under which runs are compared. It differs with whatever changes the scored rows."""
         scoring = {name: value for name, value in self.changed.items() if name not in FEATURE_FLAGS}
         if self.spec.name:
             return self.spec.name if self.spec.leave_out is None else f"{self.spec.name} without {self.spec.leave_out}"
         if self.builtin:
-            return f"{self.builtin} {variant_text(_joined(scoring))}".strip()
+            return f"{self.builtin} {variant_text(_lists_as_text(scoring))}".strip()
         if self.repeats != NO_REPEATS:
             scoring["repeats"] = asdict(self.repeats)
         mark = hashlib.sha256(json.dumps([self.checksums["data"], scoring], sort_keys=True).encode()).hexdigest()[:4]
         first, *others = names_of_sources(self.sources)
-        held = variant_text(_joined({name: x for name, x in scoring.items() if name in ("hold_out", "leave_out")}))
-        return " ".join(filter(None, [first, f"and {len(others)} more" * bool(others), held[:80], f"#{mark}"]))
+        held_out = {name: value for name, value in scoring.items() if name in ("hold_out", "leave_out")}
+        more = f"and {len(others)} more" if others else ""
+        return " ".join(filter(None, [first, more, variant_text(_lists_as_text(held_out))[:80], f"#{mark}"]))
 
     def variant(self, used: set[str]) -> dict[str, Any]:
-        """What sets a run apart from others on the problem, given which side sources its method uses."""
-        shown = {name: x for name, x in self.changed.items() if name in FEATURE_FLAGS}
+        """Return what sets a run apart from others on the problem, given the side sources that its method uses."""
+        shown = {name: value for name, value in self.changed.items() if name in FEATURE_FLAGS}
         if "target" not in used:
-            shown = {name: x for name, x in shown.items() if name not in ("target_correlation", "target_corruption")}
-        return _joined(shown) | {name: name_of(source) for name, source in self.side.items() if name in used}
+            shown = {
+                name: value for name, value in shown.items() if name not in ("target_correlation", "target_corruption")
+            }
+        return _lists_as_text(shown) | {name: name_of(source) for name, source in self.side.items() if name in used}
 
     def origin(self) -> DataOrigin:
-        """The request as a run records it."""
-        given = {"data": self.sources} | {
-            name: [source] for name, source in self.side.items() if not is_builtin(source)
-        }
-        paths = {name: [str(Path(x).resolve()) for x in own if is_path(x)] for name, own in given.items()}
+        """Describe the request as a run records it."""
+        sources = {"data": self.sources} | {name: [side] for name, side in self.side.items() if not is_builtin(side)}
+        paths = {name: [str(Path(path).resolve()) for path in filter(is_path, sources[name])] for name in sources}
         flags = {name: value for name, value in asdict(self.spec).items() if name not in SIDE_SOURCES}
         repeats = {} if self.repeats == NO_REPEATS else plain(asdict(self.repeats))
         return DataOrigin(
@@ -225,23 +233,24 @@ def recorded_repeats(record: RunRecord) -> Repeats:
 
 
 def recorded_request(folder: RunFolder, record: RunRecord, trained_on: Source = None) -> DataRequest:
-    """The run's data, to be divided as in training. The checksums make sure that no training row becomes a test row."""
-    data, sums = record.data, record.data.checksums["data"]
+    """Request a run's data again, split as in training. Checksums ensure that no training row becomes a test row."""
+    data = record.data
     if data.builtin or trained_on is None:
         trained_on = data.builtin or data.paths["data"]
-        if not data.builtin and sum(Path(path).exists() for path in trained_on) < len(sums):
+        if not data.builtin and sum(Path(path).exists() for path in trained_on) < len(data.checksums["data"]):
             raise InputError(
                 f"This needs the rows that {folder.path} was trained and validated on, and they were in memory or have "
                 "moved. Give them with --trained-on (in Python, trained_on=…)."
             )
     flags = {name: data.flags[name] for name in names_of(DataSpec) if name in data.flags}
-    request, contents = DataRequest(trained_on, flags, recorded_repeats(record)), data.contents.get("data")
-    if request.checksums["data"] != sums or (contents and contents != request.contents.get("data")):
+    request = DataRequest(trained_on, flags, recorded_repeats(record))
+    contents = data.contents.get("data")
+    if request.checksums["data"] != data.checksums["data"] or (contents and contents != request.contents.get("data")):
         raise InputError(f"The data is not what {folder.path} was trained on, or has changed since. See --trained-on.")
     return request
 
 
 def held_run(folder: RunFolder) -> RunRecord | None:
-    """The record of the run that training into `folder` would continue."""
+    """Return the record of the run that training into `folder` would continue, if there is one."""
     started = folder.record.exists() and (folder.checkpoint.exists() or folder.weights.exists())
     return folder.read_record() if started else None

@@ -1,4 +1,4 @@
-"""From whatever the user hands over (files, folders, arrays, a `Dataset`) to examples."""
+"""Reading the user's files, folders, arrays or `Dataset` as examples."""
 
 import copy
 import os
@@ -47,11 +47,16 @@ def name_of(source: Source) -> str:
 
 
 class Reader:
-    """Reads sources under one spec, and gathers `notes` on what a user should hear about."""
+    """Reads sources as examples, and gathers `notes` on what a user should hear about.
+
+    Args:
+        spec: The data flags.
+        needed: The feature columns of a model that is already fitted. With None, every flag must apply to the data.
+    """
 
     def __init__(self, spec: DataSpec, needed: Sequence[str] | None = None) -> None:
-        """`needed` holds the feature columns of a model that is already fitted; until then, every flag must apply."""
-        self.spec, self.needed = spec, needed
+        self.spec = spec
+        self.needed = needed
         self.notes: list[str] = []
         self.labels_seen: set[str] = set()
         self.table: Table | None = None
@@ -60,19 +65,20 @@ class Reader:
         """The labelled sources so far, and which of the optional fields each has."""
 
     def labelled(self, source: Source) -> Examples:
+        """Read a source that must have labels, and leave out the rows that have none."""
         examples = self.read(source, labels_count=True)
         if examples.label is None:
             hint = f"It needs the column {self.spec.label!r}." if self.spec.label else "Name their column with --label."
             if self.table is None:
                 hint = "Give images in a folder for each class, or arrays as (x, y)."
             raise InputError(f"{source if is_path(source) else 'The data'} has no labels. {hint}")
-        known = examples.label.codes >= 0
-        if not known.any():
+        has_label = examples.label.codes >= 0
+        if not has_label.any():
             raise InputError(f"No row of {source if is_path(source) else 'the data'} has a label.")
-        if not known.all():
-            self.notes.append(f"{(~known).sum():,} rows of {name_of(source)} have no label and are left out.")
-            examples = examples.take(known.nonzero()[0])
-            self.table = None if self.table is None else self.table.take(known.nonzero()[0])
+        if not has_label.all():
+            self.notes.append(f"{(~has_label).sum():,} rows of {name_of(source)} have no label and are left out.")
+            examples = examples.take(has_label.nonzero()[0])
+            self.table = None if self.table is None else self.table.take(has_label.nonzero()[0])
         self._note_lacking(source, examples)
         return examples
 
@@ -94,6 +100,7 @@ class Reader:
         self.notes += [note for note in notes if note not in self.notes]
 
     def read(self, source: Source, labels_count: bool = False) -> Examples:
+        """Read every row of a source. A regression's labels are parsed only if `labels_count`."""
         self.table = None
         examples = self._from_path(Path(source)) if is_path(source) else self._from_python(source)
         if not len(examples):
@@ -103,15 +110,17 @@ class Reader:
                 if getattr(self.spec, flag):
                     raise InputError(f"--{flag} names a column, and {name_of(source)} is not a table.")
         if self.spec.regression and examples.label:
-            return self._numeric(examples) if labels_count else replace(examples, label=None)
+            return self._with_numeric_labels(examples) if labels_count else replace(examples, label=None)
         self.labels_seen |= set(map(key_of, examples.label.values if examples.label else ()))
         return replace(examples, label=examples.label and examples.label.renamed(self.spec.rename))
 
-    def _numeric(self, examples: Examples) -> Examples:
+    def _with_numeric_labels(self, examples: Examples) -> Examples:
         table, label = self.table, self.spec.label
         if table is None or label is None or not table.has(label):  # the labels were given apart
             cells = np.array([*examples.labels.values, ""])[examples.labels.codes]
-            table, label = Table.of({"y": cells}, self.spec.decimal if examples.labels.text else "."), "y"
+            label_type = examples.labels.label_type
+            label = "y"
+            table = Table.of({label: cells}, self.spec.decimal if label_type and label_type["dtype"] == "str" else ".")
         value = table.numbers(label)
         return replace(examples, label=Names(np.where(np.isnan(value), -1, 0), [NUMBER]), value=value)
 
@@ -146,7 +155,9 @@ class Reader:
         return read_table(path, options)
 
     def _from_table(self, table: Table, root: Path, labelled_apart: bool = False) -> Examples:
-        spec, fitting, self.table = self.spec, self.needed is None, table
+        spec = self.spec
+        fitting = self.needed is None
+        self.table = table
         self.notes += table.notes
 
         def column(name: str | None) -> str | None:
@@ -156,8 +167,7 @@ class Reader:
             return Names(*table.spellings(name), table.label_type(name)) if name else None
 
         def filled(name: str | None) -> Names | None:
-            found = names(name)
-            return found and found.renamed({}).filled()
+            return Names(*table.spellings(name)).renamed({}).filled() if name else None
 
         unnamed = spec.label is None and not labelled_apart
         if unnamed and not self.needed and len(usual := [name for name in USUAL_LABELS if table.has(name)]) == 1:
@@ -172,7 +182,7 @@ class Reader:
         split = self._split_column(table) if fitting else None
         dropped = [twin for name in filter(None, map(column, spec.drop)) for twin in (name, *table.repeats(name))]
         for with_role in filter(None, (label, domain, subject, time, split) if fitting else ()):
-            dropped += _copies(table, with_role, dropped)
+            dropped += _duplicate_columns(table, with_role, dropped)
         features = table.without([x for x in (label, domain, subject, time, split, *dropped) if x])
         pattern = spec.image or (None if self.needed else image_column(features, root))
         examples = Examples(
@@ -184,13 +194,10 @@ class Reader:
             time=np.arange(float(len(table))) if in_order else table.times(time) if time and fitting else None,
             part=parts_of(table, split) if split else None,
         )
-        if fitting:
-            for name, gaps in [
-                (subject, examples.subject and examples.subject.codes < 0),
-                (time, examples.time is not None and np.isnan(examples.time)),
-            ]:
-                if np.any(gaps):  # type: ignore[arg-type]
-                    raise InputError(f"{table.where(int(np.argmax(gaps)))}: {name!r} is empty, and the split needs it.")  # type: ignore[arg-type]
+        if fitting and examples.subject:
+            _refuse_gaps(table, subject, examples.subject.codes < 0)
+        if fitting and examples.time is not None:
+            _refuse_gaps(table, time, np.isnan(examples.time))
         return examples
 
     def _split_column(self, table: Table) -> str | None:
@@ -211,19 +218,23 @@ class Reader:
             raise InputError(f"{folder} holds no images and no {METADATA}.")
         if others := [path for path in files if not is_image(path)]:
             self.notes.append(f"{len(others):,} files in {folder.name} are not images.")
-        places = [path.relative_to(folder).parts[:-1] for path in images]
-        parts = [PART_NAMES.get(place[0].lower()) if place and not place[0].isdigit() else None for place in places]
+        subfolders = [path.relative_to(folder).parts[:-1] for path in images]
+        parts = [PART_NAMES.get(names[0].lower()) if names and not names[0].isdigit() else None for names in subfolders]
         part = None
-        if any(own == 0 and len(place) > 1 for own, place in zip(parts, places, strict=True)):  # train/CLASS/…
+        if any(
+            number == 0 and len(names) > 1 for number, names in zip(parts, subfolders, strict=True)
+        ):  # train/CLASS/…
             if None in parts and self.needed is None:
                 stray = images[parts.index(None)]
                 raise InputError(
                     f"{stray} lies outside {folder}'s train, val and test folders. Move it, or name those."
                 )
-            part = np.array([own or 0 for own in parts])
+            part = np.array([number or 0 for number in parts])
         if part is not None or None not in parts:
-            places = [place[1:] if own is not None else () for own, place in zip(parts, places, strict=True)]
-        label = Names.of([place[0] if place else "" for place in places]) if any(places) else None
+            subfolders = [
+                names[1:] if number is not None else () for number, names in zip(parts, subfolders, strict=True)
+            ]
+        label = Names.of([names[0] if names else "" for names in subfolders]) if any(subfolders) else None
         return Examples(ImageFiles.of(images), label, part=part)
 
     def _from_python(self, source: Any) -> Examples:
@@ -246,7 +257,7 @@ class Reader:
         return Examples(self._raw(source))
 
     def _from_dataset(self, dataset: Any) -> Examples:
-        """Items are x, (x, y), (x, y, group) or (x, y, group, domain)."""
+        """Read a torch `Dataset` whose items are x, (x, y), (x, y, group) or (x, y, group, domain)."""
         if not hasattr(dataset, "__len__"):
             raise InputError("A Dataset needs a length and items by index; an IterableDataset cannot be split.")
         rows = np.arange(len(dataset))
@@ -255,7 +266,8 @@ class Reader:
         if isinstance(dataset[0], Mapping):
             raise InputError("A Dataset's items must be tuples (x, y), not mappings.")
         plain, note = without_augmentations(dataset)
-        self.notes += [note] if note and note not in self.notes else []
+        if note and note not in self.notes:
+            self.notes.append(note)
         inputs: Raw = DatasetItems(plain, rows, None if plain is dataset else dataset)
         if isinstance(first_of(plain[0]), str | os.PathLike):  # texts, or paths
             inputs = self._raw([first_of(plain[row]) for row in rows.tolist()])
@@ -272,16 +284,15 @@ class Reader:
         return Examples(inputs, *columns[:1], *(column.filled() for column in columns[1:]))  # type: ignore[arg-type]
 
     def _from_arrays(self, arrays: Mapping[str, Any]) -> Examples:
-        x, columns, part, notes = sort_arrays(arrays, refuse_misspelt=self.needed is None)
-        self.notes += notes
-        inputs = self._raw(x)
-        found = self._from_table(inputs, Path(), labelled_apart=True) if isinstance(inputs, Table) else Examples(inputs)
-        for role, column in (("group", found.attribute), ("domain", found.domain)):
+        x, columns, part = sort_arrays(arrays, self.notes, refuse_misspelt=self.needed is None)
+        raw = self._raw(x)
+        examples = self._from_table(raw, Path(), labelled_apart=True) if isinstance(raw, Table) else Examples(raw)
+        for role, column in (("group", examples.attribute), ("domain", examples.domain)):
             if role in columns and column is not None and self.needed is None:
                 raise InputError(f"The {role} is given twice, as a column of x and beside it. Give one of them.")
         attribute, domain = (columns[role].filled() if role in columns else None for role in ("group", "domain"))
-        given: dict[str, Any] = {"label": columns.get("y"), "attribute": attribute, "domain": domain, "part": part}
-        return replace(found, **{name: column for name, column in given.items() if column is not None})
+        beside: dict[str, Any] = {"label": columns.get("y"), "attribute": attribute, "domain": domain, "part": part}
+        return replace(examples, **{name: column for name, column in beside.items() if column is not None})
 
     def _raw(self, inputs: Any) -> Raw:
         if _is_table(inputs):
@@ -304,18 +315,23 @@ class Reader:
         return Arrays.of(array)
 
 
+def _refuse_gaps(table: Table, column: str | None, is_gap: np.ndarray) -> None:
+    if is_gap.any():
+        raise InputError(f"{table.where(int(is_gap.argmax()))}: {column!r} is empty, and the split needs it.")
+
+
 def _is_table(source: Any) -> bool:
     return isinstance(source, Mapping) or hasattr(source, "columns")
 
 
 def _holds_arrays(source: Mapping[Any, Any]) -> bool:
-    """Otherwise it is a table's columns."""
+    """Return whether a mapping holds named arrays, as opposed to a table's columns."""
     inputs = {str(key).lower(): value for key, value in source.items()}
     return any(np.ndim(inputs.get(key, ())) > 1 for key in ("x", "x_train")) or {"x_train", "y_train"} <= inputs.keys()
 
 
-def _copies(table: Table, name: str, dropped: Sequence[str]) -> list[str]:
-    """The further columns under the name of one that has a role. They must be mere copies, or be dropped."""
+def _duplicate_columns(table: Table, name: str, dropped: Sequence[str]) -> list[str]:
+    """Return the later columns that had the same name. They must be mere copies, unless they are dropped."""
     copies = [twin for twin in table.repeats(name) if twin not in dropped]
     for twin in copies:
         if table.cells(twin) != table.cells(name):
@@ -326,7 +342,7 @@ def _copies(table: Table, name: str, dropped: Sequence[str]) -> list[str]:
     return copies
 
 
-def concat_raw(parts: Sequence[Any]) -> Raw:
+def _concat_inputs(parts: Sequence[Any]) -> Raw:
     if len(parts) == 1:
         return parts[0]
     if len({type(part) for part in parts}) > 1:
@@ -346,7 +362,7 @@ def concat_raw(parts: Sequence[Any]) -> Raw:
 
 
 def concat(parts: Sequence[Examples]) -> Examples:
-    """Rows of a part that lacks a group or a domain have a missing one, and without a split they are for training."""
+    """Join examples. Rows that lack a group or domain get a missing one, and those that lack a split train."""
     if len(parts) == 1:
         return parts[0]
     joined: dict[str, Any] = {}
@@ -355,7 +371,7 @@ def concat(parts: Sequence[Examples]) -> Examples:
         if name in _OPTIONAL and any(column is not None for column in columns):
             for place in (place for place, column in enumerate(columns) if column is None):
                 count = len(parts[place])
-                columns[place] = np.zeros(count, int) if name == "part" else Names.absent(count).filled()
+                columns[place] = np.zeros(count, int) if name == "part" else Names.constant(count, None).filled()
         if all(column is not None for column in columns):
             joined[name] = Names.concat(columns) if isinstance(columns[0], Names) else np.concatenate(columns)
-    return Examples(concat_raw([part.inputs for part in parts]), **joined)
+    return Examples(_concat_inputs([part.inputs for part in parts]), **joined)

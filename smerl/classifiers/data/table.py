@@ -1,4 +1,4 @@
-"""Rows and named columns, as a view onto the cells of one or more files."""
+"""Tables: rows and named columns, as a view onto the cells of one or more files."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from decimal import Decimal
@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from smerl.classifiers.data.label_types import LabelType, as_array, label_type_of, spelt
+from smerl.classifiers.data.label_types import LabelType, as_array, cell_text, label_type_of
 from smerl.classifiers.data.parsing.cells import fold
 from smerl.classifiers.data.parsing.marks import Magnitudes
 from smerl.classifiers.data.parsing.read_options import ReadOptions
@@ -15,7 +15,7 @@ from smerl.errors import InputError, unknown
 
 
 class Table:
-    """Columns are found whatever their letter case. Selecting rows or columns copies no cells."""
+    """A table, made by `Table.of` or `read_table`. Column names match in any letter case, and views copy no cells."""
 
     def __init__(
         self, sheets: Sequence[Sheet], names: Iterable[str] | None = None, rows: np.ndarray | None = None
@@ -29,7 +29,12 @@ class Table:
 
     @classmethod
     def of(cls, data: Any, decimal: str | None = None) -> "Table":
-        """From a mapping of names to sequences, or anything like a DataFrame. `decimal` is the mark in text cells."""
+        """Make a table from columns in memory.
+
+        Args:
+            data: A mapping of names to sequences, or anything like a DataFrame.
+            decimal: The decimal mark in cells that are text. By default it is detected.
+        """
         if isinstance(data, Table):
             return data
         keys = data.keys() if hasattr(data, "keys") else getattr(data, "column_names", getattr(data, "columns", None))
@@ -37,10 +42,10 @@ class Table:
             raise InputError(f"A table is a mapping of names to columns or a DataFrame, not {type(data).__name__}.")
         names, repeats, notes = distinct_names("The table", [str(key).strip() for key in keys])
         if repeats and hasattr(data, "iloc"):
-            given = [data.iloc[:, place] for place in range(len(names))]
+            columns = [data.iloc[:, place] for place in range(len(names))]
         else:
-            given = [data[key] for key in keys]
-        arrays = {name: _array(name, values) for name, values in zip(names, given, strict=True)}
+            columns = [data[key] for key in keys]
+        arrays = {name: _array(name, values) for name, values in zip(names, columns, strict=True)}
         if len(lengths := {len(array): name for name, array in arrays.items()}) > 1:
             sizes = ", ".join(f"{name!r} has {length:,}" for length, name in lengths.items())
             raise InputError(f"The table's columns differ in length: {sizes}.")
@@ -58,10 +63,11 @@ class Table:
 
     @classmethod
     def concat(cls, tables: Iterable["Table"]) -> "Table":
-        """The rows of each table in turn, under the first one's names."""
+        """Join the rows of `tables`, which must have the same columns, under the first table's names."""
         if not (tables := list(tables)):
             raise InputError("There are no tables to join.")
-        first, rows, start = tables[0], [], 0
+        first = tables[0]
+        rows, start = [], 0
         for table in tables:
             for one, other in ((first, table), (table, first)):
                 if lacking := [repr(name) for name in one.names if not other.has(name)]:
@@ -78,9 +84,11 @@ class Table:
         return " + ".join(dict.fromkeys(sheet.origin for sheet in self._sheets))
 
     def take(self, indices: np.ndarray) -> "Table":
+        """Select the rows at `indices`, in that order."""
         return Table(self._sheets, self.names, self._rows[indices] if len(indices) else self._rows[:0])
 
     def without(self, names: Iterable[str]) -> "Table":
+        """Drop the columns in `names`."""
         dropped = {self.find(name) for name in names}
         return Table(self._sheets, [name for name in self.names if name not in dropped], self._rows)
 
@@ -88,17 +96,17 @@ class Table:
         return fold(name) in self._names
 
     def find(self, name: str) -> str:
-        """The column's name as the table spells it."""
+        """Return the name of a column as the table spells it."""
         if not self.has(name):
             raise InputError(f"{self.origin}: {unknown('column', name, self.names)}")
         return self._names[fold(name)]
 
     def repeats(self, name: str) -> list[str]:
-        """What the later columns are called that had the same name in their file."""
+        """Return the new names of the later columns that had this name in their file."""
         return [twin for twin in self._sheets[0].repeats.get(fold(name), ()) if self.has(twin)]
 
     def label_type(self, name: str) -> LabelType | None:
-        """The column's type, unless it is from a text file or a workbook."""
+        """Return the column's type, or None if it is from a text file or a workbook."""
         original = self._sheets[0].originals.get(self.find(name))
         return None if original is None else label_type_of(original)
 
@@ -108,30 +116,31 @@ class Table:
             sheet.expect(magnitudes)
 
     def where(self, row: int) -> str:
+        """Name the file and line of a row, for an error message."""
         sheet, place = self._locate(row)
         return sheet.where(place)
 
     def lines(self) -> np.ndarray | None:
-        """The line on which each row begins, if all are from text files."""
+        """Return the line on which each row begins, or None unless all rows are from text files."""
         parts = [sheet.lines for sheet in self._sheets if sheet.lines is not None]
         return self._gather(parts) if len(parts) == len(self._sheets) else None
 
     def cells(self, name: str) -> list[str]:
-        """As typed. For a few rows of a large table: `spellings` keeps every distinct cell of the column."""
+        """Return a column's cells as typed. Unlike `spellings`, this caches nothing, so it suits a few rows."""
         parts = np.searchsorted(self._starts, self._rows, side="right") - 1
-        found = np.empty(len(self), object)
+        cells = np.empty(len(self), object)
         for part in np.unique(parts):
             rows = self._rows[parts == part] - self._starts[part]
-            found[parts == part] = self._sheets[part].cells(self.find(name), rows.tolist())
-        return found.tolist()
+            cells[parts == part] = self._sheets[part].cells(self.find(name), rows.tolist())
+        return cells.tolist()
 
     def spellings(self, name: str) -> tuple[np.ndarray, list[str]]:
-        """A code for each row, -1 where missing, and the sorted distinct texts of these rows, as typed."""
+        """Return a code for each row, -1 where missing, and the sorted distinct texts that the codes index."""
         parts, texts = [], list[str]()
         for sheet in self._sheets:
-            codes, more = sheet.spellings(self.find(name))
+            codes, sheet_texts = sheet.spellings(self.find(name))
             parts.append(np.where(codes < 0, -1, codes + len(texts)))
-            texts += more
+            texts += sheet_texts
         codes = self._gather(parts)
         used = np.unique(codes[codes >= 0]).tolist()
         index = {text: code for code, text in enumerate(sorted({texts[code] for code in used}))}
@@ -140,28 +149,35 @@ class Table:
         return recoded[codes], list(index)
 
     def numbers(self, name: str, *, strict: bool = True) -> np.ndarray:
-        """NaN where missing. A cell that is no number is refused, or is infinite if not `strict`."""
+        """Parse a column as numbers, NaN where missing. Other text is refused, or is infinite if not `strict`."""
         values = self._gather([sheet.numbers(self.find(name)) for sheet in self._sheets])
         return self._checked(name, values, "a number", "") if strict else values
 
+    def numbers_or_inf(self, name: str) -> np.ndarray:
+        """Parse a column as numbers, but never refuse it: all of it is infinite if its decimal mark is ambiguous."""
+        try:
+            return self.numbers(name, strict=False)
+        except InputError:
+            return np.full(len(self), np.inf)
+
     def dates(self, name: str, order: str | None = None) -> tuple[np.ndarray, str | None]:
-        """Seconds since 1970, and whether "day" or "month" comes first. `order` settles a file that shows neither."""
+        """Return seconds since 1970, and whether "day" or "month" comes first. `order` settles an ambiguous file."""
         parts, orders = zip(*(sheet.dates(self.find(name), order) for sheet in self._sheets), strict=True)
         values = self._checked(name, self._gather(parts), "a date", ", or give --date-format")
         return values, next(filter(None, orders), None)
 
     def times(self, name: str) -> np.ndarray:
-        """Values that order the rows by a column of dates or numbers; NaN where missing."""
+        """Return values that order the rows by a column of dates or numbers, with NaN where missing."""
         values = self.numbers(name, strict=False)
         is_numeric = np.isfinite(values).sum() >= np.isinf(values).sum() and not self.fits_date_format(name)
         return self.numbers(name) if is_numeric else self.dates(name)[0]
 
     def fits_date_format(self, name: str) -> bool:
-        """Whether the column is written in the format that the user gave, which may look like a number."""
+        """Return whether the column is written in the user's date format, which may look like a number."""
         return any(sheet.fits_date_format(self.find(name)) for sheet in self._sheets)
 
     def counts_rows(self, values: np.ndarray) -> bool:
-        """Whether `values`, one a row, go up by one from each row of a file to the next."""
+        """Return whether `values`, one a row, go up by one from each row of a file to the next."""
         return len(self) >= 8 * len(self._sheets) and len(np.unique(values - self._rows)) <= len(self._sheets)
 
     def _gather(self, parts: Sequence[np.ndarray]) -> np.ndarray:
@@ -200,5 +216,5 @@ def as_column(array: np.ndarray) -> Column:
         return array.copy()
     shared: dict[str, str] = {}  # a category's rows then hold one string between them
     values = list(array) if array.dtype.kind == "M" else array.tolist()  # `tolist` makes nanosecond dates integers
-    text = [shared.setdefault(cell, cell) for cell in map(spelt, values)]
+    text = [shared.setdefault(cell, cell) for cell in map(cell_text, values)]
     return lambda: text

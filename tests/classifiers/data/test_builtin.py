@@ -16,7 +16,7 @@ import pytest
 
 from smerl import InputError
 from smerl.classifiers.data.builtin import downloads
-from smerl.classifiers.data.builtin import problems as builtin
+from smerl.classifiers.data.builtin import recipes as builtin
 from smerl.classifiers.data.builtin.downloads import Images
 from smerl.classifiers.data.builtin.problems import BUILTIN
 from smerl.classifiers.data.request import DataRequest

@@ -12,7 +12,7 @@ from sklearn.ensemble import HistGradientBoostingClassifier
 from sklearn.feature_extraction.text import TfidfVectorizer
 from torch import nn
 
-from smerl.classifiers.data.columns import encoded
+from smerl.classifiers.data import inputs
 from smerl.classifiers.data.features import TableFeatures, text_columns
 from smerl.classifiers.data.parsing.reading import ReadOptions, read_table
 from smerl.classifiers.data.table import Table
@@ -70,7 +70,7 @@ def test_batches_of_the_compact_form_equal_the_expanded_matrix(rows, part):
     features = TableFeatures.fit(table)
     whole = features.transform(table)[:]
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(encoded, "EXPAND_UP_TO", 0)
+        patch.setattr(inputs, "EXPAND_UP_TO", 0)
         compact = features.transform(table).to("cpu")
     assert isinstance(compact.data, encoded.Compact)
     assert (compact.shape, compact[index].dtype) == ((60, features.width), torch.float32)

@@ -15,7 +15,8 @@ from hypothesis import strategies as st
 from numpy.testing import assert_array_equal
 
 from smerl.classifiers.data.parsing import delimited
-from smerl.classifiers.data.parsing.reading import ReadOptions, read_table
+from smerl.classifiers.data.parsing.read_options import ReadOptions
+from smerl.classifiers.data.parsing.reading import read_table
 from smerl.classifiers.data.table import Table
 from smerl.errors import InputError
 
@@ -234,6 +235,20 @@ def test_times_follow_zones_numbers_and_a_given_format():
     assert_array_equal(table.times("a"), [seconds(2024, 1, 1, 8), NAN])
     assert table.times("b").tolist() == [3, 1.5]
     assert table.times("c").tolist() == [seconds(2024, 2, 1), seconds(2024, 1, 31)]
+
+
+@pytest.mark.parametrize(
+    "cell", ["May", "May 5", "Mar-24", "room 12", "1.5", "2024", "20240325", "1.2.10", "45-03-12", "5 and 10", "3 h 20"]
+)
+def test_text_with_a_number_or_a_month_is_no_date(cell):
+    with pytest.raises(InputError, match="is not a date"):
+        Table.of({"when": [cell]}).dates("when")
+
+
+def test_what_a_date_leaves_out_does_not_depend_on_today():
+    table = Table.of({"when": ["25/03/68", "25/03/69", "2024-03", "Sept 2024", "10:30 GMT+02:00"]})
+    days = [seconds(2068, 3, 25), seconds(1969, 3, 25), seconds(2024, 3, 1), seconds(2024, 9, 1)]
+    assert table.times("when").tolist() == [*days, 8.5 * 3600]
 
 
 def test_doubtful_and_mixed_date_orders_are_refused():

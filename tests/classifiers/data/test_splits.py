@@ -7,9 +7,14 @@ from smerl import InputError
 from smerl.classifiers.data.examples import Arrays, Examples
 from smerl.classifiers.data.labels import Names, classes_of
 from smerl.classifiers.data.spec import DataSpec
-from smerl.classifiers.data.splitting.splits import divide, split
+from smerl.classifiers.data.splitting.splits import divide, split_parts
 
 seeds, counts = st.integers(0, 999), st.integers(30, 300)
+
+
+def split(examples, spec):
+    parts = split_parts(examples, spec)
+    return [examples.take(np.flatnonzero(parts == part)) for part in range(3)]
 
 
 def made(seed, count, **columns):

@@ -21,7 +21,7 @@ CIFAR_URL = "https://www.cs.toronto.edu/~kriz/"
 KMNIST_URL = "https://codh.rois.ac.jp/kmnist/dataset/kmnist/"
 HEART_URL = "https://archive.ics.uci.edu/ml/machine-learning-databases/heart-disease/"
 
-# Of the download, and of its decompressed bytes: a local copy may have been compressed anew.
+# Checksums of the download and of its decompressed bytes, since a local copy may have been compressed anew.
 MNIST = {
     "train-images-idx3-ubyte.gz": ("md5:f68b3c2dcbeaaa9fbdd348bbdeb94873", "ba891046e6505d7a"),
     "train-labels-idx1-ubyte.gz": ("md5:d53e105ee54ea40749a09fcbcd1e9432", "65a50cbbf4e906d7"),
@@ -70,7 +70,7 @@ def fetch(folder: str, name: str, url: str, known_hash: str) -> Path:
 
 
 def mnist() -> tuple[Images, Images]:
-    """Training and test images, as for the others here."""
+    """Return MNIST's training and test images."""
     x, y, test_x, test_y = (_idx(fetch("mnist", name, MNIST_URL, sums[0]), sums[1]) for name, sums in MNIST.items())
     return Images(x[16:].reshape(-1, 1, 28, 28), y[8:]), Images(test_x[16:].reshape(-1, 1, 28, 28), test_y[8:])
 
@@ -105,22 +105,21 @@ def kmnist_images() -> np.ndarray:
 
 
 def kmnist() -> Images:
-    """Its test part alone."""
+    """Return KMNIST's test images."""
     return Images(kmnist_images(), _kmnist_part("labels", "t10k-labels-idx1-ubyte.gz", 8))
 
 
 def usps() -> tuple[Images, Images]:
     if copy := local("usps", "*.npz"):
-        return _copy(copy, (1, 16, 16))
+        return _read_npz(copy, (1, 16, 16))
     from sklearn.datasets import load_svmlight_file
 
     parts = []
     for name, known_hash in USPS.items():
         with reading(path := fetch("usps", name, USPS_URL, known_hash)), bz2.open(path) as file:
             x, y = load_svmlight_file(file, n_features=256, zero_based=False)  # pixels in [-1, 1], and labels from 1
-            parts.append(
-                Images(((x.toarray() + 1) * 127.5).round().astype(np.uint8).reshape(-1, 1, 16, 16), y.astype(int) - 1)
-            )
+            pixels = ((x.toarray() + 1) * 127.5).round().astype(np.uint8)
+            parts.append(Images(pixels.reshape(-1, 1, 16, 16), y.astype(int) - 1))
     return parts[0], parts[1]
 
 
@@ -130,20 +129,19 @@ def cifar_copy() -> Path | None:
 
 def cifar() -> tuple[Images, Images]:
     if copy := cifar_copy():
-        return _copy(copy, (3, 32, 32))
+        return _read_npz(copy, (3, 32, 32))
     with reading(path := fetch("cifar10", CIFAR[0], CIFAR_URL, CIFAR[1])), tarfile.open(path) as archive:
         files = {m.name: archive.extractfile(m).read() for m in archive if m.name.endswith(".bin")}  # type: ignore[union-attr]
         train, test = (
             np.frombuffer(b"".join(files[name] for name in sorted(files) if part in name), np.uint8).reshape(-1, 3073)
             for part in ("data_batch", "test_batch")
         )
-    return Images(train[:, 1:].reshape(-1, 3, 32, 32), train[:, 0]), Images(
-        test[:, 1:].reshape(-1, 3, 32, 32), test[:, 0]
-    )
+    training_images, test_images = (Images(rows[:, 1:].reshape(-1, 3, 32, 32), rows[:, 0]) for rows in (train, test))
+    return training_images, test_images
 
 
-def _copy(path: Path, shape: tuple[int, int, int]) -> tuple[Images, Images]:
-    """An `.npz` with x_train, y_train, x_test and y_test, whose images are bytes with any channels last."""
+def _read_npz(path: Path, shape: tuple[int, int, int]) -> tuple[Images, Images]:
+    """Read an `.npz` with x_train, y_train, x_test and y_test, whose images are bytes with any channels last."""
     with reading(path), np.load(path) as file:
         parts = [(file[f"x_{part}"], file[f"y_{part}"].ravel()) for part in ("train", "test")]
         if any(x.dtype != np.uint8 for x, _ in parts):

@@ -1,10 +1,11 @@
-"""The built-in problems. Each has training, validation, test, unlabelled, probe and scoring rows, fixed once for all.
+"""Building the built-in problems, whose training, validation, test, unlabelled and probe rows are fixed.
 
 No image is in two of them, except that a test image is scored both unshifted and shifted.
 """
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from pathlib import Path
 
 import numpy as np
 import torch
@@ -14,30 +15,30 @@ from smerl.classifiers.data.builtin import downloads
 from smerl.classifiers.data.builtin.downloads import Images
 from smerl.classifiers.data.examples import Arrays, Examples, Problem, ProblemShift, WorldData
 from smerl.classifiers.data.labels import Names
-from smerl.classifiers.data.problems import own_problem, read_rows
+from smerl.classifiers.data.problems import problem_from_rows, read_rows
 from smerl.classifiers.data.sources import Reader, concat
 from smerl.classifiers.data.spec import DataSpec
 from smerl.errors import InputError, unknown
 
 Paint = Callable[[np.ndarray, np.ndarray, int], np.ndarray]
-"""From images, their attributes (0 or 1) and the number of their part, to inputs that show the attribute."""
+"""A function of images, their attributes (0 or 1) and their part's number, which draws the attribute on them."""
 
 TRAIN, VALIDATION, TARGET, PROBE, TEST = range(5)
 DIGITS = list(map(str, range(10)))
-HEART_COLUMNS = "age sex cp trestbps chol fbs restecg thalach exang oldpeak slope ca thal num"
+HEART_COLUMNS = tuple("age sex cp trestbps chol fbs restecg thalach exang oldpeak slope ca thal num".split())  # noqa: SIM905
 ANGLES = ("0", "15", "30", "45", "60", "75")
 KANA = [f"kana {sound}" for sound in ("o", "ki", "su", "tsu", "na", "ha", "ma", "ya", "re", "wo")]
 HALVES, COLOURS = ["0-4", "5-9"], ["red", "green"]
 
 
-def _cut(images: Images, *sizes: int) -> list[Images]:
-    """Shuffled, then these sizes and the rest."""
+def _split(images: Images, *sizes: int) -> list[Images]:
+    """Shuffle the images, and cut them into parts of these sizes and a rest."""
     order = np.random.default_rng(0).permutation(len(images.y))
     return [images.take(rows) for rows in np.split(order, np.cumsum(sizes))]
 
 
 def _examples(images: Images, classes: Sequence[str] = DIGITS, domain: str | None = None) -> Examples:
-    domains = Names(np.zeros(len(images.y), int), [domain]) if domain else None
+    domains = Names.constant(len(images.y), domain) if domain else None
     return Examples(Arrays.of(images.x), Names(images.y.astype(int), list(classes)), domain=domains)
 
 
@@ -89,12 +90,12 @@ def colored_digits(spec: DataSpec) -> Problem:
 
     digits = load_digits()
     images = Images((digits.images[:, None] * 255 / 16).round().astype(np.uint8), digits.target >= 5)
-    return Shortcut(_cut(images, 700, 100, 500, 100), _colour, HALVES, COLOURS).problem(spec)
+    return Shortcut(_split(images, 700, 100, 500, 100), _colour, HALVES, COLOURS).problem(spec)
 
 
 def correlated_mnist(spec: DataSpec) -> Problem:
     train, test = (Images(_resized(x, 14), y >= 5) for x, y in downloads.mnist())
-    return Shortcut([*_cut(train, 35_000, 5000, 19_000), test], _colour, HALVES, COLOURS).problem(spec)
+    return Shortcut([*_split(train, 35_000, 5000, 19_000), test], _colour, HALVES, COLOURS).problem(spec)
 
 
 def shortcut_mnist(spec: DataSpec) -> Problem:
@@ -105,14 +106,14 @@ def shortcut_mnist(spec: DataSpec) -> Problem:
         return x
 
     train, test = (Images(x, y == 9).take(np.isin(y, (4, 9))) for x, y in downloads.mnist())
-    return Shortcut([*_cut(train, 6000, 1000, 3800), test], paint, ["4", "9"], ["dark", "lit"]).problem(spec)
+    return Shortcut([*_split(train, 6000, 1000, 3800), test], paint, ["4", "9"], ["dark", "lit"]).problem(spec)
 
 
 def dominoes(spec: DataSpec) -> Problem:
     train, test = (Images(x, y == 9).take(np.isin(y, (1, 9))) for x, y in downloads.cifar())
-    vehicles = [*_cut(train, *(round(share * len(train.y)) for share in (0.5, 0.1, 0.35))), test]
+    vehicles = [*_split(train, *(round(share * len(train.y)) for share in (0.5, 0.1, 0.35))), test]
     train, test = (images.take(images.y < 2) for images in downloads.mnist())
-    digits = [*_cut(train, 6000, 1500, 4000), test]
+    digits = [*_split(train, 6000, 1500, 4000), test]
 
     def paint(x: np.ndarray, attribute: np.ndarray, part: int) -> np.ndarray:
         top = np.zeros_like(x)
@@ -121,12 +122,13 @@ def dominoes(spec: DataSpec) -> Problem:
             top[attribute == digit, :, 2:-2, 2:-2] = pool[np.arange((attribute == digit).sum()) % len(pool)]
         return np.concatenate([top, x], axis=2)
 
-    return _with_cifars_origin(Shortcut(vehicles, paint, ["car", "truck"], ["0", "1"]).problem(spec))
+    problem = Shortcut(vehicles, paint, ["car", "truck"], ["0", "1"]).problem(spec)
+    return _noting_copy(problem, "CIFAR-10", downloads.cifar_copy())
 
 
-def _with_cifars_origin(problem: Problem) -> Problem:
-    if copy := downloads.cifar_copy():
-        problem.notes.append(f"CIFAR-10 is the local copy {copy.name}, not the publisher's file.")
+def _noting_copy(problem: Problem, name: str, copy: Path | None) -> Problem:
+    if copy:
+        problem.notes.append(f"{name} is the local copy {copy.name}, not the publisher's file.")
     return problem
 
 
@@ -138,24 +140,24 @@ def framed_cifar(spec: DataSpec) -> Problem:
         return framed
 
     train, test = (Images(x, np.isin(y, (0, 1, 8, 9))) for x, y in downloads.cifar())
-    parts = [*_cut(train, *(round(share * len(train.y)) for share in (0.7, 0.1, 0.1))), test]
-    return _with_cifars_origin(Shortcut(parts, paint, ["animal", "vehicle"], COLOURS).problem(spec))
+    parts = [*_split(train, *(round(share * len(train.y)) for share in (0.7, 0.1, 0.1))), test]
+    problem = Shortcut(parts, paint, ["animal", "vehicle"], COLOURS).problem(spec)
+    return _noting_copy(problem, "CIFAR-10", downloads.cifar_copy())
 
 
 def colored_mnist(spec: DataSpec) -> Problem:
     """IRM's Colored MNIST: a quarter of the labels are flipped, and the colour's meaning reverses at test time."""
-    rng, given = np.random.default_rng(0), spec.correlation
+    rng = np.random.default_rng(0)
     train, spare = (Images(x[..., ::2, ::2], (y >= 5) ^ (rng.random(len(y)) < 0.25)) for x, y in downloads.mnist())
-    validation, target, probe, inside = _cut(spare, 3000, 3000, 1000)
+    validation, target, probe, inside = _split(spare, 3000, 3000, 1000)
     shifted = Shortcut([train, validation, target, probe, train.take(slice(50_000, None))], _colour, HALVES, COLOURS)
 
     def domains(images: Images) -> Examples:
-        halves = zip(_cut(images, len(images.y) // 2), (0.8, 0.9), strict=True)
-        parts = [
-            (replace(shifted, parts=[half]).examples(0, level if given is None else given), f"{level:.0%}")
-            for half, level in halves
-        ]
-        return concat([replace(part, domain=Names(np.zeros(len(part), int), [name])) for part, name in parts])
+        parts = []
+        for half, level in zip(_split(images, len(images.y) // 2), (0.8, 0.9), strict=True):
+            part = replace(shifted, parts=[half]).examples(0, level if spec.correlation is None else spec.correlation)
+            parts.append(replace(part, domain=Names.constant(len(part), f"{level:.0%}")))
+        return concat(parts)
 
     parts = domains(train.take(slice(50_000))), domains(validation), domains(inside)
     return Problem(*parts, shifted.examples(TARGET, 0.1).inputs, shifted.sweep(0.1))
@@ -181,23 +183,23 @@ def _rotations(probe: Images, test: Images, *levels: float) -> dict[str, Problem
 
 def mnist(spec: DataSpec) -> Problem:
     train, test = downloads.mnist()
-    validation, probe, train = _cut(train, 5000, 1000)
+    validation, probe, train = _split(train, 5000, 1000)
     return Problem(_examples(train), _examples(validation), _examples(test), None, _rotations(probe, test, 15, 30, 45))
 
 
 def rotated_mnist(spec: DataSpec) -> Problem:
-    for name in (name for name in spec.hold_out if name not in ANGLES):
-        raise unknown("domain", name, ANGLES)
+    if misspelt := [name for name in spec.hold_out if name not in ANGLES]:
+        raise unknown("domain", misspelt[0], ANGLES)
     if len(spec.hold_out) > 1:
         raise InputError("rotated-mnist holds out one domain at a time.")
     kept = [angle for angle in ANGLES if angle not in spec.hold_out]
 
     def domains(images: Images) -> Examples:
-        parts = zip(kept, _cut(images, *[len(images.y) // len(kept)] * (len(kept) - 1)), strict=True)
+        parts = zip(kept, _split(images, *[len(images.y) // len(kept)] * (len(kept) - 1)), strict=True)
         return concat([_examples(_rotated(part, int(angle)), domain=angle) for angle, part in parts])
 
     train, test = downloads.mnist()
-    validation, target, probe, train = _cut(train, 5000, 9000, 1000)
+    validation, target, probe, train = _split(train, 5000, 9000, 1000)
     problem = Problem(domains(train), domains(validation), domains(test))
     for angle in map(int, spec.hold_out):
         problem = replace(problem, target=Arrays.of(_rotated(target, angle).x), shifts=_rotations(probe, test, angle))
@@ -206,9 +208,9 @@ def rotated_mnist(spec: DataSpec) -> Problem:
 
 def mnist_usps(spec: DataSpec) -> Problem:
     train, test = downloads.mnist()
-    validation, train = _cut(train, 5000)
+    validation, train = _split(train, 5000)
     pool, scored = (Images(_resized(x, 28), y) for x, y in downloads.usps())
-    probe, target = _cut(pool, 1000)
+    probe, target = _split(pool, 1000)
     shifts = {"usps": ProblemShift(lambda _: WorldData(_examples(probe), _examples(scored)))}
     return Problem(_examples(train), _examples(validation), _examples(test), Arrays.of(target.x), shifts)
 
@@ -223,23 +225,13 @@ def characters(spec: DataSpec) -> Problem:
             x = test = kana.x[kana.y == number - 10]
         unit = 800 if number in (2, 5) else 100  # KMNIST's test part has too few for the two largest classes
         images = x[: 6 * unit], x[6 * unit : 7 * unit], test[-300:]
-        parts.append([_examples(Images(own, np.full(len(own), number)), DIGITS + KANA) for own in images])
-    notes = (
-        [f"KMNIST is the local copy {copy.name}, not the publisher's file."]
-        if (copy := downloads.kmnist_copy())
-        else []
-    )
-    train, validation, test = (concat(list(own)) for own in zip(*parts, strict=True))
-    return Problem(train, validation, test, notes=notes)
+        parts.append([_examples(Images(part, np.full(len(part), number)), DIGITS + KANA) for part in images])
+    train, validation, test = (concat(by_class) for by_class in zip(*parts, strict=True))
+    return _noting_copy(Problem(train, validation, test), "KMNIST", downloads.kmnist_copy())
 
 
 def heart(spec: DataSpec) -> Problem:
     files = downloads.heart()
-    layout = replace(
-        spec,
-        columns=tuple(HEART_COLUMNS.split()),
-        label="num",
-        rename={"0": "healthy", **dict.fromkeys("1234", "ill")},
-        missing=("chol=0", "trestbps=0"),
-    )
-    return own_problem(read_rows(list(files.values()), Reader(layout), list(files)))
+    classes = {"0": "healthy", **dict.fromkeys("1234", "ill")}
+    spec = replace(spec, columns=HEART_COLUMNS, label="num", rename=classes, missing=("chol=0", "trestbps=0"))
+    return problem_from_rows(read_rows(list(files.values()), Reader(spec), list(files)))

@@ -1,1 +1,1 @@
-"""How each kind of column becomes features."""
+"""Encoding each kind of column as features."""

@@ -1,4 +1,4 @@
-"""How each kind of column becomes features. An encoder is a record of what was learnt from the training rows."""
+"""An encoder for each kind of column. Each is a record of what was learnt from the training rows."""
 
 import math
 import zlib
@@ -15,7 +15,7 @@ from smerl.classifiers.data.privacy import common_codes
 from smerl.classifiers.data.table import Table
 
 PIECES = 8
-"""Linear pieces that a number is cut into, so that a small network can bend sharply where the data are dense."""
+"""A number is cut into this many linear pieces, so that a small network can bend sharply where data are dense."""
 ROWS_PER_PIECE = 500
 MAX_CUT_COLUMNS = 100
 """A wider table, such as one of pixels, is left uncut."""
@@ -24,7 +24,7 @@ MAX_WORDS = 10_000
 HASHES_PER_TERM = 8
 """One in so many of all possible words has the hash of a stored one, so a hash cannot confirm a guess at a word."""
 MAX_DOCUMENTS = 50_000
-"""Texts from which a vocabulary is learnt; counting every pair of words in more would take gigabytes."""
+"""A vocabulary is learnt from at most this many texts, since counting the word pairs of more would take gigabytes."""
 WORD = r"[\u3040-\u30ff\u3400-\u9fff]|[^\W\u3040-\u30ff\u3400-\u9fff]+"  # Chinese and Japanese have no spaces
 
 FAR = 10.0
@@ -51,7 +51,7 @@ class Number:
     knots: list[float]
     gaps: bool
     limit: float = FAR
-    """Of the z-score. A column that nearly always has one value gets no room beyond its few exceptions."""
+    """The largest z-score. A column that nearly always has one value gets no room beyond its few exceptions."""
 
     def __post_init__(self) -> None:
         if min(self.scale, self.limit) <= 0 or (np.diff(self._squashed(np.array(self.knots))) <= 0).any():
@@ -59,14 +59,15 @@ class Number:
 
     @classmethod
     def fit(cls, name: str, values: np.ndarray, pieces: int, exact: bool = False) -> "Number":
-        """Unless `exact`, the median and the knots are rounded, since each is the value of some row."""
+        """Fit to a column's values. Unless `exact`, the median and knots are rounded, as each is some row's value."""
         present = np.sort(values[~np.isnan(values)]).clip(-1e150, 1e150)
         edge = math.ceil(0.01 * len(present)) if len(present) >= 20 else 0
         low, centre, high = present[edge], present[len(present) // 2], present[-1 - edge]
-        scale = float((present.clip(low, high) if low < high else present).std()) or 1.0
+        winsorised = present.clip(low, high) if low < high else present
+        scale = float(winsorised.std()) or 1.0
         limit = FAR
         if not exact:
-            if rare_spread := spread_of_exceptions((present.clip(low, high) if low < high else present) - centre):
+            if rare_spread := spread_of_exceptions(winsorised - centre):
                 scale = rare_spread
                 limit = min(FAR, 2.0 ** math.ceil(math.log2(np.abs(_squashed(present, centre, scale)).max())))
             else:
@@ -94,7 +95,7 @@ class Number:
         for low, high in pairwise(self._squashed(np.array(self.knots)).tolist()):
             bias = -(high + low) / (high - low)
             ramps.append((0, 2 / (high - low), bias, 1.0, max(-1.0, min(1.0, bias))))
-        return ramps + [(0, 0.0, 0.0, 0.0, 1.0)] * self.gaps
+        return [*ramps, (0, 0.0, 0.0, 0.0, 1.0)] if self.gaps else ramps
 
     @property
     def width(self) -> int:
@@ -117,7 +118,7 @@ class Number:
 
 
 def _rounded_knots(knots: np.ndarray, centre: float, scale: float) -> np.ndarray:
-    """To a 256th of a deviation; and the ends, which are the column's extremes, outward to a quarter."""
+    """Round knots to a 256th of a deviation, and the two ends, which are extremes, outward to a quarter."""
     squashed = _squashed(knots, centre, scale)
     rounded = np.round(256 * squashed) / 256
     rounded[0], rounded[-1] = np.floor(4 * squashed[0]) / 4, np.ceil(4 * squashed[-1]) / 4
@@ -125,7 +126,7 @@ def _rounded_knots(knots: np.ndarray, centre: float, scale: float) -> np.ndarray
 
 
 def _squashed(values: np.ndarray, centre: float, scale: float) -> np.ndarray:
-    """Linear near the centre and logarithmic beyond, so that an outlier keeps its rank without swamping the rest."""
+    """Scale linearly near the centre and logarithmically beyond, so that an outlier does not swamp the rest."""
     with np.errstate(over="ignore"):
         return (3 * np.arcsinh((values - centre) / (3 * scale))).clip(-FAR, FAR)
 
@@ -162,7 +163,7 @@ class Date(Number):
 
 
 def category_keys(table: Table, name: str) -> tuple[np.ndarray, list[str]]:
-    """Codes, and a key for each, shared by `Male` and `male` and by `1` and `1.0`. The last key, "", is for missing."""
+    """Return row codes and a key for each code. `Male` and `male` share a key, and the last, "", is for missing."""
     codes, texts = table.spellings(name)
     values = np.full(len(texts) + 1, np.inf)
     if any(map(is_number, texts[:1000])):
@@ -173,7 +174,7 @@ def category_keys(table: Table, name: str) -> tuple[np.ndarray, list[str]]:
 
 @dataclass(frozen=True, kw_only=True)
 class Category:
-    """One feature a level. Rare levels share one, and "" is the level of a missing value."""
+    """A one-hot encoding. Rare levels share one feature, and "" is the level of a missing value."""
 
     name: str
     levels: list[str]
@@ -207,25 +208,23 @@ class Category:
         return len(self.levels) + bool(self.rare or self.others)
 
     def places(self) -> dict[str, int]:
-        """The feature of every known key, and of a missing value. -1 stands for none."""
+        """Return the feature index of every known key and of a missing value, or -1 for none."""
         places = dict.fromkeys(self.rare, len(self.levels)) | {level: at for at, level in enumerate(self.levels)}
         return {"": -1} | places | {word: places[digit] for word, digit in _BOOLEANS.items() if self.boolean}
 
     @property
     def unknown_place(self) -> int:
-        """The feature of a key that is not known."""
+        """The feature index of a key that training did not have."""
         return len(self.levels) if self.others else self.places()[""]
 
     def encode(self, table: Table, notes: list[str]) -> np.ndarray:
-        """Each row's feature, or -1. The note quotes no cell, since notes are saved with runs and results."""
+        """Return each row's feature index, or -1. The note quotes no cell, since notes are saved with results."""
         codes, keys = category_keys(table, self.name)
         places, unknown_place = self.places(), self.unknown_place
         if count := int(np.array([key not in places for key in keys])[codes].sum()):
-            fate = (
-                "rare or unseen in training; all such count as one"
-                if self.others
-                else "unseen in training; treated as missing"
-            )
+            fate = "unseen in training; treated as missing"
+            if self.others:
+                fate = "rare or unseen in training; all such count as one"
             notes.append(f"{_rows(count)} a category of {self.name!r} {fate}.")
         return np.array([places.get(key, unknown_place) for key in keys])[codes]
 
@@ -245,13 +244,13 @@ def _documents(table: Table, name: str) -> tuple[np.ndarray, list[str]]:
 
 @dataclass(frozen=True, kw_only=True)
 class Text:
-    """TF-IDF of words and of pairs of words. Of one that is rare, only a short hash is stored."""
+    """TF-IDF of words and word pairs. A rare term is stored only as a short hash."""
 
     name: str
     words: list[str]
     idf: list[float]
     hashes: list[int] = field(default_factory=list)
-    """Of the rare words and pairs. Each is a feature, after those of `words`."""
+    """The hashes of the rare terms. Each is a feature, after those of `words`."""
     hash_range: int = 1
     hash_idf: float = 1.0
 
@@ -273,9 +272,8 @@ class Text:
         words, idf = vectoriser.get_feature_names_out(), vectoriser.idf_
         if keep_rare:
             return cls(name=name, words=words.tolist(), idf=idf.tolist())
-        is_common = common_codes(
-            occurrences.col, len(words), None if subjects is None else subjects[rows][occurrences.row]
-        )
+        term_subjects = None if subjects is None else subjects[rows][occurrences.row]
+        is_common = common_codes(occurrences.col, len(words), term_subjects)
         rare = words[~is_common].tolist()
         hash_range = max(1, HASHES_PER_TERM * len(rare))
         return cls(
@@ -292,9 +290,10 @@ class Text:
         return len(self.words) + len(self.hashes)
 
     def encode(self, table: Table, notes: list[str]) -> Any:
-        """A sparse matrix, (rows, words and hashes)."""
+        """Return a sparse matrix of shape (rows, words and hashes)."""
         codes, texts = _documents(table, self.name)
-        known, terms_of = set(self.words), _vectoriser().build_analyzer()
+        known = set(self.words)
+        terms_of = _vectoriser().build_analyzer()
 
         def features_of(text: str) -> list[str]:
             return [x if x in known else f"#{zlib.crc32(x.encode()) % self.hash_range}" for x in terms_of(text)]

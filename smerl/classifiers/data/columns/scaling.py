@@ -14,7 +14,7 @@ MOSTLY = 0.9
 
 
 def stray_distances(centre: float, spread: float) -> tuple[float, float]:
-    """The distances from `centre` between which a value of a nearly constant feature is read as `centre`.
+    """Return the distances from `centre` between which a value of a nearly constant feature is read as `centre`.
 
     Dividing by so small a spread would turn a slight change into an enormous input, of which training taught nothing.
     The rule needs only the two numbers that every stored run has, and leaves alone what lies near the training rows.
@@ -28,7 +28,7 @@ def stray_distances(centre: float, spread: float) -> tuple[float, float]:
 
 
 def differ_by_rounding(values: np.ndarray) -> bool:
-    """Whether these distinct values, in rising order, are one number but for rounding errors."""
+    """Return whether these distinct values, in rising order, are one number but for rounding errors."""
     width, size = values[-1] - values[0], abs(values[0])
     if np.array_equal(values, values.round()):
         return len(values) == 1
@@ -36,12 +36,12 @@ def differ_by_rounding(values: np.ndarray) -> bool:
 
 
 def most_exceptions(rows: int) -> float:
-    """A feature counts as having one usual value if fewer than so many of its `rows` have another."""
+    """Return how many of `rows` must differ from a feature's usual value for it not to count as nearly constant."""
     return max((1 - MOSTLY) * rows, min(FEWEST_ROWS, rows / 4))
 
 
 def spread_of_exceptions(deviations: np.ndarray) -> float:
-    """A spread for a feature that has one value in most rows, given every row's distance from it; otherwise 0.
+    """Return the spread of a feature with one value in most rows, from each row's distance to it; otherwise 0.
 
     By the standard deviation, one exception in 10,000 rows would be an input of 100. By this spread it is about 1, and
     less if there are too few exceptions to learn much from. It is a power of two, so it gives no row's value away.

@@ -7,6 +7,7 @@ import copy
 import random
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from functools import partial, reduce
 from typing import Any
 
 import numpy as np
@@ -19,12 +20,12 @@ from smerl.classifiers.data.examples import inputs_of
 
 ROWS = 8
 DRAWS = 8
-"""So many rows are read so many times to see what is random."""
+"""`ROWS` rows are read `DRAWS` times each, to see what is random."""
 _TRAINING_FLAGS = ("train", "training", "is_train", "is_training")
 
 
 def without_augmentations(dataset: Any) -> tuple[Any, str | None]:
-    """A data set whose items never change, and a note if `dataset` is not such a one itself."""
+    """Return a version of `dataset` whose items never change, and a note if it is not `dataset` itself."""
     rows = range(0, len(dataset), len(dataset) // ROWS + 1)
     with _seeded(0):
         draws, is_random = _draws(dataset, rows)
@@ -36,7 +37,7 @@ def without_augmentations(dataset: Any) -> tuple[Any, str | None]:
                 plain_draws, still_random = _draws(plain, rows)
                 if not still_random and _is_typical(plain_draws[0], draws):
                     return plain, "The Dataset's random augmentations apply to its training rows only."
-    return _OneDraw(dataset), (
+    return _OneDraw(dataset, rows), (
         "The Dataset changes its items at random, in a step that cannot be left out without changing their shape or "
         "units. Rows that are scored or predicted keep one fixed draw. For plain rows, make each random step a "
         "transform of its own, in a list or Compose that is an attribute of the Dataset."
@@ -63,7 +64,7 @@ def _random_state() -> tuple[Any, ...]:
 
 
 def _draws(dataset: Any, rows: range) -> tuple[list[list[np.ndarray]], bool]:
-    """Inputs by draw and row, and whether they are random: a rare augmentation shows only in the generators' state."""
+    """Return inputs by draw and row, and whether they are random. A rare augmentation shows only in the RNG state."""
     before = _random_state()
     draws = [[inputs_of(dataset[row]) for row in rows] for _ in range(DRAWS)]
     differ = any(x.tobytes() != y.tobytes() for draw in draws for x, y in zip(draw, draws[0], strict=True))
@@ -71,7 +72,7 @@ def _draws(dataset: Any, rows: range) -> tuple[list[list[np.ndarray]], bool]:
 
 
 def _is_typical(plain: list[np.ndarray], draws: list[list[np.ndarray]]) -> bool:
-    """Whether plain items lie among their augmented forms. They do not if a step that was left out also rescaled."""
+    """Return whether plain items lie among their augmented forms. They do not if a skipped step also rescaled."""
     if (plain[0].shape, plain[0].dtype.kind == "f") != (draws[0][0].shape, draws[0][0].dtype.kind == "f"):
         return False
     items = np.array(plain, np.float32).reshape(len(plain), -1)
@@ -82,24 +83,24 @@ def _is_typical(plain: list[np.ndarray], draws: list[list[np.ndarray]]) -> bool:
 
 
 class _OneDraw(Dataset):
-    """Each item under a seed of its own. It is kept if the data set has a generator that no seed of ours reaches."""
+    """Draws each item under its own seed, and caches it if the data set has a generator that seeding cannot reach."""
 
-    def __init__(self, dataset: Any) -> None:
-        self.dataset, self._kept = dataset, dict[int, Any]()
-        self._keeps = False
-        rows = range(0, len(dataset), len(dataset) // ROWS + 1)
+    def __init__(self, dataset: Any, rows: range) -> None:
+        self.dataset = dataset
+        self._cache: dict[int, Any] = {}
+        self._needs_cache = False
         repeats = {b"".join(inputs_of(self[row]).tobytes() for row in rows) for _ in range(DRAWS)}
-        self._keeps = len(repeats) > 1
+        self._needs_cache = len(repeats) > 1
 
     def __len__(self) -> int:
         return len(self.dataset)
 
     def __getitem__(self, row: int) -> Any:
-        if row in self._kept:
-            return self._kept[row]
+        if row in self._cache:
+            return self._cache[row]
         with _seeded(row):
             item = self.dataset[row]
-        return self._kept.setdefault(row, copy.deepcopy(item)) if self._keeps else item
+        return self._cache.setdefault(row, copy.deepcopy(item)) if self._needs_cache else item
 
 
 def _with_flags_off(dataset: Any, rows: range) -> Any:
@@ -134,11 +135,11 @@ def _content(value: Any) -> Any:
 
 
 def _copied(holder: Any, change: Callable[[str, Any], Any]) -> Any:
-    """With `change` applied to each attribute, through wrapped data sets and sequences of transforms."""
+    """Copy `holder` with `change` applied to each attribute, through wrapped data sets and sequences of transforms."""
 
     def changed(name: str, value: Any) -> Any:
         if isinstance(value, nn.Sequential):
-            return _Chain([changed(name, step) for step in value])
+            return partial(reduce, _apply, [changed(name, step) for step in value])
         if _holds_steps(value):
             return [changed(name, step) for step in value]
         composes = callable(value) and any(map(_holds_steps, getattr(value, "__dict__", {}).values()))
@@ -151,22 +152,16 @@ def _copied(holder: Any, change: Callable[[str, Any], Any]) -> Any:
     return duplicate
 
 
+def _apply(value: Any, step: Callable[[Any], Any]) -> Any:
+    return step(value)
+
+
 def _holds_steps(value: Any) -> bool:
     return isinstance(value, list | tuple) and bool(value) and all(callable(x) or isinstance(x, Dataset) for x in value)
 
 
-class _Chain:
-    def __init__(self, steps: list[Callable[[Any], Any]]) -> None:
-        self.steps = steps
-
-    def __call__(self, value: Any) -> Any:
-        for step in self.steps:
-            value = step(value)
-        return value
-
-
 def _stand_in(step: Any, output: Any) -> Callable[..., Any]:
-    """No change, or for a random crop the centre crop that is usual at test time."""
+    """Return what replaces a random step: the identity, or for a random crop the usual centre crop."""
     name = getattr(step, "__name__", type(step).__name__).lower()
     if "crop" in name and isinstance(output, Image.Image | torch.Tensor):
         height, width = (output.height, output.width) if isinstance(output, Image.Image) else output.shape[-2:]

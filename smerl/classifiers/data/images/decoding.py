@@ -1,4 +1,4 @@
-"""From an image file to its samples, at the depth and with the bands that the file has."""
+"""Decoding an image file at the bit depth and with the bands that it has."""
 
 import math
 from collections.abc import Iterator
@@ -18,7 +18,7 @@ _TIFF_MARKS = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
 
 class Decoded(NamedTuple):
     samples: np.ndarray
-    """(height, width, bands)."""
+    """The samples, of shape (height, width, bands)."""
     transparent: bool = False
     """Whether the last band is marked as opacity."""
 
@@ -28,7 +28,7 @@ class Decoded(NamedTuple):
 
     @property
     def opacity(self) -> np.ndarray:
-        """From 0 to 1, (height, width, 1)."""
+        """The opacity from 0 to 1, of shape (height, width, 1)."""
         opaque = 1 if self.samples.dtype.kind == "f" else np.iinfo(self.samples.dtype).max
         return (self.samples[..., -1:] / np.float32(opaque)).clip(0, 1)
 
@@ -47,7 +47,7 @@ def is_tiff(path: str) -> bool:
 
 
 def is_plain(path: str) -> bool:
-    """Whether the header alone shows it to be opaque, in 8 bits, and grey or in colour."""
+    """Return whether the header alone shows the image to be opaque, in 8 bits, and grey or in colour."""
     if is_tiff(path):
         return False
     with _reading(path), Image.open(path, formats=FORMATS) as file:
@@ -55,7 +55,7 @@ def is_plain(path: str) -> bool:
 
 
 def decode(path: str, enough: int | None = None, as_pillow: bool = False) -> Decoded:
-    """Upright. A JPEG may shrink until its sides are `enough`. `as_pillow` keeps one page, and 8 bits of a colour."""
+    """Decode an image upright. A JPEG may shrink until its sides are `enough`. `as_pillow` keeps one 8-bit page."""
     with _reading(path):
         if not as_pillow and is_tiff(path) and (decoded := _scientific_tiff(path)):
             return decoded
@@ -68,7 +68,7 @@ def decode(path: str, enough: int | None = None, as_pillow: bool = False) -> Dec
 
 
 def samples_of(image: Image.Image) -> Decoded:
-    """Palettes, inks and single bits become the colours that they stand for."""
+    """Return a Pillow image's samples, with palettes, inks and single bits as the colours that they stand for."""
     if _is_deep(image):
         return Decoded(np.atleast_3d(np.asarray(image)))
     mode = "RGBA" if image.has_transparency_data else "L" if image.mode in ("1", "L") else "RGB"
@@ -80,7 +80,7 @@ def _is_deep(image: Image.Image) -> bool:
 
 
 def _has_deep_colours(file: Any) -> bool:
-    """Pillow would drop the low byte of these, or their transparency."""
+    """Return whether Pillow would drop the low byte of the file's colours, or its transparency."""
     if file.format == "PNG":
         return ";16" in file.tile[0].args and (file.has_transparency_data or not _is_deep(file))
     return file.format == "PPM" and file.mode == "RGB" and file.tile[0][0] == "ppm" and file.tile[0].args[-1] > 255
@@ -97,7 +97,7 @@ def _deep_colours(path: str, file: Any) -> Decoded:
 
 
 def _scientific_tiff(path: str) -> Decoded | None:
-    """Pages count as bands. A single picture of at most 8 bits is left to Pillow, which knows its colour spaces."""
+    """Decode a TIFF with its pages as bands. Return None for one picture of up to 8 bits, which Pillow reads best."""
     import tifffile  # most images do without it
 
     with tifffile.TiffFile(path) as file:
@@ -124,7 +124,7 @@ def _scientific_tiff(path: str) -> Decoded | None:
 
 
 def _pillow_opens(path: str, page: Any) -> bool:
-    """And with every band: it takes some files of several grey bands for their first alone."""
+    """Return whether Pillow reads every band of a TIFF. Of several grey bands it sometimes reads only the first."""
     try:
         with Image.open(path, formats=["TIFF"]) as file:
             return len(file.getbands()) == page.samplesperpixel

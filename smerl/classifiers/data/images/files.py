@@ -33,7 +33,7 @@ class ImageFiles:
         return ImageFiles(self.paths[rows])
 
     def usual_size(self) -> tuple[int, int]:
-        """The median height and width of a sample."""
+        """Return the median height and width of a sample of the images."""
         sizes = [decode(path).samples.shape[:2] for path in self.paths[:: max(1, len(self) // 50)]]
         height, width = np.median(sizes, axis=0)
         return int(height), int(width)
@@ -46,9 +46,9 @@ class ImageFiles:
         scale: PixelScale | None = None,
         processor: Callable[[np.ndarray], np.ndarray] | None = None,
     ) -> np.ndarray:
-        """(rows, *shape) from 0 to 255, where a shape is (bands, height, width). Deep images come as floats.
+        """Read images at a `shape` of (bands, height, width), from 0 to 255. Those of over 8 bits come as floats.
 
-        `scale` is what the training images showed. `processor` resizes and crops an RGB image for an encoder.
+        `scale` was fitted on the training images. `processor` resizes and crops an RGB image for an encoder.
         """
         enough = None if processor else 2 * max(shape[1:])
 
@@ -77,11 +77,11 @@ def _resized(pixels: np.ndarray, height: int, width: int) -> np.ndarray:
 
 
 def files_in(folder: Path) -> list[Path]:
-    """At any depth and in a fixed order, but for hidden ones. Links to folders are followed one level down."""
+    """List the files at any depth, sorted, without hidden ones. Links to folders are followed one level down."""
     tops = sorted(folder.iterdir())
-    found = (path for top in tops for path in (sorted(top.rglob("*")) if top.is_dir() else [top]))
+    paths = (path for top in tops for path in (sorted(top.rglob("*")) if top.is_dir() else [top]))
     hidden = (".", "__MACOSX")
-    return [p for p in found if p.is_file() and not any(x.startswith(hidden) for x in p.relative_to(folder).parts)]
+    return [p for p in paths if p.is_file() and not any(x.startswith(hidden) for x in p.relative_to(folder).parts)]
 
 
 def is_image(path: str | Path) -> bool:
@@ -93,25 +93,26 @@ def _located(root: Path, text: str) -> Path:
 
 
 def image_column(table: Table, root: Path) -> str | None:
-    """The one column that names image files beside the table, if there is one."""
+    """Return the one column that names image files under `root`, if there is one."""
     first = table.take(np.arange(min(len(table), 20)))
-    named = {}
+    paths = {}
     for name in table.names:
         if (cells := [cell for cell in first.cells(name) if cell not in BLANK]) and all(map(is_image, cells)):
-            named[name] = cells
-    found = [name for name, cells in named.items() if any(_located(root, cell).is_file() for cell in cells)]
-    if len(found) > 1:
-        raise InputError(f"The columns {found[0]!r} and {found[1]!r} both name images. Choose one with --image.")
-    for name, cells in named.items() if not found else ():
+            paths[name] = [_located(root, cell) for cell in cells]
+    columns = [name for name in paths if any(path.is_file() for path in paths[name])]
+    if len(columns) > 1:
+        raise InputError(f"The columns {columns[0]!r} and {columns[1]!r} both name images. Choose one with --image.")
+    if paths and not columns:
+        name = next(iter(paths))
         raise InputError(
-            f"The column {name!r} names images, but there is no {_located(root, cells[0])}. "
+            f"The column {name!r} names images, but there is no {paths[name][0]}. "
             f"Say where they are, as in --image 'images/{{{name}}}', or --drop the column."
         )
-    return found[0] if found else None
+    return columns[0] if columns else None
 
 
 def images_of(table: Table, pattern: str, root: Path) -> ImageFiles:
-    """`pattern` is a column, or a path with columns in braces. Paths count from `root`."""
+    """Return each row's image. `pattern` is a column, or a path from `root` with columns in braces."""
     pieces = re.split(r"\{([^{}]+)\}", pattern) if "{" in pattern else ["", pattern, ""]
     paths = np.full(len(table), pieces[0], dtype=object)
     for column, text in zip(pieces[1::2], pieces[2::2], strict=True):

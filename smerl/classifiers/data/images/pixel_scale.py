@@ -1,4 +1,4 @@
-"""What an image's samples mean: black, white, and the backdrop of transparency. It is fitted on the training rows."""
+"""The black level, white level and backdrop of images, which are fitted on the training rows."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -10,7 +10,7 @@ from smerl.classifiers.data.images.decoding import Decoded, decode, is_plain, is
 from smerl.errors import InputError
 
 MOST_FITTED = 500
-"""Images from which the scale is learnt."""
+"""The scale is learnt from at most this many images."""
 BACKDROPS = (255, 0, 128)
 _WHITES = (1, 255, 1023, 4095, 16383, 65535)
 _ALIKE = 25
@@ -26,7 +26,7 @@ class PixelScale:
 
     @classmethod
     def fit(cls, paths: Sequence[str]) -> tuple["PixelScale", int]:
-        """With the number of bands to read, which is 3 for grey and colour images."""
+        """Return the scale of these images, and the number of bands to read, which is 3 for grey and colour."""
         unusual = [path for path in paths if not is_plain(path)]
         mostly_plain = 2 * len(unusual) < len(paths)
         unusual = unusual[:: len(unusual) // MOST_FITTED + 1]
@@ -49,7 +49,7 @@ class PixelScale:
         return cls(scale.levels, backdrop), max(counts, key=counts.count, default=3)
 
     def _hidden_shares(self, images: Iterable[Decoded]) -> np.ndarray:
-        """For each backdrop, the share of what is drawn in transparent images that it would hide."""
+        """Return, for each backdrop, the share of what is drawn in transparent images that it would hide."""
         shares = []
         for image in images:
             if image.transparent and (opacity := image.opacity[..., 0]).min() < 1 and opacity.any():
@@ -59,14 +59,14 @@ class PixelScale:
         return np.mean(shares, axis=0) if shares else np.zeros(len(BACKDROPS))
 
     def scaled(self, samples: np.ndarray) -> np.ndarray:
-        """So that black is 0 and white is 255. Deeper samples become floats, and keep their precision."""
+        """Scale samples so that black is 0 and white is 255. Those of over 8 bits become floats."""
         if samples.dtype == np.uint8 or self.levels is None:
             return samples
         black, white = self.levels
         return ((samples.astype(np.float64) - black) * (255 / (white - black))).astype(np.float32)
 
     def pixels(self, path: str, bands: int, enough: int | None = None) -> np.ndarray:
-        """Scaled and opaque, (height, width, `bands` or 1 or 3). A JPEG may shrink until its sides are `enough`."""
+        """Read an image scaled and opaque, with its bands last. A JPEG may shrink until its sides are `enough`."""
         image = decode(path, enough)
         if image.samples.shape[2] == bands and bands not in (1, 3):
             image = Decoded(image.samples)
@@ -81,12 +81,12 @@ class PixelScale:
         if not image.transparent or (opacity := image.opacity).min() == 1:
             return colours
         vanishes = (np.abs(colours.astype(np.float32) - self.backdrop) * opacity).max() < 1 and np.ptp(opacity) > 0
-        laid = colours * opacity + (255 * (self.backdrop < 128) if vanishes else self.backdrop) * (1 - opacity)
-        return laid.round().astype(np.uint8) if colours.dtype == np.uint8 else laid.astype(np.float32)
+        composite = colours * opacity + (255 * (self.backdrop < 128) if vanishes else self.backdrop) * (1 - opacity)
+        return composite.round().astype(np.uint8) if colours.dtype == np.uint8 else composite.astype(np.float32)
 
 
 def unfitted_pixels(path: str, enough: int | None = None) -> np.ndarray:
-    """For runs that have no scale saved, as those of 0.3.0: the first page and the top 8 bits, on white."""
+    """Read an image as runs without a saved scale do, such as 0.3.0's: the first page and top 8 bits, on white."""
     image = decode(path, enough, as_pillow=True)
     if image.samples.dtype.itemsize > 2:
         raise InputError(f"The image {path} has 32 bits a pixel, and the run has no scale for such. Train it again.")
@@ -97,7 +97,7 @@ def unfitted_pixels(path: str, enough: int | None = None) -> np.ndarray:
 
 
 def _top_bytes(image: Decoded, path: str) -> np.ndarray:
-    """A deep image for a run trained on bytes. Only one that shows that it spans 16 bits has a known white."""
+    """Reduce a deep image for a run trained on bytes. Its white is known only if it clearly spans 16 bits."""
     colours, in_16_bits = image.colours, image.samples.dtype.str[1:] == "u2"
     if not (in_16_bits and (colours.max() >= 2**14 or not (colours % 257).any() or not (colours % 256).any())):
         raise InputError(
@@ -108,15 +108,14 @@ def _top_bytes(image: Decoded, path: str) -> np.ndarray:
 
 
 def extremes_of(samples: np.ndarray) -> tuple[float, float]:
-    """The darkest and the brightest value, but for a few hot pixels."""
-    low, high = np.quantile(
-        np.nan_to_num(samples.astype(np.float64), posinf=0, neginf=0), [1e-4, 1 - 1e-4], method="nearest"
-    )
+    """Return the darkest and the brightest value, but for a few hot pixels."""
+    finite = np.nan_to_num(samples.astype(np.float64), posinf=0, neginf=0)
+    low, high = np.quantile(finite, [1e-4, 1 - 1e-4], method="nearest")
     return float(low), float(high)
 
 
 def levels_of(extremes: Sequence[tuple[float, float]]) -> list[float]:
-    """Black and white: those of the least usual depth that holds the values, or their own if they use little of it."""
+    """Return black and white: those of the least bit depth that fits, or the extremes if they fill little of it."""
     low, high = min(low for low, _ in extremes), max(high for _, high in extremes)
     white = next((white for white in _WHITES if high <= white), None)
     if white is not None and low >= 0 and (high - low >= white / 8 or high == low):

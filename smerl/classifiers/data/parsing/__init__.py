@@ -1,1 +1,1 @@
-"""From delimited text, workbooks and Parquet to the cells of a table."""
+"""Parsing delimited text, workbooks and Parquet into the cells of a table."""

@@ -1,4 +1,4 @@
-"""What a cell's text means: a number, a moment, or nothing.
+"""Parsing the text of a cell as a number, a date or a missing value.
 
 Parsed columns are float64, with NaN for a missing value and `STRAY` for a cell that is something else.
 """
@@ -14,6 +14,7 @@ from functools import lru_cache
 from itertools import islice
 
 import numpy as np
+from dateutil import parser
 
 STRAY = math.inf
 BLANK = frozenset({"", "?"})
@@ -34,11 +35,11 @@ _MARKED = re.compile(r"\0([^\0\w.,]{0,4}(?:\d[\d '’\xa0\u202f]{0,24})?[.,]\d[^
 
 
 def fold(text: str) -> str:
-    """`text` without the differences that people do not mean: letter case, spacing, and how accents are stored."""
+    """Remove the differences that people do not mean: letter case, spacing, and how accents are stored."""
     return " ".join(unicodedata.normalize("NFC", text).casefold().split())
 
 
-def number(cell: str, mark: str) -> float:
+def parse_number(cell: str, mark: str) -> float:
     text = cell.translate(_PLAIN).strip()
     if cell.strip().lower() in NO_VALUE:
         return math.nan
@@ -52,26 +53,28 @@ def number(cell: str, mark: str) -> float:
 
 
 def is_number(cell: str) -> bool:
-    return any(math.isfinite(number(cell, mark)) for mark in ".,")
+    return any(math.isfinite(parse_number(cell, mark)) for mark in ".,")
 
 
 def decimal_mark(cells: Sequence[str]) -> tuple[str | None, str | None]:
-    """The decimal mark that `cells` show, if they do, and a cell that reads both ways, such as 1,234."""
-    text, votes, doubtful = "\0".join(["", *cells, ""]), Counter[str](), None
+    """Return the decimal mark that `cells` show and a cell that reads both ways, such as 1,234. Either may be None."""
+    text = "\0".join(["", *cells, ""])
+    votes = Counter[str]()
+    ambiguous = None
     if "." in text or "," in text:
         for match in islice(_MARKED.finditer(text), 1000):
-            marks = [mark for mark in ".," if math.isfinite(number(match[1], mark))]
+            marks = [mark for mark in ".," if math.isfinite(parse_number(match[1], mark))]
             if len(marks) == 2:
-                doubtful = doubtful or match[1]
+                ambiguous = ambiguous or match[1]
             else:
                 votes.update(marks)
             if votes.total() == 25:
                 break
-    return max(votes, key=votes.__getitem__, default=None), doubtful
+    return max(votes, key=votes.__getitem__, default=None), ambiguous
 
 
 def plain_numbers(cells: list[str], mark: str) -> np.ndarray | None:
-    """The quick way, for a column with nothing but bare numbers and gaps."""
+    """Parse a column quickly if it holds only bare numbers and gaps, or else return None."""
     text = "\0".join(cells)
     if "_" in text or (mark == "," and "." in text):  # `float` would take 2020_01, and 1.234 for a fraction
         return None
@@ -83,40 +86,55 @@ def plain_numbers(cells: list[str], mark: str) -> np.ndarray | None:
     return None
 
 
-_NAMED_MONTHS = [form.replace("M", month) for month in ("%b", "%B") for form in ("%d M Y", "M %d Y", "%Y M %d", "M %Y")]
-_DAYS = {
-    order: [form.replace(" Y", year) for year in (" %Y", " %y") for form in ("%Y %m %d", *numeric, *_NAMED_MONTHS)]
-    for order, numeric in {"day": ["%d %m Y"], "month": ["%m %d Y"]}.items()
-}
+_MONTH = "|".join(name.lower() for names in parser.parserinfo.MONTHS for name in names)
+_DAY = re.compile(
+    rf"\d{{4}}-\d\d|({_MONTH})\W+\d{{4}}|\d{{4}}\W+(\d\d?|{_MONTH})\W+\d\d?"
+    rf"|(\d\d?\W+(\d\d?|{_MONTH})|({_MONTH})\W+\d\d?)\W+(\d\d|\d{{4}})"
+)
+_VERSION = re.compile(r"(\d\.\d+|\d+\.\d)\.\d\d")
 _CLOCK = re.compile(r"(\d\d?)(:\d\d(?::\d\d(?:\.\d+)?)?) ?(?:([AP])\.?M\.?)? ?(?:UTC|GMT)?(Z|[+-][\d:]+)?")
 _DAY_AND_CLOCK = re.compile(r"(.*?)(?:(?:^|T|,? +)(\d\d?:\d\d.*))?")
-_DAY = re.compile(r"(?:[a-z]{3,9}\W+)?\d{1,4}(?:\W+(?:\d\d?|[a-z]{3,9}))?(?:\W+\d{1,4})?")
-_ORNAMENT = re.compile(r"^(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*\W+|(?<=\d)(?:st|nd|rd|th)\b|(?<=sep)t\b")
+_WEEKDAY_OR_ORDINAL = re.compile(r"^(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*\W+|(?<=\d)(?:st|nd|rd|th)\b")
+
+
+class _FixedCentury(parser.parserinfo):
+    """Two-digit years run from 1969 to 2068. dateutil's own window moves with the current year."""
+
+    def convertyear(self, year: int, century_specified: bool = False) -> int:
+        return year if century_specified else 1969 + (year - 69) % 100
 
 
 def _seconds(moment: datetime) -> float:
     return (moment if moment.tzinfo else moment.replace(tzinfo=UTC)).timestamp()
 
 
-def formatted(text: str, *forms: str) -> float:
-    """Seconds since 1970 by the first of the `strptime` forms that fits."""
-    for form in forms:
-        with suppress(ValueError):
-            return _seconds(datetime.strptime(text, form))
-    return STRAY
+def parse_with_format(text: str, date_format: str) -> float:
+    try:
+        return _seconds(datetime.strptime(text, date_format))
+    except ValueError:
+        return STRAY
 
 
 @lru_cache(1 << 16)
 def _day(text: str, order: str) -> float:
-    text = _ORNAMENT.sub("", text.lower())
-    if re.fullmatch(r"\d{4}-\d\d", text):
-        return formatted(text, "%Y-%m")
-    if not _DAY.fullmatch(text) or re.fullmatch(r"\d+\W*\d*|(\d\.\d+|\d+\.\d)\.\d\d", text):  # 1.5, or a version
+    """Parse a calendar date with dateutil, which alone would take "May" or "1.5" for one, and swap fields that misfit.
+
+    So the text must have the shape of a date, and its first number must end up in the field that `order` implies.
+    """
+    text = _WEEKDAY_OR_ORDINAL.sub("", text.lower())
+    if not _DAY.fullmatch(text) or _VERSION.fullmatch(text):
         return STRAY
-    return formatted(re.sub(r"\W+", " ", text), *_DAYS[order])
+    first_number = re.findall(r"\d+", text)[0]
+    first_field = "year" if len(first_number) == 4 else "day" if re.search("[a-z]", text) else order
+    try:
+        date = parser.parse(re.sub(r"\W+", "-", text), _FixedCentury(first_field == "day"), default=datetime.min)
+    except ValueError:
+        return STRAY
+    return _seconds(date) if getattr(date, first_field) == int(first_number) else STRAY
 
 
 def _clock(text: str) -> float:
+    """Parse a time of day. dateutil would reverse the sign of GMT+2, and is too slow for a new time on every row."""
     with suppress(ValueError):
         if match := _CLOCK.fullmatch(text):
             hour = int(match[1]) % 12 + 12 * (match[3] == "P") if match[3] else int(match[1])
@@ -124,8 +142,8 @@ def _clock(text: str) -> float:
     return STRAY
 
 
-def moment(cell: str, order: str) -> float:
-    """Seconds since 1970 in UTC. `order` says whether "day" or "month" comes first in 01/02/2024."""
+def parse_date(cell: str, order: str) -> float:
+    """Return seconds since 1970 in UTC. `order` says whether "day" or "month" comes first in 01/02/2024."""
     cell = fold(cell).upper()
     if cell.lower() in NO_VALUE:
         return math.nan
@@ -135,3 +153,7 @@ def moment(cell: str, order: str) -> float:
     if len(cell) > 60 or not (match := _DAY_AND_CLOCK.fullmatch(cell)):
         return STRAY
     return (_day(match[1], order) if match[1] else 0.0) + (_clock(match[2]) if match[2] else 0.0)
+
+
+def is_date(cell: str) -> bool:
+    return any(math.isfinite(parse_date(cell, order)) for order in ("day", "month"))

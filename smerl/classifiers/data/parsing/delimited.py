@@ -28,17 +28,17 @@ from smerl.classifiers.data.parsing.sheet import MAX_COLUMNS, Column, Sheet, dis
 from smerl.errors import InputError
 
 MAX_LINE = 10_000_000
-"""Characters in a line, or in a quoted cell."""
+"""The most characters in a line, or in a quoted cell."""
 HEAD = 100
-"""Rows from which the layout is judged."""
+"""The number of rows from which the layout is judged."""
 MAX_TITLES = 30
 ENCODINGS = ["utf_8", "utf_16", "cp1252"]
-"""Those that Excel saves in, the likeliest first."""
+"""The encodings that Excel saves in, the likeliest first."""
 BLOCK = 100_000
-"""Cells held as separate strings at a time."""
+"""The most cells that are kept as separate strings at a time."""
 
 Record = tuple[int, list[str]]
-"""A row's first line, and its cells."""
+"""The line on which a row begins, and the row's cells."""
 
 
 class _BadQuote(InputError):
@@ -47,14 +47,14 @@ class _BadQuote(InputError):
 
 def read_delimited(path: Path, options: ReadOptions) -> Sheet:
     if options.encoding != ReadOptions.encoding:
-        return _read(path, options)
-    sheet = _read(path, replace(options, encoding=_encoding(path)))
+        return _read_in_encoding(path, options)
+    sheet = _read_in_encoding(path, replace(options, encoding=_encoding(path)))
     if sheet.options.encoding == "cp1252":
         sheet.notes.append(f"{path} was read as Windows-1252. If its letters come out wrong, give --encoding.")
     return sheet
 
 
-def _read(path: Path, options: ReadOptions) -> Sheet:
+def _read_in_encoding(path: Path, options: ReadOptions) -> Sheet:
     csv.field_size_limit(max(csv.field_size_limit(), MAX_LINE))
     separator = SEPARATOR_NAMES.get(options.separator or "", options.separator) or _separator(path, options)
 
@@ -109,19 +109,19 @@ def _lines(path: Path, options: ReadOptions) -> Iterator[str]:
 
 
 def _records(path: Path, options: ReadOptions, separator: str, quote: str, spanning: list[int]) -> Iterator[Record]:
-    """Adds to `spanning` the first line of each row that takes several. "stray" quotes enclose no separator."""
-    skipped, done = options.skip or 0, 0
+    """Yield the rows, and add to `spanning` those that take several lines. "stray" quotes enclose no separator."""
+    skipped, lines_read = options.skip or 0, 0
     mark = quote if len(quote) == 1 else None
     reader = csv.reader(_lines(path, options), delimiter=separator, quotechar=mark, skipinitialspace=True, strict=True)
     try:
         for row in reader:
-            if reader.line_num > done + 1:
-                spanning.append(skipped + done + 1)
-            yield skipped + done + 1, [_unquoted(cell) for cell in row] if quote == "stray" else row
-            done = reader.line_num
+            if reader.line_num > lines_read + 1:
+                spanning.append(skipped + lines_read + 1)
+            yield skipped + lines_read + 1, [_unquoted(cell) for cell in row] if quote == "stray" else row
+            lines_read = reader.line_num
     except csv.Error as error:
         raise _BadQuote(
-            f"{path}, line {skipped + done + 1}: a quoted cell does not end properly ({error}). "
+            f"{path}, line {skipped + lines_read + 1}: a quoted cell does not end properly ({error}). "
             "Correct it, or give --quote none if quotes are ordinary text."
         ) from None
 
@@ -132,7 +132,7 @@ def _unquoted(cell: str) -> str:
 
 
 def _separator(path: Path, options: ReadOptions) -> str:
-    """The candidate that gives most rows one width. The comma loses ties, since it also occurs in text and numbers."""
+    """Choose the separator that gives most rows one width. The comma loses ties, as text and numbers have it too."""
     lines = list(islice((line[:200_000] for line in _lines(path, options) if line.strip()), HEAD))
     named = options.header and not options.columns and lines and not re.search(r"[\t;|,]", lines[0])
     if named and any("," in line for line in lines) and all(map(is_number, lines[1:])):
@@ -158,7 +158,7 @@ def _separator(path: Path, options: ReadOptions) -> str:
     return " " if aligned and sum(map(is_number, words)) > len(words) / 2 else "\t"
 
 
-def _filled(row: list[str]) -> int:
+def _count_filled(row: list[str]) -> int:
     return sum(bool(cell.strip()) for cell in row)
 
 
@@ -171,14 +171,17 @@ def _usual_width(rows: Iterable[list[str]]) -> int:
     return max(counts, key=lambda width: (width > 1, counts[width]), default=0)
 
 
-def _start(rows: list[list[str]], options: ReadOptions) -> tuple[int, bool]:
-    """How many of `rows` are titles, and whether the next is a header."""
-    width, given = _usual_width(rows), set(map(fold, options.columns))
-    for place, row in enumerate(rows[:MAX_TITLES] if given else []):
+def _find_header(rows: list[list[str]], options: ReadOptions) -> tuple[int, bool]:
+    """Return how many of `rows` are titles, and whether the next is a header."""
+    width = _usual_width(rows)
+    declared = set(map(fold, options.columns))
+    for place, row in enumerate(rows[:MAX_TITLES] if declared else []):
         names = set(map(fold, row)) - {""}
-        if (names >= given or (names < given and len(names) > 1)) and all(_filled(row) < 3 for row in rows[:place]):
+        if (names >= declared or (names < declared and len(names) > 1)) and all(
+            _count_filled(row) < 3 for row in rows[:place]
+        ):
             return place, True
-    header = options.header and not given
+    header = options.header and not declared
     fitting = [place for place, row in enumerate(rows) if len(row) == width]
     if options.skip is not None or fitting[0] > MAX_TITLES or (len(fitting) == 1 and (header or fitting[0] > 1)):
         return 0, header
@@ -187,14 +190,16 @@ def _start(rows: list[list[str]], options: ReadOptions) -> tuple[int, bool]:
     extent = max(_extent(row) for row in rows if len(row) == width)
     full = next(place for place, row in enumerate(rows) if len(row) == width and _extent(row) == extent)
     above, row, below = rows[:full], rows[full], list(chain(*rows[full + 1 : full + 4]))
-    sparse = all(_filled(title) <= max(2, extent / 2) or title[0].startswith("#") for title in above)
+    sparse = all(_count_filled(title) <= max(2, extent / 2) or title[0].startswith("#") for title in above)
     if sparse and full <= MAX_TITLES and not any(map(is_number, row)) and any(map(is_number, below)):
         return full, True
-    return next((place for place, row in enumerate(above) if _filled(row) > 1), full if full <= MAX_TITLES else 0), True
+    return next(
+        (place for place, row in enumerate(above) if _count_filled(row) > 1), full if full <= MAX_TITLES else 0
+    ), True
 
 
 def _looks_like_data(names: list[str], rows: list[list[str]]) -> bool:
-    """Whether numbers head the columns of numbers, or a name is also a value of its column."""
+    """Return whether numbers head the columns of numbers, or a name is also a value of its column."""
     heads, repeated = [], False
     for name, *column in zip(names, *(row for row in rows if len(row) >= len(names) and row != names), strict=True):
         values = [cell for cell in map(fold, column) if cell not in NO_VALUE]
@@ -211,22 +216,23 @@ def _looks_like_data(names: list[str], rows: list[list[str]]) -> bool:
 def sheet_of(
     path: Path, options: ReadOptions, separator: str, records: Iterator[Record], stored_numbers: Collection[int] = ()
 ) -> Sheet:
-    """`stored_numbers` are the places of the columns whose text was made from numbers."""
+    """Find the header and gather the rows. `stored_numbers` indexes the columns whose text was made from numbers."""
     head: list[Record] = []
-    kept: list[Record] = []
+    nonblank: list[Record] = []
     for record in records:
         head.append(record)
         if any(map(str.strip, record[1])):
-            kept.append(record)
-            if len(kept) == HEAD or len(record[1]) > MAX_COLUMNS:
+            nonblank.append(record)
+            if len(nonblank) == HEAD or len(record[1]) > MAX_COLUMNS:
                 break
-    if not kept:
+    if not nonblank:
         raise InputError(f"{path} has no rows.")
-    if len(kept[-1][1]) > MAX_COLUMNS:
-        raise InputError(f"{path}, line {kept[-1][0]} has over {MAX_COLUMNS:,} columns, which is the limit.")
-    titles, has_header = _start([row for _, row in kept], options)
-    notes = [f"{path}, line {line}: skipped as a title." for line, _ in kept[:titles]]
-    (first_line, first), body = kept[titles], [row for _, row in kept[titles + has_header :]]
+    if len(nonblank[-1][1]) > MAX_COLUMNS:
+        raise InputError(f"{path}, line {nonblank[-1][0]} has over {MAX_COLUMNS:,} columns, which is the limit.")
+    titles, has_header = _find_header([row for _, row in nonblank], options)
+    notes = [f"{path}, line {line}: skipped as a title." for line, _ in nonblank[:titles]]
+    first_line, first = nonblank[titles]
+    body = [row for _, row in nonblank[titles + has_header :]]
     header = first if has_header else None
     if header and not options.columns and _looks_like_data(header, [row[: len(header)] for row in body]):
         doubt = f"{path}, line {first_line} looks like data, not column names"
@@ -245,29 +251,31 @@ def sheet_of(
     labels = [name or f"c{place}" for place, name in enumerate(names, 1)]
     labels, renamed, renaming_notes = distinct_names(str(path), labels)
 
-    store, lines, blank, repeats = _Store(width), array("q"), [], []
+    store = _CellStore(width)
+    lines = array("q")
+    blank_lines, header_lines = [], []
     for line, row in chain((record for record in head if record[0] >= first_line + has_header), records):
         if not any(map(str.strip, row)):
-            blank.append(line if len(row) < 2 else 0)
+            blank_lines.append(line if len(row) < 2 else 0)
         elif row == header and width > 1:
-            repeats.append(line)
+            header_lines.append(line)
         elif len(row) == width or (len(row) == usual > width and _extent(row) <= width):
             lines.append(line)
             store.add(row)
         else:
             source = "--columns names" if options.columns and not header else f"line {first_line} has"
             raise InputError(
-                f"{path}, line {line} has {len(row)} cell{'s' * (len(row) != 1)}, but {source} {width}: "
+                f"{path}, line {line} has {len(row)} cell{'' if len(row) == 1 else 's'}, but {source} {width}: "
                 f"{separator.join(row)[:60]!r}. Correct the line; or give --separator if {separator!r} is not the "
                 "separator, or --skip if the table begins further down."
             )
     if not lines:
         raise InputError(f"{path} has a header and no rows.")
     store.flush()
-    if repeats:
-        notes.append(f"{path}: skipped {len(repeats):,} repeat(s) of the header, from line {repeats[0]}.")
-    if count := sum(line < lines[-1] for line in blank):  # empty lines at the end are not worth a note
-        notes.append(f"{path}: skipped {count:,} blank row{'s' * (count != 1)}.")
+    if header_lines:
+        notes.append(f"{path}: skipped {len(header_lines):,} repeat(s) of the header, from line {header_lines[0]}.")
+    if count := sum(line < lines[-1] for line in blank_lines):  # empty lines at the end get no note
+        notes.append(f"{path}: skipped {count:,} blank row{'' if count == 1 else 's'}.")
     columns: dict[str, Column] = {
         label: partial(store.column, place)
         for place, label in enumerate(labels)
@@ -287,13 +295,14 @@ def sheet_of(
     )
 
 
-class _Store:
-    """Cells as typed, by column. A large file's go to a nameless temporary file, as text outweighs its numbers."""
+class _CellStore:
+    """Stores cells by column, and moves them to a temporary file once they outgrow 32 MB."""
 
     def __init__(self, width: int) -> None:
         self._file = SpooledTemporaryFile(32 << 20)  # noqa: SIM115
         weakref.finalize(self, self._file.close)
-        self._width, self._ends = width, array("q", [0])
+        self._width = width
+        self._ends = array("q", [0])
         self._rows: list[list[str]] = []
 
     def add(self, row: list[str]) -> None:

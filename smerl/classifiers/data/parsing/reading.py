@@ -1,32 +1,34 @@
-"""From a path to a table."""
+"""Reading a table from delimited text, a workbook or Parquet."""
 
 import glob
 import os
 import zlib
+from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
+from python_calamine import CalamineError, CalamineWorkbook, CellError, SheetVisibleEnum
 
-from smerl.classifiers.data.parsing.delimited import read_delimited
+from smerl.classifiers.data.parsing.delimited import read_delimited, sheet_of
 from smerl.classifiers.data.parsing.read_options import ReadOptions
 from smerl.classifiers.data.parsing.sheet import Sheet, distinct_names
-from smerl.classifiers.data.parsing.workbooks import read_workbook
 from smerl.classifiers.data.table import Table, as_column
 from smerl.errors import InputError
 
-__all__ = ["ReadOptions", "read_table"]
-
-_NUMERIC = {
-    "float",
-    "double",
-    *(f"{u}{size}" for u in ("", "u") for size in ("tinyint", "smallint", "integer", "bigint")),
-}
+_INTEGERS = ("tinyint", "smallint", "integer", "bigint")
+_NUMERIC = {"float", "double", *_INTEGERS, *(f"u{name}" for name in _INTEGERS)}
 _DTYPES = {"varchar": "str", "enum": "str", "boolean": "bool", "date": "datetime64[D]", "timestamp": "datetime64[us]"}
 _NOT_SCALAR = {"list", "array", "struct", "map", "union", "blob"}
 
 
 def read_table(path: str | os.PathLike[str], options: ReadOptions = ReadOptions()) -> Table:  # noqa: B008
-    """Delimited text, gzipped or not, a workbook or Parquet. `path` names one file, never a pattern or a URL."""
+    """Read a table from delimited text (gzipped or not), a workbook or Parquet.
+
+    Args:
+        path: One file, never a pattern or a URL.
+        options: The separator, decimal mark, encoding and so on, where they cannot be detected.
+    """
     path = Path(path)
     try:
         if not path.is_file():
@@ -54,7 +56,8 @@ def _read_parquet(path: Path, options: ReadOptions) -> Sheet:
             connection.execute("SET TimeZone = 'UTC'; SET enable_progress_bar = false")
             file = connection.read_parquet(glob.escape(str(path.absolute())), hive_partitioning=False)
             names, repeats, notes = distinct_names(str(path), [name.strip() for name in file.columns])
-            columns, originals, decimals, rows = {}, {}, [], len(file)
+            rows = len(file)
+            columns, originals, decimals = {}, {}, []
             for place, (name, kind) in enumerate(zip(names, file.types, strict=True), 1):
                 if kind.id in _NOT_SCALAR:
                     notes.append(f"{path}: left out column {name!r}, which holds a {kind.id} in each row.")
@@ -80,3 +83,47 @@ def _read_parquet(path: Path, options: ReadOptions) -> Sheet:
         repeats=repeats,
         notes=notes,
     )
+
+
+MAX_CELLS = 100_000_000
+
+
+class _Number(str):
+    """The text of a cell that holds a number, and so has a decimal point whatever the workbook's language."""
+
+
+def read_workbook(path: Path, options: ReadOptions) -> Sheet:
+    """Read the first visible sheet that has cells. A formula counts as the value that was saved with it."""
+    try:
+        with path.open("rb") as file, CalamineWorkbook.from_filelike(file) as workbook:
+            names = [sheet.name for sheet in workbook.sheets_metadata if sheet.visible == SheetVisibleEnum.Visible]
+            sheets = (workbook.get_sheet_by_name(name, load_merged_cells=False) for name in names)
+            worksheet = next((sheet for sheet in sheets if sheet.height), None)
+    except CalamineError as error:
+        raise InputError(
+            f"{path} is an archive, or a workbook that is damaged or has a password ({error}). Save the table as CSV."
+        ) from None
+    if worksheet is None or worksheet.start is None:
+        raise InputError(f"{path} has no rows.")
+    if worksheet.height * worksheet.width > MAX_CELLS:
+        raise InputError(f"{path} spans over {MAX_CELLS:,} cells, which is the limit. Save the table as CSV.")
+    rows: list[list[Any]] = worksheet.to_python(preserve_errors=True)
+    numbered = enumerate(rows, worksheet.start[0] + 1)
+    records = [(line, list(map(_workbook_text, row))) for line, row in numbered if line > (options.skip or 0)]
+    numeric = {place for _, row in records for place, cell in enumerate(row) if isinstance(cell, _Number)}
+    sheet = sheet_of(path, options, "\t", iter(records), numeric)
+    if worksheet.name != names[-1]:
+        sheet.notes.append(
+            f"{path} has {len(names)} sheets, and only sheet {names.index(worksheet.name) + 1} was read."
+        )
+    return replace(sheet, sample=())  # stored numbers say nothing of how those in text cells were typed
+
+
+def _workbook_text(cell: object) -> str:
+    if isinstance(cell, CellError):
+        return cell.value
+    if isinstance(cell, float):
+        return str(int(cell)) if cell.is_integer() and abs(cell) < 1e16 else _Number(repr(cell))
+    if hasattr(cell, "total_seconds"):
+        return _workbook_text(cell.total_seconds())
+    return str(cell).replace("\0", "")

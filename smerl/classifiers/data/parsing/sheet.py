@@ -17,24 +17,26 @@ from smerl.errors import InputError, unknown
 MAX_COLUMNS = 20_000
 
 Column = np.ndarray | Callable[[], list[str]]
-"""Numbers that never were text, or a way to fetch a column's text."""
+"""A column is an array of numbers that never were text, or a function that fetches its text."""
 
 
 def distinct_names(origin: str, names: Sequence[str]) -> tuple[list[str], dict[str, list[str]], list[str]]:
-    """A second `age` becomes `age.1`, as in pandas. With the new names by the folded old one, and notes on them."""
+    """Rename a second `age` to `age.1`, as pandas does. Return all names, the new ones by the old, and notes."""
     if len(names) > MAX_COLUMNS:
         raise InputError(f"{origin} has {len(names):,} columns; the limit is {MAX_COLUMNS:,}.")
-    taken, numbers, distinct = set(map(fold, names)), dict[str, int](), []
+    taken = set(map(fold, names))
+    suffixes: dict[str, int] = {}
+    distinct = []
     repeats: dict[str, list[str]] = {}
     for name in names:
         key, new = fold(name), name
-        if key in numbers:
+        if key in suffixes:
             while fold(new) in taken:
-                numbers[key] += 1
-                new = f"{name}.{numbers[key]}"
+                suffixes[key] += 1
+                new = f"{name}.{suffixes[key]}"
             taken.add(fold(new))
             repeats.setdefault(key, []).append(new)
-        numbers.setdefault(key, 0)
+        suffixes.setdefault(key, 0)
         distinct.append(new)
     renamed = [repr(new) for group in repeats.values() for new in group]
     notes = [f"{origin} repeats column names. The later columns are called {', '.join(renamed[:10])}."]
@@ -63,8 +65,8 @@ class Sheet:
     def __post_init__(self) -> None:
         self._columns = {fold(name): column for name, column in self.columns.items()}
         self._expected: dict[str, Magnitudes] = {}
-        self._doubtful: set[str] = set()
-        self._pointed = set(map(fold, self.stored_numbers))
+        self._ambiguous: set[str] = set()
+        self._stored_numbers = set(map(fold, self.stored_numbers))
         self._numbers: dict[str, np.ndarray] = {}
         self._spellings: dict[str, tuple[np.ndarray, list[str]]] = {}
         self._missing: list[tuple[str | None, str]] = []
@@ -79,7 +81,7 @@ class Sheet:
 
     def expect(self, magnitudes: Mapping[str, Magnitudes]) -> None:
         for name, expected in magnitudes.items():
-            if self._expected.get(fold(name)) != expected and fold(name) in self._doubtful:
+            if self._expected.get(fold(name)) != expected and fold(name) in self._ambiguous:
                 self._numbers.pop(fold(name), None)
             self._expected[fold(name)] = expected
 
@@ -94,22 +96,28 @@ class Sheet:
         return [text[row].strip() for row in rows]
 
     def spellings(self, name: str) -> tuple[np.ndarray, list[str]]:
-        """A code for each row, -1 where missing, and the texts that they index, among which some may repeat."""
+        """Return a code for each row, -1 where missing, and the texts that the codes index, which may repeat."""
         if fold(name) not in self._spellings:
-            codes, texts = _factorised(self._text(name))
+            column = self._text(name)
+            index = {cell: code for code, cell in enumerate(dict.fromkeys(column))}
+            codes = np.fromiter(map(index.__getitem__, column), np.int32, len(column))
+            texts = [cell.strip() for cell in index]
             words, values = self._declared_missing(name)
-            gone = [text in cells.BLANK or bool(words and fold(text) in words) for text in texts]
+            is_missing = [text in cells.BLANK or bool(words and fold(text) in words) for text in texts]
             if values:  # so that `0` also finds `0.0`
                 mark = self.options.decimal or cells.decimal_mark(texts)[0] or "."
-                gone = [was or cells.number(text, mark) in values for was, text in zip(gone, texts, strict=True)]
-            codes[np.array(gone, bool)[codes]] = -1
+                is_missing = [
+                    was or cells.parse_number(text, mark) in values for was, text in zip(is_missing, texts, strict=True)
+                ]
+            codes[np.array(is_missing, bool)[codes]] = -1
             self._spellings[fold(name)] = codes, texts
         return self._spellings[fold(name)]
 
     def numbers(self, name: str) -> np.ndarray:
         if fold(name) in self._numbers:
             return self._numbers[fold(name)]
-        column, (words, declared) = self._columns[fold(name)], self._declared_missing(name)
+        column = self._columns[fold(name)]
+        words, declared = self._declared_missing(name)
         if isinstance(column, np.ndarray):
             values = np.ma.filled(column.astype(np.float64), math.nan)
         else:
@@ -121,19 +129,22 @@ class Sheet:
         return values
 
     def dates(self, name: str, usual: str | None) -> tuple[np.ndarray, str | None]:
-        """Seconds, and whether "day" or "month" comes first. `usual` is the order to take if the file shows none."""
+        """Return seconds, and whether "day" or "month" comes first. `usual` applies if the file shows neither order."""
         codes, texts = self.spellings(name)
-        form, order = self.options.date_format or "", None
-        given = np.array([cells.formatted(text, form) if form else STRAY for text in texts])
-        if match := re.match(r"[^Yy]*?%([dm]).*%[dm]", form):
-            order = "day" if match[1] == "d" else "month"
-        day, month = (
-            np.array([cells.moment(text, first) if at == STRAY else at for text, at in zip(texts, given, strict=True)])
-            for first in (order or "day", order or "month")
-        )
+        form = self.options.date_format or ""
+        match = re.match(r"[^Yy]*?%([dm]).*%[dm]", form)
+        order = {"d": "day", "m": "month"}[match[1]] if match else None
+
+        def parse(text: str, first: str) -> float:
+            seconds = cells.parse_with_format(text, form) if form else STRAY
+            return cells.parse_date(text, first) if seconds == STRAY else seconds
+
+        day = np.array([parse(text, order or "day") for text in texts])
+        month = day if order else np.array([parse(text, "month") for text in texts])
         differing = np.flatnonzero(np.nan_to_num(day) != np.nan_to_num(month))
         if len(differing):
-            lead, example = np.isfinite(day).sum() - np.isfinite(month).sum(), texts[differing[0]]
+            lead = np.isfinite(day).sum() - np.isfinite(month).sum()
+            example = texts[differing[0]]
             dotted = "day" if re.match(r"\d+\.", example) else None  # no country writes month.day.year
             order = "day" if lead > 0 else "month" if lead < 0 else usual or dotted
             if order is None:
@@ -147,7 +158,7 @@ class Sheet:
         if not (form := self.options.date_format):
             return False
         sample = [cell.strip() for cell in self._text(name)[:200] if fold(cell) not in cells.NO_VALUE]
-        return sum(cells.formatted(cell, form) != STRAY for cell in sample) > 0.9 * len(sample)
+        return sum(cells.parse_with_format(cell, form) != STRAY for cell in sample) > 0.9 * len(sample)
 
     def _text(self, name: str) -> list[str]:
         column = self._columns[fold(name)]
@@ -161,11 +172,11 @@ class Sheet:
         if (values := cells.plain_numbers(text, mark)) is not None:
             return values
         codes, texts = self.spellings(name)
-        return np.array([*(cells.number(text, mark) for text in texts), math.nan])[codes]
+        return np.array([*(cells.parse_number(text, mark) for text in texts), math.nan])[codes]
 
     def _declared_missing(self, name: str) -> tuple[set[str], list[float]]:
         words = {word for column, word in self._missing if column in (None, fold(name))}
-        values = (cells.number(word, self.options.decimal or ".") for word in words)
+        values = (cells.parse_number(word, self.options.decimal or ".") for word in words)
         return words, [value for value in values if math.isfinite(value)]
 
     @cached_property
@@ -173,14 +184,14 @@ class Sheet:
         return cells.decimal_mark(self.sample)[0]
 
     def _decimal_mark(self, name: str, text: list[str]) -> str:
-        if fold(name) in self._pointed:
+        if fold(name) in self._stored_numbers:
             return "."
-        mark, doubtful = (self.options.decimal, None) if self.options.decimal else cells.decimal_mark(text)
-        if mark or not doubtful or self._usual_mark:
+        mark, ambiguous = (self.options.decimal, None) if self.options.decimal else cells.decimal_mark(text)
+        if mark or not ambiguous or self._usual_mark:
             return mark or self._usual_mark or "."
-        self._doubtful.add(fold(name))
+        self._ambiguous.add(fold(name))
         single = len(self.columns) == 1 and self.lines is not None
-        usual = self.separator == "," or ("." in doubtful and (self.separator is None or single))
+        usual = self.separator == "," or ("." in ambiguous and (self.separator is None or single))
         present = [cell for code, cell in zip(self.spellings(name)[0], text, strict=True) if code >= 0]
         if mark := settled_mark(present, "." if usual else None, self._expected.get(fold(name))):
             return mark
@@ -188,11 +199,6 @@ class Sheet:
         if sum(map(cells.is_number, sample)) < len(sample) / 2:  # a column of words
             return "."
         raise InputError(
-            f"{self.where(text.index(doubtful))}: {doubtful.strip()!r} in column {name!r} may have a decimal mark or "
+            f"{self.where(text.index(ambiguous))}: {ambiguous.strip()!r} in column {name!r} may have a decimal mark or "
             "a thousands separator. Give the decimal mark: --decimal . or --decimal ,"
         )
-
-
-def _factorised(text: list[str]) -> tuple[np.ndarray, list[str]]:
-    index = {cell: code for code, cell in enumerate(dict.fromkeys(text))}
-    return np.fromiter(map(index.__getitem__, text), np.int32, len(text)), [cell.strip() for cell in index]

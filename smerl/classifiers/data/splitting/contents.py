@@ -1,7 +1,6 @@
-"""Rows known by their content: a key for each that survives saving the data in another form."""
+"""Hashing rows by their content, with keys that survive saving the data in another form."""
 
 import hashlib
-import math
 import os
 from collections.abc import Sequence
 from contextlib import suppress
@@ -13,7 +12,7 @@ from smerl.classifiers.data.examples import Arrays, DatasetItems, Examples, Prep
 from smerl.classifiers.data.images.decoding import decode
 from smerl.classifiers.data.images.files import ImageFiles
 from smerl.classifiers.data.labels import key_of
-from smerl.classifiers.data.parsing.cells import fold, moment
+from smerl.classifiers.data.parsing.cells import fold, is_date
 from smerl.classifiers.data.sources import Reader, is_path
 from smerl.classifiers.data.spec import DataSpec, Source
 from smerl.classifiers.data.table import Table
@@ -25,7 +24,7 @@ DECODED_SIDE = 512
 
 
 def row_keys(raw: Raw, columns: Sequence[str] | None = None) -> np.ndarray | None:
-    """A 64-bit key for each row, or None if the rows differ each time that they are read.
+    """Return a 64-bit key for each row, or None if the rows differ each time that they are read.
 
     A table's keys depend on the values in `columns`, by default all, and not on their order or spelling. An image's key
     depends on its pixels, whether it is a file or an array.
@@ -47,16 +46,13 @@ def row_keys(raw: Raw, columns: Sequence[str] | None = None) -> np.ndarray | Non
 
 
 def column_keys(table: Table, name: str) -> np.ndarray:
-    """A key for each cell. Numbers count to the precision that a model reads, and dates by the moment they name."""
-    try:
-        values = table.numbers(name, strict=False)
-    except InputError:  # its decimal mark is in doubt, which matters only to a model that reads it as numbers
-        values = np.full(len(table), np.inf)
+    """Return a key for each cell. Numbers count to the precision that a model reads, and dates by their moment."""
+    values = table.numbers_or_inf(name)
     keys = number_keys(values)
     if (is_text := np.isinf(values)).any():
         codes, texts = table.spellings(name)
         keys[is_text] = np.array([*(text_key(fold(text)) for text in texts), 0], np.uint64)[codes[is_text]]
-        if any(math.isfinite(moment(text, first)) for text in texts[:3] for first in ("day", "month")):
+        if any(map(is_date, texts[:3])):
             with suppress(InputError):
                 keys = number_keys(table.dates(name)[0])
     return scrambled(keys, text_key(fold(name)))
@@ -74,7 +70,7 @@ def text_key(text: str) -> int:
 
 
 def scrambled(keys: np.ndarray, salt: int) -> np.ndarray:
-    """Keys whose bits look random, and differ with the salt. This is SplitMix64's finaliser."""
+    """Mix keys with a salt so that their bits look random. This is SplitMix64's finaliser."""
     keys = keys + np.uint64(salt)
     keys = (keys ^ (keys >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
     keys = (keys ^ (keys >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
@@ -82,7 +78,7 @@ def scrambled(keys: np.ndarray, salt: int) -> np.ndarray:
 
 
 def label_keys(examples: Examples) -> np.ndarray:
-    """A key for each row's class, or for its number in a regression."""
+    """Return a key for each row's class, or for its number in a regression."""
     if examples.value is not None:
         return number_keys(examples.value)
     if examples.label is None:
@@ -91,7 +87,7 @@ def label_keys(examples: Examples) -> np.ndarray:
 
 
 def contents_digest(examples: Examples, keys: np.ndarray | None) -> str:
-    """A digest of the inputs, whose `row_keys` are `keys`, and of the labels, in their order."""
+    """Hash the inputs, whose `row_keys` are `keys`, and the labels, in their order."""
     shape = examples.inputs.read([0]).shape if type(examples.inputs) is Arrays else ()
     parts = b"" if keys is None else keys.tobytes(), label_keys(examples).tobytes(), str(shape).encode()
     groups = (names.codes.astype(np.int64).tobytes() for names in (examples.attribute, examples.domain) if names)
@@ -99,7 +95,7 @@ def contents_digest(examples: Examples, keys: np.ndarray | None) -> str:
 
 
 def content_checksum(source: Source, spec: DataSpec | None = None) -> str:
-    """A digest of a source's inputs and labels as `spec` reads them, which covers the images that a table names."""
+    """Hash a source's inputs and labels as `spec` reads them, which covers the images that a table names."""
     try:
         examples = Reader(spec or DataSpec(), ()).read(source)
     except InputError:  # whatever needs its rows will say why they cannot be read
@@ -112,7 +108,7 @@ def _bytes_key(content: bytes) -> int:
 
 
 def _pixels_key(array: np.ndarray) -> int:
-    """The same with channels first or last, and for grey pixels in one channel or three."""
+    """Hash pixels alike with channels first or last, and with grey in one channel or three."""
     if array.ndim == 3 and array.shape[2] <= 4 < array.shape[0]:
         array = array.transpose(2, 0, 1)
     if array.ndim == 3 and len(array) == 3 and (array[1:] == array[0]).all():

@@ -1,4 +1,4 @@
-"""Which of the user's rows train, validate, test and make the shifted worlds, with what repeats kept on one side."""
+"""Assigning the user's rows to training, validation, testing and the shifted worlds, with repeats on one side."""
 
 import re
 from collections.abc import Sequence
@@ -13,7 +13,7 @@ from smerl.classifiers.data.sources import Reader, name_of
 from smerl.classifiers.data.spec import DataSpec
 from smerl.classifiers.data.splitting.contents import row_keys
 from smerl.classifiers.data.splitting.repeats import (
-    FoundSubject,
+    DetectedSubject,
     content_columns,
     equal_rows,
     find_subject,
@@ -27,7 +27,7 @@ from smerl.errors import InputError, unknown
 
 @dataclass(frozen=True)
 class Repeats:
-    """What a split keeps on one side unasked. A run records it, and so finds its held-out rows again."""
+    """The repeats that a split keeps on one side unasked. A run records them, to find its held-out rows again."""
 
     subject: str | None = None
     """A column that was found to identify subjects."""
@@ -45,20 +45,19 @@ class LabelledRows:
     spec: DataSpec
     notes: list[str]
     table: Table | None
-    """Their columns that have no role, dropped ones included: --drop must not change the split."""
+    """The columns that have no role, dropped ones included, since --drop must not change the split."""
 
     @classmethod
     def of(cls, examples: Examples, tables: Sequence[Table | None], reader: Reader) -> "LabelledRows":
-        """`tables` holds what the `reader` read from each source, with all its columns."""
-        spec, whole, table = reader.spec, [table for table in tables if table is not None], None
-        if sum(map(len, whole)) == len(examples):
-            roles = [name for name in (spec.label, spec.domain, spec.subject, spec.time) if name]
-            roles += [] if examples.part is None else [spec.split or "split", "split"]
-            whole = [own.without(filter(own.has, roles)) for own in whole]
-            table = Table.concat(
-                own.without([name for name in own.names if not all(other.has(name) for other in whole)])
-                for own in whole
-            )
+        """Gather what `reader` has read. `tables` has the table of each source that is one, with all its columns."""
+        spec = reader.spec
+        parts = [table for table in tables if table is not None]
+        if sum(map(len, parts)) != len(examples):
+            return cls(examples, spec, list(reader.notes), None)
+        roles = [name for name in (spec.label, spec.domain, spec.subject, spec.time) if name]
+        roles += [] if examples.part is None else [spec.split or "split", "split"]
+        unshared = [name for part in parts for name in part.names if not all(other.has(name) for other in parts)]
+        table = Table.concat(part.without(filter(part.has, roles + unshared)) for part in parts)
         return cls(examples, spec, list(reader.notes), table)
 
     @cached_property
@@ -80,7 +79,7 @@ class LabelledRows:
         return None if self.keys is None else equal_rows(examples, self.keys, columns).units()
 
     @cached_property
-    def found_subject(self) -> FoundSubject | None:
+    def detected_subject(self) -> DetectedSubject | None:
         if self.table is None or self.examples.subject is not None:
             return None
         group = [self.spec.group] if self.spec.group and self.table.has(self.spec.group) else []
@@ -91,31 +90,31 @@ class LabelledRows:
         return subject_units(self.table, column)
 
     def subject_names(self, column: str) -> Names:
-        """A row without a subject has an empty name of its own."""
+        """Return the subjects in `column`. Each row without a subject has an empty name of its own."""
         assert self.table is not None
         distinct, first, units = np.unique(self.subjects(column), return_index=True, return_inverse=True)
         codes, texts = self.table.spellings(column)
         return Names(units, [texts[codes[row]] if unit >= 0 else "" for unit, row in zip(distinct, first, strict=True)])
 
     def together(self) -> np.ndarray | None:
-        """For each row, a number that it shares with its copies and with its subject's other rows."""
+        """Return for each row a number that it shares with its copies and with its subject's other rows."""
         if self.spec.split == "random":
             return None
-        return joined(self.subjects(self.found_subject.column) if self.found_subject else None, self.copies)
+        return joined(self.subjects(self.detected_subject.column) if self.detected_subject else None, self.copies)
 
 
 @dataclass(frozen=True)
 class Layout:
-    """Row numbers."""
+    """The row numbers of each part of a split."""
 
     parts: list[np.ndarray]
-    """For training, validation and testing."""
+    """The rows for training, validation and testing."""
     worlds: dict[str, list[np.ndarray]]
-    """By held-out domain or period: those to score, to probe with, and to leave unlabelled."""
+    """For each held-out domain or period, the rows to score, to probe with, and to leave unlabelled."""
     notes: list[str]
 
     def places(self, count: int) -> np.ndarray:
-        """For each row, a number for the set that it is in, or -1 if it is left out."""
+        """Return for each row the number of the set that it is in, or -1 if it is left out."""
         places = np.full(count, -1)
         for place, rows in enumerate([*self.parts, *(rows for world in self.worlds.values() for rows in world)]):
             places[rows] = place
@@ -123,14 +122,15 @@ class Layout:
 
 
 def repeats_of(rows: LabelledRows) -> Repeats:
-    """What the split must keep together. It is nothing if the plain split already does, or is asked for by name."""
-    spec, found = rows.spec, rows.found_subject
-    if spec.split == "random" or (found is None and rows.copies is None):
+    """Find what the split must keep together. That is nothing if the plain split already does, or is asked for."""
+    spec = rows.spec
+    detected = rows.detected_subject
+    if spec.split == "random" or (detected is None and rows.copies is None):
         return NO_REPEATS
     # A split that follows the time, or the data's own, yields only to subjects that give the label away.
-    followed = found and spec.split is None and (found.decides_label or split_of(rows.examples, spec) == "random")
+    yields = detected and spec.split is None and (detected.decides_label or split_of(rows.examples, spec) == "random")
     plain = lay_out(rows, NO_REPEATS).places(len(rows.examples))
-    subject = found.column if found and followed and _straddles(rows.subjects(found.column), plain) else None
+    subject = detected.column if detected and yields and _straddles(rows.subjects(detected.column), plain) else None
     repeats = Repeats(subject, rows.copies is not None and (bool(subject) or _straddles(rows.copies, plain)))
     return NO_REPEATS if (lay_out(rows, repeats).places(len(plain)) == plain).all() else repeats
 
@@ -140,38 +140,43 @@ def _straddles(units: np.ndarray, places: np.ndarray) -> bool:
 
 
 def lay_out(rows: LabelledRows, repeats: Repeats) -> Layout:
-    examples, spec, notes = rows.examples, rows.spec, list[str]()
+    examples, spec = rows.examples, rows.spec
+    notes: list[str] = []
     copies = rows.copies if repeats.copies else None
     subjects = rows.subjects(repeats.subject) if repeats.subject else None
     together = joined(subjects, copies)
-    held = _held_out(examples, spec.hold_out)
+    held_out = _held_out(examples, spec.hold_out)
     if spec.periods:
         if examples.time is None or spec.hold_out:
             raise InputError("--periods needs a --time column, and no --hold-out.")
         period = periods_of(examples, 2 * spec.periods) - spec.periods + 1
-        held = {str(number): (period == number).nonzero()[0] for number in range(1, spec.periods + 1)}
+        held_out = {str(number): (period == number).nonzero()[0] for number in range(1, spec.periods + 1)}
     kept = np.ones(len(examples), bool)
-    for held_rows in held.values():
-        kept[held_rows] = False
+    for shifted in held_out.values():
+        kept[shifted] = False
     if not kept.any():
         raise InputError("Every domain is held out, so nothing is left to train on.")
     # Each place may number its subjects from 1. They are the same ones only if their labels agree.
-    are_same_subjects = subjects is not None and rows.found_subject is not None and rows.found_subject.decides_label
+    are_same_subjects = (
+        subjects is not None and rows.detected_subject is not None and rows.detected_subject.decides_label
+    )
     of_one_subject = f"share their {repeats.subject!r} with"
     for codes in (examples.subject.codes if examples.subject else None, None if are_same_subjects else subjects):
         if codes is not None and (shared := np.isin(codes, codes[~kept]) & kept).any():
             notes.append(f"{shared.sum():,} rows that are not held out share a subject with those that are.")
 
-    inner, worlds = kept.nonzero()[0], {}
-    for name, held_rows in held.items():
+    inner = kept.nonzero()[0]
+    worlds = {}
+    for name, shifted in held_out.items():
         place = f"period {name}" if spec.periods else name
         if copies is not None:
-            held_rows = _without_repeats(held_rows, inner, copies, place, "are copies of", notes)
+            shifted = _without_repeats(shifted, inner, copies, place, "are copies of", notes)
         if subjects is not None and are_same_subjects:
-            held_rows = _without_repeats(held_rows, inner, subjects, place, of_one_subject, notes)
-        units, unlabelled = None if together is None else together[held_rows], not spec.periods or name == "1"
-        parts = divide_rows(examples.take(held_rows), spec.split_seed, unlabelled, units)
-        worlds[name] = [held_rows[part] for part in parts]
+            shifted = _without_repeats(shifted, inner, subjects, place, of_one_subject, notes)
+        units = None if together is None else together[shifted]
+        unlabelled = not spec.periods or name == "1"
+        parts = divide_rows(examples.take(shifted), spec.split_seed, unlabelled, units)
+        worlds[name] = [shifted[part] for part in parts]
 
     inside = examples if kept.all() else examples.take(inner)
     if subjects is not None and inside.time is not None:  # as if it were named: the subjects who came first train
@@ -218,17 +223,18 @@ def _notes_on(rows: LabelledRows, repeats: Repeats) -> list[str]:
 
 
 def notes_on_divided(rows: LabelledRows, repeats: Repeats) -> list[str]:
-    """Notes on the copies and subjects that the split does not keep on one side."""
-    found, notes = None if repeats.subject else rows.found_subject, []
+    """Return notes on the copies and subjects that the split does not keep on one side."""
+    notes = []
+    subject = None if repeats.subject else rows.detected_subject
     copies = None if repeats.copies else rows.copies
-    if found is None and copies is None:
+    if subject is None and copies is None:
         return []
     places = lay_out(rows, repeats).places(len(rows.examples))
     if copies is not None and _straddles(copies, places):
         notes.append("Copies of a row lie on both sides of this split, which flatters the scores.")
-    if found and _straddles(rows.subjects(found.column), places):
+    if subject and _straddles(rows.subjects(subject.column), places):
         notes.append(
-            f"The values of {found.column!r} lie on both sides of this split, so the scores are for known subjects. "
+            f"The values of {subject.column!r} lie on both sides of this split, so the scores are for known subjects. "
             "To score on new ones, name it with --subject."
         )
     return notes
@@ -239,16 +245,17 @@ def _held_out(examples: Examples, wanted: Sequence[str]) -> dict[str, np.ndarray
         return {}
     if examples.domain is None:
         raise InputError("--hold-out needs domains: name their column with --domain, or give several files.")
-    domains, found = {key_of(name): name for name in examples.domain.present()}, {}
-    for given in wanted:
-        numbered = re.fullmatch(r"\(rare (\d+)\)", given)  # as results name a domain of few rows
+    domains = {key_of(name): name for name in examples.domain.present()}
+    held_out = {}
+    for request in wanted:
+        numbered = re.fullmatch(r"\(rare (\d+)\)", request)  # as results name a domain of few rows
         if numbered and (rows := (examples.domain.codes == int(numbered[1]) - 1).nonzero()[0]).size:
-            found[given] = rows
+            held_out[request] = rows
             continue
         # A file's domain also goes by its path, or by a word of its name that no other has.
-        alike = [name for key, name in domains.items() if key_of(given) in re.split(r"[._-]", key)]
-        name = domains.get(key_of(given)) or domains.get(key_of(name_of(given))) or (len(alike) == 1 and alike[0])
+        alike = [name for key, name in domains.items() if key_of(request) in re.split(r"[._-]", key)]
+        name = domains.get(key_of(request)) or domains.get(key_of(name_of(request))) or (len(alike) == 1 and alike[0])
         if not name:
-            raise unknown("domain", given, domains.values())
-        found[name] = (examples.domain.codes == examples.domain.values.index(name)).nonzero()[0]
-    return found
+            raise unknown("domain", request, domains.values())
+        held_out[name] = (examples.domain.codes == examples.domain.values.index(name)).nonzero()[0]
+    return held_out

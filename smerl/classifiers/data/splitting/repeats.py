@@ -1,4 +1,4 @@
-"""What repeats in a data set: copies of a row, and the rows of one subject. Rows that are equal by chance do not."""
+"""Detecting repeats: copies of a row, and the rows of one subject. Rows that are equal by chance are not repeats."""
 
 import re
 from collections.abc import Iterator, Sequence
@@ -12,10 +12,9 @@ from scipy.special import gammainc
 from smerl.classifiers.data.examples import Arrays, Examples, Raw
 from smerl.classifiers.data.splitting.contents import column_keys, label_keys, number_keys, row_keys, scrambled
 from smerl.classifiers.data.table import Table
-from smerl.errors import InputError
 
 MOST_ROWS, MOST_CELLS = 50_000, 5_000_000
-"""Of the sample from which the chance of equal rows is estimated."""
+"""The size of the sample from which the chance of equal rows is estimated."""
 
 _PEOPLE = """patient pat pt subject subj participant respondent person people individual user customer cust client
 member student pupil child speaker author writer reviewer employee worker driver player borrower applicant donor
@@ -40,17 +39,17 @@ class EqualRows:
     """Whether the other equal rows are far more than chance would give."""
 
     def units(self) -> np.ndarray | None:
-        """For each row, a number that it shares with its copies; or None if there are none."""
+        """Return for each row a number that it shares with its copies, or None if there are no copies."""
         return np.where(self.common, -1 - np.arange(len(self.groups)), self.groups) if self.copied else None
 
 
 def equal_rows(examples: Examples, keys: np.ndarray, columns: Sequence[str] | None = None) -> EqualRows:
-    """`keys` are the `row_keys` of the examples' inputs, in those `columns` of a table."""
+    """Group the rows that are equal. `keys` are the `row_keys` of the inputs, in those `columns` of a table."""
     _, groups, counts = np.unique(keys, return_inverse=True, return_counts=True)
     sizes = counts[groups]
     common = sizes > max(10, len(keys) / 20)
     rows = np.flatnonzero(~common)
-    if not (pairs := _pairs(keys[rows])):
+    if not (pairs := _equal_pairs(keys[rows])):
         return EqualRows(groups, common, False)
     expected = pairs_by_chance(examples.inputs.take(rows), columns)
     copied = bool(gammainc(pairs, 3 * expected) < 0.01)  # the chance of so many, at three times the expected rate
@@ -61,33 +60,33 @@ def equal_rows(examples: Examples, keys: np.ndarray, columns: Sequence[str] | No
 
 
 def copies_in(examples: Examples) -> np.ndarray | None:
-    """For each row, a number that it shares with its copies; or None if there are none."""
+    """Return for each row a number that it shares with its copies, or None if there are no copies."""
     columns = content_columns(examples.inputs) if isinstance(examples.inputs, Table) else None
     keys = row_keys(examples.inputs, columns)
     return None if keys is None else equal_rows(examples, keys, columns).units()
 
 
 def content_columns(table: Table) -> list[str]:
-    """All but row numbers and ids, in which a copy of a row may differ from it."""
-    return [name for name in table.names if not _names_rows(table, name)]
+    """Return all columns but row numbers and ids, in which a copy of a row may differ from it."""
+    return [name for name in table.names if not _is_row_id(table, name)]
 
 
-def _names_rows(table: Table, name: str) -> bool:
+def _is_row_id(table: Table, name: str) -> bool:
     if len(np.unique(column_keys(table, name))) < len(table):
         return False
-    values = _numbers(table, name)
+    values = table.numbers_or_inf(name)
     if np.isfinite(values).all():
         return bool((values == values.round()).all() and (np.ptp(values) < 10 * len(values) or _has_id_name(name)))
     return _has_id_name(name) or all(re.fullmatch(r"[A-Za-z_-]+\d+|[0-9a-f-]{16,}", x) for x in _sample(table, name))
 
 
-def _pairs(keys: np.ndarray) -> float:
+def _equal_pairs(keys: np.ndarray) -> float:
     counts = np.unique(keys, return_counts=True)[1].astype(float)
     return float((counts * (counts - 1)).sum() / 2)
 
 
 def pairs_by_chance(raw: Raw, columns: Sequence[str] | None) -> float:
-    """How many pairs of rows would be equal by chance. Images and free text never are.
+    """Estimate how many pairs of rows would be equal by chance. Images and free text never are.
 
     It is the larger of two estimates: from independent columns, and from the pairs that differ in just one column.
     The second holds when columns depend on each other, for rows that coincide by chance also nearly coincide.
@@ -104,12 +103,13 @@ def pairs_by_chance(raw: Raw, columns: Sequence[str] | None) -> float:
     most = min(MOST_ROWS, MOST_CELLS // max(1, width))
     raw = raw.take(np.sort(np.random.default_rng(0).permutation(count)[:most]))
     whole = sum(_columns(raw, columns), np.zeros(len(raw), np.uint64))
-    equal, possible = _pairs(whole), len(raw) * (len(raw) - 1) / 2
+    equal = _equal_pairs(whole)
+    possible = len(raw) * (len(raw) - 1) / 2
     independent, near, odds = possible, 0.0, 0.0
     for column in _columns(raw, columns):
-        agreeing = max(_pairs(column), 0.5) / possible
+        agreeing = max(_equal_pairs(column), 0.5) / possible
         independent *= agreeing
-        near += _pairs(whole - column) - equal
+        near += _equal_pairs(whole - column) - equal
         odds += (1 - agreeing) / agreeing
     in_sample = max(independent, near / odds if odds else 0.0)
     return in_sample / possible * count * (count - 1) / 2
@@ -123,29 +123,27 @@ def _columns(raw: Table | Arrays, columns: Sequence[str] | None) -> Iterator[np.
 
 
 def _label_agreement(units: np.ndarray, labels: np.ndarray) -> float:
-    """1 if the rows of a unit always share their label, and about 0 if they do so as often as any two rows."""
-    within = _pairs(scrambled(units.astype(np.uint64), 0) + labels) / max(1.0, _pairs(units))
-    overall = _pairs(labels) / max(1.0, len(labels) * (len(labels) - 1) / 2)
+    """Return 1 if the rows of a unit always share their label, and about 0 if as often as any two rows do."""
+    within = _equal_pairs(scrambled(units.astype(np.uint64), 0) + labels) / max(1.0, _equal_pairs(units))
+    overall = _equal_pairs(labels) / max(1.0, len(labels) * (len(labels) - 1) / 2)
     return (within - overall) / (1 - overall) if overall < 1 else 1.0
 
 
 @dataclass(frozen=True)
-class FoundSubject:
+class DetectedSubject:
     column: str
-    count: int
-    """How many subjects there are."""
     decides_label: bool
     """Whether a subject's rows nearly always share their label."""
 
 
-def find_subject(table: Table, examples: Examples) -> FoundSubject | None:
-    """The column of `table` that identifies who or what the `examples` are from, if its values recur.
+def find_subject(table: Table, examples: Examples) -> DetectedSubject | None:
+    """Find the column of `table` that identifies who or what the `examples` are from, if its values recur.
 
     A name such as patient_id is enough. Under another id's name, there must be many subjects with few rows each, or
     the label must go with them. Codes such as P017 under any other name need both. Stores, countries and the like are
     categories, which new rows share with the old ones.
     """
-    found = []
+    candidates = []
     for name in table.names:
         words = _words(name)
         is_person = _names_person(words)
@@ -158,26 +156,27 @@ def find_subject(table: Table, examples: Examples) -> FoundSubject | None:
         known = units >= 0
         count = len(np.unique(units[known]))
         domains = examples.domain.codes if examples.domain and not is_person else np.zeros(len(units), int)
-        if not _pairs((units * (domains.max() + 1) + domains)[known]):  # each file may number its rows from 1
+        if not _equal_pairs((units * (domains.max() + 1) + domains)[known]):  # each file may number its rows from 1
             continue
         decides_label = _label_agreement(units[known], label_keys(examples)[known]) > 0.8
         few_rows_each = known.sum() <= 50 * count
         if is_person:
-            is_subject = count >= (5 if is_id else 10 if _has_digits(table, name) else 30)
+            has_digits = all(re.search(r"\d", text) for text in _sample(table, name))
+            is_subject = count >= (5 if is_id else 10 if has_digits else 30)
         elif is_id:
             is_subject = count >= 20 and (few_rows_each or decides_label)
         else:
             is_subject = count >= 30 and few_rows_each and decides_label and known.sum() >= 2 * count
         if is_subject:
-            found.append((not is_person, count, name, decides_label))
-    if not found:
+            candidates.append((not is_person, count, name, decides_label))
+    if not candidates:
         return None
-    _, count, name, decides_label = min(found)  # the coarsest, since a patient's visits lie within the patient
-    return FoundSubject(name, count, decides_label)
+    *_, name, decides_label = min(candidates)  # the coarsest, since a patient's visits lie within the patient
+    return DetectedSubject(name, decides_label)
 
 
 def subject_units(table: Table, name: str) -> np.ndarray:
-    """Each row's subject. A row without one, or with a stand-in that very many share, has its own negative number."""
+    """Number each row's subject. A row with none, or with a very common placeholder, gets its own negative number."""
     codes = table.spellings(name)[0]
     _, units, counts = np.unique(column_keys(table, name), return_inverse=True, return_counts=True)
     stand_in = (counts[units] > len(table) / 4) & (len(counts) >= 20)
@@ -185,7 +184,7 @@ def subject_units(table: Table, name: str) -> np.ndarray:
 
 
 def joined(subjects: np.ndarray | None, copies: np.ndarray | None) -> np.ndarray | None:
-    """Units that divide neither a subject nor a row's copies, unless one such unit would hold most of the rows."""
+    """Return units that divide neither a subject nor a row's copies, unless one would then hold most of the rows."""
     if subjects is None or copies is None:
         return copies if subjects is None else subjects
     first, second = (np.unique(units, return_inverse=True)[1] for units in (subjects, copies))
@@ -202,24 +201,14 @@ def _words(name: str) -> list[str]:
 def _names_person(words: list[str]) -> bool:
     people, suffixes = ("|".join(text.split()) for text in (_PEOPLE, _ID_SUFFIXES))
     ending = "".join(words[-2:])
-    return bool(
-        re.fullmatch(
-            f"({people})({suffixes})?|(id|unique)({people})|{'|'.join(_ALWAYS_SUBJECTS.split())}", "".join(words)
-        )
-        or re.fullmatch(f"({people})({'|'.join(_IDS.split())})", ending)
-    )
+    whole_name = f"({people})({suffixes})?|(id|unique)({people})|{'|'.join(_ALWAYS_SUBJECTS.split())}"
+    person_id = f"({people})({'|'.join(_IDS.split())})"
+    return bool(re.fullmatch(whole_name, "".join(words)) or re.fullmatch(person_id, ending))
 
 
 def _has_id_name(name: str) -> bool:
     words = _words(name)
     return bool(words) and (bool({words[0], words[-1]} & set(_IDS.split())) or words[-1] in _ALWAYS_SUBJECTS.split())
-
-
-def _numbers(table: Table, name: str) -> np.ndarray:
-    try:
-        return table.numbers(name, strict=False)
-    except InputError:
-        return np.full(len(table), np.inf)
 
 
 def _sample(table: Table, name: str) -> list[str]:
@@ -228,22 +217,18 @@ def _sample(table: Table, name: str) -> list[str]:
 
 
 def _may_identify(table: Table, name: str) -> bool:
-    values = _numbers(table, name)
+    values = table.numbers_or_inf(name)
     numbers = values[np.isfinite(values)]
     return bool((numbers == numbers.round()).all()) and not _is_free_text(table, name)
 
 
-def _has_digits(table: Table, name: str) -> bool:
-    return all(re.search(r"\d", text) for text in _sample(table, name))
-
-
 def _holds_codes(table: Table, name: str) -> bool:
-    if not np.isinf(_numbers(table, name)).any():
+    if not np.isinf(table.numbers_or_inf(name)).any():
         return False
     return all(re.fullmatch(r"[A-Za-z]+[_-]?\d+|[0-9a-f-]{16,}", text) for text in _sample(table, name))
 
 
 def _is_free_text(table: Table, name: str) -> bool:
-    if not np.isinf(_numbers(table, name)).any() or len(table.spellings(name)[1]) < max(20, len(table) / 20):
+    if not np.isinf(table.numbers_or_inf(name)).any() or len(table.spellings(name)[1]) < max(20, len(table) / 20):
         return False
     return bool(np.mean([len(re.findall(r"[\u3040-\u9fff]{1,2}|\S+", text)) for text in _sample(table, name)]) >= 2.5)

@@ -12,19 +12,19 @@ from smerl.classifiers.data.splitting.repeats import equal_rows, pairs_by_chance
 from smerl.classifiers.data.table import Table
 
 FALSE_MATCH_RATE = 1 / 256
-"""Of a sketch that is stored. A match therefore cannot confirm a guess at one row, though many matches show a copy."""
+"""The share of other rows that match a stored sketch. One match cannot confirm a guess, though many show a copy."""
 SIGNIFICANCE = 1e-3
 
 
 @dataclass(frozen=True)
 class Sketch:
     hashes: np.ndarray
-    """Sorted, of each distinct row that new data is unlikely to have too."""
+    """The sorted hashes of the distinct rows that new data is unlikely to have too."""
     salt: int
     buckets: int | None
     """The hashes are below this number. With None they are whole, and match no other row."""
     columns: list[str] | None
-    """Those that count, if the rows are a table's."""
+    """The columns that are hashed, if the rows are a table's."""
     chance: float
     """The share of new rows from the same source that would equal one of these."""
     whole: int | None = None
@@ -34,13 +34,13 @@ class Sketch:
     def of(
         cls, parts: Sequence[Examples], columns: Sequence[str] | None, held_out: Sequence[Examples] = ()
     ) -> "Sketch | None":
-        """Sketch the rows of `parts`, of which `held_out` has the rest. None if they differ at each reading."""
+        """Sketch the rows of `parts`, or return None if they differ at each reading. `held_out` has the other rows."""
         names = list(columns or ()) if isinstance(parts[0].inputs, Table) else None
         keyed = [(part, row_keys(part.inputs, names)) for part in (*parts, *held_out)]
         part_keys = [keys for _, keys in keyed if keys is not None]
         if len(part_keys) < len(keyed):
             return None
-        whole = sum(_whole(part, keys) for (part, _), keys in zip(keyed, part_keys, strict=True)) % 2**32
+        whole = sum(_data_set_hash(part, keys) for (part, _), keys in zip(keyed, part_keys, strict=True)) % 2**32
         keys = np.concatenate(part_keys[: len(parts)])
         distinct, counts = np.unique(keys, return_counts=True)
         first = equal_rows(parts[0], part_keys[0], names)
@@ -57,30 +57,31 @@ class Sketch:
         return cls(np.sort(scrambled(distinct[telling], salt)), salt % 2**64, None, names, float(chance), whole)
 
     def blurred(self) -> "Sketch":
-        """The sketch to store, which other rows match at the `FALSE_MATCH_RATE`."""
+        """Return the sketch to store, which other rows match at the `FALSE_MATCH_RATE`."""
         if self.buckets is not None:
             return self
         buckets = max(1, round(len(self.hashes) / FALSE_MATCH_RATE))
         return replace(self, hashes=np.unique(self.hashes % np.uint64(buckets)), buckets=buckets)
 
     def matches(self, examples: Examples) -> np.ndarray:
-        """Whether each row is one of the sketched. None is, if no more of them match than would by chance."""
-        none, raw = np.zeros(len(examples), bool), examples.inputs
+        """Return whether each row was sketched. None counts as such if no more match than would by chance."""
+        no_matches = np.zeros(len(examples), bool)
+        raw = examples.inputs
         if isinstance(raw, Table) != (self.columns is not None):
-            return none
+            return no_matches
         if isinstance(raw, Table) and not all(map(raw.has, self.columns or ())):
-            return none
+            return no_matches
         if (keys := row_keys(raw, self.columns)) is None:
-            return none
-        if _whole(examples, keys) % 2**32 == self.whole:
-            return ~none
+            return no_matches
+        if _data_set_hash(examples, keys) % 2**32 == self.whole:
+            return ~no_matches
         hashes = scrambled(keys, self.salt)
         matched = np.isin(hashes if self.buckets is None else hashes % np.uint64(self.buckets), self.hashes)
         # A shift may bring more coincidences than the training rows had, so twice as many are allowed for.
         expected = 2 * self.chance * len(keys) + (FALSE_MATCH_RATE * len(np.unique(keys)) if self.buckets else 0)
         count = len(np.unique(keys[matched]))
-        return matched if count and gammainc(count, expected) < SIGNIFICANCE else none
+        return matched if count and gammainc(count, expected) < SIGNIFICANCE else no_matches
 
 
-def _whole(examples: Examples, keys: np.ndarray) -> int:
+def _data_set_hash(examples: Examples, keys: np.ndarray) -> int:
     return int(scrambled(keys + label_keys(examples), 2).sum())

@@ -1,4 +1,4 @@
-"""Dividing rows: at random within each class, or so that a subject, a domain or a moment stays on one side."""
+"""Splitting rows at random within each class, or so that a subject, a domain or a moment stays on one side."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -18,7 +18,7 @@ PART_NAMES = {
     for name in names.split()
 }
 MOST_PROBES = 1000
-"""Labelled rows that a world sets aside for selection. They are ample for the oracle."""
+"""The most labelled rows that a world sets aside for selection. They are ample for the oracle."""
 
 
 def parts_of(table: Table, column: str) -> np.ndarray:
@@ -30,7 +30,7 @@ def parts_of(table: Table, column: str) -> np.ndarray:
 
 
 def split_of(examples: Examples, spec: DataSpec) -> str:
-    """`given` where the data's own split is used."""
+    """Return the kind of split: one of `SPLITS`, or "given" if the data's own split is used."""
     if spec.split in SPLITS:
         if spec.split != "random" and getattr(examples, spec.split) is None:
             raise InputError(f"A split by {spec.split} needs a --{spec.split} column.")
@@ -42,19 +42,13 @@ def _implied(examples: Examples) -> str:
     return "subject" if examples.subject is not None else "time" if examples.time is not None else "random"
 
 
-def split(examples: Examples, spec: DataSpec) -> tuple[Examples, Examples, Examples]:
-    """Training, validation and test rows."""
-    parts = split_parts(examples, spec)
-    train, validation, test = (examples.take((parts == part).nonzero()[0]) for part in range(3))
-    return train, validation, test
-
-
 def split_parts(examples: Examples, spec: DataSpec, together: np.ndarray | None = None) -> np.ndarray:
-    """Each row's part: 0, 1 or 2. A part that the data's own split lacks is cut from its training rows.
+    """Assign each row to training (0), validation (1) or testing (2). A lacking part is cut from the training rows.
 
     A random split does not divide rows that share a number in `together`.
     """
-    way, rng = split_of(examples, spec), np.random.default_rng(spec.split_seed)
+    way = split_of(examples, spec)
+    rng = np.random.default_rng(spec.split_seed)
     parts = examples.part.copy() if examples.part is not None and way == "given" else np.zeros(len(examples), int)
     shares = {part: share for part, share in [(1, spec.validation_share), (2, spec.test_share)] if part not in parts}
     if shares and 0 in parts:
@@ -62,12 +56,12 @@ def split_parts(examples: Examples, spec: DataSpec, together: np.ndarray | None 
         cut = [1 - sum(shares.values()), *shares.values()]
         way = _implied(rest) if way == "given" else way
         if way != "random":
-            found = _by_unit(_units(rest, way, rng), cut, way)
+            assigned = _by_unit(_units(rest, way, rng), cut, way)
         elif together is None:
-            found = _stratified(rest, cut, rng)
+            assigned = _stratified(rest, cut, rng)
         else:
-            found = _stratified_units(rest, together[parts == 0], cut, rng)
-        parts[parts == 0] = np.array([0, *shares])[found]
+            assigned = _stratified_units(rest, together[parts == 0], cut, rng)
+        parts[parts == 0] = np.array([0, *shares])[assigned]
     for part, name in enumerate(("training", "validation", "testing")):
         if part not in parts:
             check_class_count(examples.labels)  # every class's first row trains
@@ -78,36 +72,37 @@ def split_parts(examples: Examples, spec: DataSpec, together: np.ndarray | None 
 def divide(
     examples: Examples, seed: int, unlabelled: bool = False, together: np.ndarray | None = None
 ) -> tuple[np.ndarray, WorldData]:
-    """Rows from another place: those to leave unlabelled, and a world of the rest. No label has a say in it."""
-    score, probe, free = divide_rows(examples, seed, unlabelled, together)
-    return free, WorldData(examples.take(probe), examples.take(score))
+    """Split shifted data, whatever its labels, into the rows to leave unlabelled and a world made of the rest."""
+    score, probe, unlabelled_rows = divide_rows(examples, seed, unlabelled, together)
+    return unlabelled_rows, WorldData(examples.take(probe), examples.take(score))
 
 
 def divide_rows(
     examples: Examples, seed: int, unlabelled: bool = False, together: np.ndarray | None = None
 ) -> list[np.ndarray]:
-    """The rows to score, to probe with, and to leave unlabelled. Those that share a number in `together` stay so."""
-    rng, count = np.random.default_rng(seed), len(examples)
+    """Return the rows to score, to probe with, and to leave unlabelled. Rows equal in `together` stay together."""
+    rng = np.random.default_rng(seed)
     way = "row" if examples.subject is None else "subject"
     if way == "subject":
         units = _units(examples, way, rng)
     elif together is not None and len(np.unique(together)) >= 3:
         units = _shuffled(together, rng)
     else:
-        units = rng.permutation(count)
-    shares = [min(0.25 if unlabelled else 1 / 3, MOST_PROBES / count), *([0.25] if unlabelled else [])]
+        units = rng.permutation(len(examples))
+    most_probed = MOST_PROBES / len(examples)
+    shares = [min(0.25, most_probed), 0.25] if unlabelled else [min(1 / 3, most_probed)]
     parts = _by_unit(units, [1 - sum(shares), *shares], way)
     return [(parts == part).nonzero()[0] for part in range(3)]
 
 
 def periods_of(examples: Examples, count: int) -> np.ndarray:
-    """For each row, one of `count` successive periods that hold about as many rows each."""
+    """Assign each row to one of `count` successive periods that hold about as many rows each."""
     assert examples.time is not None
     return _by_unit(np.unique(examples.time, return_inverse=True)[1], [1 / count] * count, "time")
 
 
 def _stratified(examples: Examples, shares: Sequence[float], rng: np.random.Generator) -> np.ndarray:
-    """Each group, or class, in the same shares. Its first row always trains, so a rare class is never unseen."""
+    """Split each group, or class, in the same shares. Its first row always trains, so no rare class is unseen."""
     strata = (examples.groups() or examples.labels).codes
     # Strata are numbered as they first appear, so that how a class is spelt cannot change the split.
     _, first, strata = np.unique(strata, return_index=True, return_inverse=True)
@@ -123,7 +118,7 @@ def _stratified(examples: Examples, shares: Sequence[float], rng: np.random.Gene
 def _stratified_units(
     examples: Examples, together: np.ndarray, shares: Sequence[float], rng: np.random.Generator
 ) -> np.ndarray:
-    """Whole units, each in the stratum of its first row. Too few for that are handed out by their sizes alone."""
+    """Split whole units, each in the stratum of its first row, or by size alone if there are too few for that."""
     _, first, units = np.unique(together, return_index=True, return_inverse=True)
     parts = _stratified(examples.take(np.sort(first)), shares, rng)[first.argsort().argsort()][units]
     if len(np.unique(parts)) == len(shares):
@@ -132,13 +127,13 @@ def _stratified_units(
 
 
 def _shuffled(values: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-    """A random number from 0 up for each distinct value, which depends on where it first appears."""
+    """Number the distinct values at random from 0, in a way that depends only on where each first appears."""
     _, first, units = np.unique(values, return_index=True, return_inverse=True)
     return rng.permutation(len(first))[first.argsort().argsort()][units]
 
 
 def _units(examples: Examples, way: str, rng: np.random.Generator) -> np.ndarray:
-    """Each row's unit, numbered in the order in which units are handed out."""
+    """Return each row's subject, domain or moment, numbered in the order in which they are handed out."""
     values: Any = examples.time if way == "time" else getattr(examples, way).codes
     _, first, units = np.unique(values, return_index=True, return_inverse=True)
     if way == "time":
@@ -152,11 +147,12 @@ def _units(examples: Examples, way: str, rng: np.random.Generator) -> np.ndarray
 
 
 def _by_unit(units: np.ndarray, shares: Sequence[float], way: str) -> np.ndarray:
-    """Whole units in order, as near to the shares as they allow, and at least one for each part."""
+    """Hand out whole units in order, as near to the shares as they allow, and at least one to each part."""
     sizes = np.bincount(units)
     if len(sizes) < len(shares):
         raise InputError(f"A split by {way} needs {len(shares)} different {way}s or more, and there are {len(sizes)}.")
-    middles, ends = (sizes.cumsum() - sizes / 2) / len(units), [0]
+    middles = (sizes.cumsum() - sizes / 2) / len(units)
+    ends = [0]
     for done, share in enumerate(np.cumsum(shares)[:-1], start=1):
         ends.append(int(np.clip(np.searchsorted(middles, share), ends[-1] + 1, len(sizes) - len(shares) + done)))
     return np.searchsorted(ends[1:], units, side="right")
