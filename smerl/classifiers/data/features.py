@@ -83,9 +83,8 @@ class TableFeatures:
     def transform(self, table: Table) -> EncodedTable:
         """Encode the rows of `table`. The result is indexed like a float32 matrix of `width` columns."""
         if len(lacking := [repr(name) for name in self.columns if not table.has(name)]) > 1:
-            raise InputError(
-                f"{table.origin} lacks {len(lacking)} columns used in training: {', '.join(lacking[:25])}."
-            )
+            names = ", ".join(lacking[:25])
+            raise InputError(f"{table.origin} lacks {len(lacking)} columns used in training: {names}.")
         notes: list[str] = []
         source, ramps = list[int](), []
         numbers = [encoder for encoder in self.encoders if isinstance(encoder, Number)]

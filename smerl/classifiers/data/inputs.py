@@ -9,6 +9,8 @@ from torch import Tensor
 
 MEMORY_LIMIT = 2**29
 """Images and arrays of more bytes than this are read a batch at a time."""
+EXPAND_UP_TO = 16_000_000
+"""A table with up to this many rows × features is expanded once, and a larger one a batch at a time."""
 
 
 class Inputs(Protocol):
@@ -87,25 +89,6 @@ class Subset:
         return Subset(self.whole.to(device), self.rows.to(device))
 
 
-def resident(inputs: Inputs) -> bool:
-    """Return whether a batch is made on the device alone, by the same kernels each time."""
-    if isinstance(inputs, Joined):
-        return all(map(resident, inputs.parts))
-    if isinstance(inputs, EncodedTable):
-        return isinstance(inputs.data, Tensor) or not len(inputs.data.words)
-    return isinstance(inputs, InMemory)
-
-
-def batches(inputs: Inputs, most: int = 1024) -> Iterator[Tensor]:
-    """Yield the inputs in order, in batches of up to `most` rows that are small enough for a CPU's cache."""
-    size = min(most, max(8, 2**18 // max(1, inputs[:1].numel())))
-    return (inputs[start : start + size] for start in range(0, len(inputs), size))
-
-
-EXPAND_UP_TO = 16_000_000
-"""A table with up to this many rows × features is expanded once, and a larger one a batch at a time."""
-
-
 @dataclass(frozen=True, kw_only=True, eq=False)
 class Compact:
     """A table's features, stored compactly. Numeric ones come first, each a clamped linear function of one value."""
@@ -173,3 +156,18 @@ class EncodedTable:
 
     def to(self, device: torch.device | str) -> "EncodedTable":
         return EncodedTable(self.data.to(device), self.notes)
+
+
+def resident(inputs: Inputs) -> bool:
+    """Return whether a batch is made on the device alone, by the same kernels each time."""
+    if isinstance(inputs, Joined):
+        return all(map(resident, inputs.parts))
+    if isinstance(inputs, EncodedTable):
+        return isinstance(inputs.data, Tensor) or not len(inputs.data.words)
+    return isinstance(inputs, InMemory)
+
+
+def batches(inputs: Inputs, most: int = 1024) -> Iterator[Tensor]:
+    """Yield the inputs in order, in batches of up to `most` rows that are small enough for a CPU's cache."""
+    size = min(most, max(8, 2**18 // max(1, inputs[:1].numel())))
+    return (inputs[start : start + size] for start in range(0, len(inputs), size))

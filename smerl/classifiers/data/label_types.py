@@ -20,8 +20,7 @@ class LabelType(TypedDict):
     """The labels that came with spaces around them, by their names."""
 
 
-def _interval(name: str) -> Any:
-    """Parse an interval as `pandas.cut` prints it."""
+def _pandas_interval(name: str) -> Any:
     closed = {"(]": "right", "[)": "left", "[]": "both", "()": "neither"}[name[0] + name[-1]]
     return import_module("pandas").Interval(*map(float, name[1:-1].split(",")), closed)
 
@@ -31,7 +30,7 @@ _PARSERS: dict[str, Callable[[str], Any]] = {
     "date": date.fromisoformat,
     "time": time.fromisoformat,
     "decimal": Decimal,
-    "interval": _interval,
+    "interval": _pandas_interval,
 }
 _CLASSES = {"str": str, "bytes": bytes, "datetime": datetime, "date": date, "time": time, "decimal": Decimal}
 _WHOLE = re.compile(r"(0|-?[1-9]\d{0,17})([.,]00?)?")

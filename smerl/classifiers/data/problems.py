@@ -62,12 +62,12 @@ def problem_from_rows(rows: LabelledRows, repeats: Repeats = NO_REPEATS) -> Prob
         examples = replace(examples, subject=rows.subject_names(repeats.subject))
     file_names = examples.domains() if spec.domain is None else []
     examples = without_rare_names(examples, [*spec.hold_out, *filter(None, [spec.leave_out]), *file_names])
-    worlds = {
-        key: WorldData(examples.take(probe), examples.take(score)) for key, (score, probe, _) in layout.worlds.items()
-    }
+    worlds = {}
+    for name, (score, probe, _) in layout.worlds.items():
+        worlds[name] = WorldData(examples.take(probe), examples.take(score))
     if spec.periods:
         periods = tuple(range(1, len(worlds) + 1))
-        shifts = {"period": ProblemShift(partial(_world_of_period, worlds), periods, "periods after training")}
+        shifts = {"period": ProblemShift(lambda level: worlds[str(int(level))], periods, "periods after training")}
     else:
         shifts = {name: ProblemShift(partial(_fixed_world, world)) for name, world in worlds.items()}
     unlabelled = [unlabelled_rows for _, _, unlabelled_rows in layout.worlds.values()]
@@ -98,10 +98,6 @@ def _outside_range(examples: Examples, low: float, high: float) -> Examples:
 
 def _fixed_world(world: WorldData, level: float) -> WorldData:
     return world
-
-
-def _world_of_period(worlds: Mapping[str, WorldData], level: float) -> WorldData:
-    return worlds[str(int(level))]
 
 
 def leaving_out(problem: Problem, domain: str, seed: int, repeats: Repeats = NO_REPEATS) -> Problem:

@@ -83,6 +83,7 @@ class DataRequest:
         self.changed = differences(asdict(self.spec), asdict(defaults))
         self._check()
         self.checksums = {"data": list(map(checksum, self.sources))}
+        self._key = digest([self.checksums["data"], asdict(self.spec)])
         for name, source in self.side.items():
             self.checksums[name] = [identity(source, self.builtin) if name == "exposure" else checksum(source)]
 
@@ -127,10 +128,6 @@ class DataRequest:
             return None
         parts = list(map(Reader(self.spec, None if self.spec.label else ()).read, self.sources))
         return None if any(part.label for part in parts) else concat(parts)
-
-    @property
-    def _key(self) -> str:
-        return digest([self.checksums["data"], asdict(self.spec)])
 
     @property
     def _is_plain_table(self) -> bool:

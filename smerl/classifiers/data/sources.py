@@ -6,6 +6,7 @@ import re
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import fields, replace
+from difflib import get_close_matches
 from pathlib import Path
 from typing import Any
 from zipfile import BadZipFile
@@ -19,7 +20,6 @@ from smerl.classifiers.data.images.augmentations import without_augmentations
 from smerl.classifiers.data.images.files import ImageFiles, files_in, image_column, images_of, is_image
 from smerl.classifiers.data.label_types import as_array
 from smerl.classifiers.data.labels import NUMBER, Names, key_of
-from smerl.classifiers.data.named_arrays import ROLES, sort_arrays
 from smerl.classifiers.data.parsing.reading import read_table
 from smerl.classifiers.data.spec import DataSpec, Source
 from smerl.classifiers.data.splitting.splits import PART_NAMES, SPLITS, parts_of
@@ -27,6 +27,7 @@ from smerl.classifiers.data.table import Table
 from smerl.errors import InputError, unknown
 
 METADATA = "metadata.csv"
+ROLES = ("x", "y", "group", "domain")
 ROW_ORDER = "row"
 USUAL_LABELS = ("label", "y", "class", "target")
 _OPTIONAL = {"attribute": "group", "domain": "domain", "part": "split"}
@@ -244,15 +245,14 @@ class Reader:
             if not 1 <= len(source) <= len(ROLES):
                 raise InputError("Arrays are given as (x, y), (x, y, group) or (x, y, group, domain).")
             return self._from_arrays(dict(zip(ROLES, source, strict=False)))
-        if isinstance(source, Mapping) and _holds_arrays(source):
+        if isinstance(source, Mapping) and _holds_named_arrays(source):
             return self._from_arrays(source)
         if _is_table(source):
             examples = self._from_table(Table.of(source), Path())
             if isinstance(source, Mapping) and set(source) <= set(ROLES) and self.needed is None:
                 for role in (role for role in ("group", "domain") if role in source and not getattr(self.spec, role)):
-                    self.notes.append(
-                        f"The mapping is read as a table, so {role!r} is a feature. Give {role}={role!r}."
-                    )
+                    note = f"The mapping is read as a table, so {role!r} is a feature. Give {role}={role!r}."
+                    self.notes.append(note)
             return examples
         return Examples(self._raw(source))
 
@@ -284,7 +284,7 @@ class Reader:
         return Examples(inputs, *columns[:1], *(column.filled() for column in columns[1:]))  # type: ignore[arg-type]
 
     def _from_arrays(self, arrays: Mapping[str, Any]) -> Examples:
-        x, columns, part = sort_arrays(arrays, self.notes, refuse_misspelt=self.needed is None)
+        x, columns, part = _unpack_arrays(arrays, self.notes, refuse_misspelt=self.needed is None)
         raw = self._raw(x)
         examples = self._from_table(raw, Path(), labelled_apart=True) if isinstance(raw, Table) else Examples(raw)
         for role, column in (("group", examples.attribute), ("domain", examples.domain)):
@@ -324,8 +324,7 @@ def _is_table(source: Any) -> bool:
     return isinstance(source, Mapping) or hasattr(source, "columns")
 
 
-def _holds_arrays(source: Mapping[Any, Any]) -> bool:
-    """Return whether a mapping holds named arrays, as opposed to a table's columns."""
+def _holds_named_arrays(source: Mapping[Any, Any]) -> bool:
     inputs = {str(key).lower(): value for key, value in source.items()}
     return any(np.ndim(inputs.get(key, ())) > 1 for key in ("x", "x_train")) or {"x_train", "y_train"} <= inputs.keys()
 
@@ -375,3 +374,54 @@ def concat(parts: Sequence[Examples]) -> Examples:
         if all(column is not None for column in columns):
             joined[name] = Names.concat(columns) if isinstance(columns[0], Names) else np.concatenate(columns)
     return Examples(_concat_inputs([part.inputs for part in parts]), **joined)
+
+
+def _unpack_arrays(
+    arrays: Mapping[str, Any], notes: list[str], refuse_misspelt: bool
+) -> tuple[Any, dict[str, Names], np.ndarray | None]:
+    """Return the inputs, other columns and parts of arrays named x, y and so on, or x_train, x_test and so on."""
+    arrays = {str(key).lower(): value for key, value in arrays.items() if value is not None}
+    parts = [name for name in PART_NAMES if f"x_{name}" in arrays] if "x_train" in arrays else []
+    suffixes = [f"_{name}" for name in parts] or [""]
+    if f"x{suffixes[0]}" not in arrays:
+        raise InputError(f"The arrays are named {', '.join(arrays)}. The inputs must be x, and the labels y.")
+    expected = [role + suffix for role in ROLES for suffix in suffixes]
+    if unused := [key for key in arrays if key not in expected]:
+        notes.append(f"The arrays {', '.join(unused[:10])} are not used. Those that can be: {', '.join(expected)}.")
+    for key in unused if refuse_misspelt else ():
+        lacking = [name for name in expected if name not in arrays]
+        if meant := get_close_matches(key, lacking, 1, 0.8) or [name for name in lacking if name.startswith(f"{key}_")]:
+            raise InputError(f"The array {key!r} would not be used. If it is {meant[0]!r}, name it so; or remove it.")
+    inputs = [arrays[f"x{suffix}"] for suffix in suffixes]
+    counts = list(map(_row_count, inputs))
+    columns = {}
+    for role in ROLES[1:]:
+        lacking = [role + suffix for suffix in suffixes if role + suffix not in arrays]
+        if len(lacking) < len(suffixes):
+            pieces = zip(suffixes, counts, strict=True)
+            columns[role] = Names.concat([_array_column(arrays, role, suffix, count) for suffix, count in pieces])
+            if lacking:
+                notes.append(f"There is no {' or '.join(lacking)}, so the {role} of those rows is missing.")
+    if not parts:
+        return inputs[0], columns, None
+    inputs = list(map(as_array, inputs))
+    if len({(x.shape[1:], x.ndim > 2 and x.dtype == np.uint8) for x in inputs}) > 1:
+        described = (f"x{suffix} is {x.dtype} of {x.shape}" for suffix, x in zip(suffixes, inputs, strict=True))
+        raise InputError(f"The parts must have one shape and the same units: {', '.join(described)}.")
+    return np.concatenate(inputs), columns, np.repeat([PART_NAMES[name] for name in parts], counts)
+
+
+def _row_count(x: Any) -> int:
+    try:
+        return len(next(iter(x.values()), ())) if isinstance(x, Mapping) else len(x)
+    except TypeError:
+        raise InputError(f"x must have a row for each example, and is {type(x).__name__}.") from None
+
+
+def _array_column(arrays: Mapping[str, Any], role: str, suffix: str, count: int) -> Names:
+    if role + suffix not in arrays:
+        return Names.constant(count, None)
+    names = Names.of(arrays[role + suffix], f"values of {role}{suffix}")
+    if len(names) != count:
+        raise InputError(f"x{suffix} has {count:,} rows, and {role}{suffix} has {len(names):,}.")
+    return names

@@ -72,7 +72,7 @@ def test_batches_of_the_compact_form_equal_the_expanded_matrix(rows, part):
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(inputs, "EXPAND_UP_TO", 0)
         compact = features.transform(table).to("cpu")
-    assert isinstance(compact.data, encoded.Compact)
+    assert isinstance(compact.data, inputs.Compact)
     assert (compact.shape, compact[index].dtype) == ((60, features.width), torch.float32)
     assert torch.equal(compact[index], whole[index])
     assert np.array_equal(compact[part], whole.numpy()[part])

@@ -7,23 +7,12 @@ from typing import Any
 
 @dataclass(frozen=True)
 class Builtin:
-    """A built-in problem.
-
-    Args:
-        recipe: The function in `recipes.py` that builds it from a `DataSpec`.
-        summary: One line for `smerl list`.
-        shifts: The names of its own shifts.
-        flags: The data flags that it takes, with their defaults.
-    """
-
     recipe: str
+    """The function in `recipes.py` that builds the problem from a `DataSpec`."""
     summary: str
     shifts: Sequence[str] = ()
     flags: Mapping[str, Any] = field(default_factory=dict)
-
-    @property
-    def make(self) -> Any:
-        return type("Problem", (), {"__doc__": self.summary})
+    """The data flags that the problem takes, with their defaults."""
 
 
 LEVELS = {"correlation": (0, 1), "rotation": (-360, 360)}

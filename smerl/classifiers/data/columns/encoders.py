@@ -54,7 +54,8 @@ class Number:
     """The largest z-score. A column that nearly always has one value gets no room beyond its few exceptions."""
 
     def __post_init__(self) -> None:
-        if min(self.scale, self.limit) <= 0 or (np.diff(self._squashed(np.array(self.knots))) <= 0).any():
+        knots = np.array(self.knots)
+        if min(self.scale, self.limit) <= 0 or (np.diff(_squashed(knots, self.centre, self.scale)) <= 0).any():
             raise ValueError(f"the scale of {self.name!r} is not positive, or its knots do not rise")
 
     @classmethod
@@ -87,12 +88,9 @@ class Number:
         knots = knots if len(knots) > 2 else []
         return cls(name=name, centre=float(centre), scale=scale, knots=knots, gaps=gaps, limit=limit)
 
-    def _squashed(self, values: np.ndarray) -> np.ndarray:
-        return _squashed(values, self.centre, self.scale)
-
     def ramps(self) -> list[Ramp]:
         ramps: list[Ramp] = [(0, 1.0, 0.0, self.limit, 0.0)]
-        for low, high in pairwise(self._squashed(np.array(self.knots)).tolist()):
+        for low, high in pairwise(_squashed(np.array(self.knots), self.centre, self.scale).tolist()):
             bias = -(high + low) / (high - low)
             ramps.append((0, 2 / (high - low), bias, 1.0, max(-1.0, min(1.0, bias))))
         return [*ramps, (0, 0.0, 0.0, 0.0, 1.0)] if self.gaps else ramps
@@ -114,7 +112,7 @@ class Number:
             notes.append(
                 f"{_rows(count)} another {self.name!r}, which hardly varied in training; its median stands in."
             )
-        return [self._squashed(np.where(is_stray, self.centre, values))]
+        return [_squashed(np.where(is_stray, self.centre, values), self.centre, self.scale)]
 
 
 def _rounded_knots(knots: np.ndarray, centre: float, scale: float) -> np.ndarray:
@@ -146,11 +144,8 @@ class Date(Number):
     @classmethod
     def of(cls, name: str, seconds: np.ndarray, order: str | None, exact: bool = False) -> "Date":
         present = seconds[~np.isnan(seconds)]
-        cycles = [
-            cycle
-            for cycle, period in CYCLES.items()
-            if np.ptp(present) >= period / 2 and np.ptp(present % period) > period / 100
-        ]
+        spanned = (cycle for cycle, period in CYCLES.items() if np.ptp(present) >= period / 2)
+        cycles = [cycle for cycle in spanned if np.ptp(present % CYCLES[cycle]) > CYCLES[cycle] / 100]
         return cls(**vars(Number.fit(name, seconds, pieces=0, exact=exact)), cycles=cycles, order=order)
 
     def ramps(self) -> list[Ramp]:

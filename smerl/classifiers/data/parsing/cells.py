@@ -88,7 +88,7 @@ def plain_numbers(cells: list[str], mark: str) -> np.ndarray | None:
 
 _MONTH = "|".join(name.lower() for names in parser.parserinfo.MONTHS for name in names)
 _DAY = re.compile(
-    rf"\d{{4}}-\d\d|({_MONTH})\W+\d{{4}}|\d{{4}}\W+(\d\d?|{_MONTH})\W+\d\d?"
+    rf"({_MONTH})\W+\d{{4}}|\d{{4}}\W+(\d\d?|{_MONTH})\W+\d\d?"
     rf"|(\d\d?\W+(\d\d?|{_MONTH})|({_MONTH})\W+\d\d?)\W+(\d\d|\d{{4}})"
 )
 _VERSION = re.compile(r"(\d\.\d+|\d+\.\d)\.\d\d")
@@ -121,7 +121,7 @@ def _day(text: str, order: str) -> float:
 
     So the text must have the shape of a date, and its first number must end up in the field that `order` implies.
     """
-    text = _WEEKDAY_OR_ORDINAL.sub("", text.lower())
+    text = re.sub(r"^\d{4}-\d\d$", r"\g<0>-01", _WEEKDAY_OR_ORDINAL.sub("", text.lower()))  # a month is its first day
     if not _DAY.fullmatch(text) or _VERSION.fullmatch(text):
         return STRAY
     first_number = re.findall(r"\d+", text)[0]

@@ -16,6 +16,8 @@ from smerl.classifiers.data.parsing.sheet import Sheet, distinct_names
 from smerl.classifiers.data.table import Table, as_column
 from smerl.errors import InputError
 
+MAX_CELLS = 100_000_000
+"""The most cells in a workbook."""
 _INTEGERS = ("tinyint", "smallint", "integer", "bigint")
 _NUMERIC = {"float", "double", *_INTEGERS, *(f"u{name}" for name in _INTEGERS)}
 _DTYPES = {"varchar": "str", "enum": "str", "boolean": "bool", "date": "datetime64[D]", "timestamp": "datetime64[us]"}
@@ -83,9 +85,6 @@ def _read_parquet(path: Path, options: ReadOptions) -> Sheet:
         repeats=repeats,
         notes=notes,
     )
-
-
-MAX_CELLS = 100_000_000
 
 
 class _Number(str):

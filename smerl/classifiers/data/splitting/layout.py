@@ -74,7 +74,7 @@ class LabelledRows:
 
     @cached_property
     def copies(self) -> np.ndarray | None:
-        """For each row, a number that it shares with its copies; or None if there are none."""
+        """A number for each row that it shares with its copies, or None if there are no copies."""
         examples, columns = self._content
         return None if self.keys is None else equal_rows(examples, self.keys, columns).units()
 
@@ -190,7 +190,7 @@ def lay_out(rows: LabelledRows, repeats: Repeats) -> Layout:
             continue
         for part, name in ((1, "the validation set"), (2, "the test set")):
             parts[part] = _without_repeats(parts[part], np.concatenate(parts[:part]), units, name, relation, notes)
-    return Layout(parts, worlds, notes + _notes_on(rows, repeats))
+    return Layout(parts, worlds, notes + _notes_on_repeats(rows, repeats))
 
 
 def _without_repeats(
@@ -207,7 +207,7 @@ def _without_repeats(
     return rows[~repeated]
 
 
-def _notes_on(rows: LabelledRows, repeats: Repeats) -> list[str]:
+def _notes_on_repeats(rows: LabelledRows, repeats: Repeats) -> list[str]:
     notes = []
     if repeats.copies and rows.copies is not None:
         notes.append(
