@@ -9,8 +9,6 @@ import smerl
 from smerl import InputError
 from smerl.classifiers.data.images.files import ImageFiles, image_column
 from smerl.classifiers.data.parsing.reading import read_table
-from smerl.classifiers.evaluation.pool import CandidatePool
-from smerl.classifiers.evaluation.selection import select_run
 from smerl.classifiers.training import preprocessing as preparation
 
 
@@ -88,11 +86,13 @@ def test_images_to_label_are_listed_by_path_and_can_be_trained_on():
     for number in range(8):
         picture(f"new/{number}.png", number % 2, number)
     train("divdis", data=photos(), target="new")
-    rows = read_rows(select_run(CandidatePool(["run"]), data="new", budget=4, out="chosen").path)
+    with pytest.raises(InputError, match=r"4 rows in .* need a label"):
+        smerl.select("run", data="new", budget=4, out="chosen")
+    rows = read_rows("chosen/to-label.csv")
     answers = {name: [row[name] for row in rows] for name in rows[0]}
     answers["label"] = ["day" if int(Path(path).stem) % 2 else "night" for path in answers["image"]]
     write_table("chosen/to-label.csv", answers)
-    assert max(select_run(CandidatePool(["run"]), data="new", budget=4, out="chosen").evidence.means) == 1
+    assert max(smerl.select("run", data="new", budget=4, out="chosen").evidence.means) == 1
     assert train("erm-labels", "more", data="photos", labelled="chosen/to-label.csv").summary.rows["labelled"] == 4
 
 
@@ -115,7 +115,8 @@ def test_folders_are_not_mistaken_for_classes_or_for_new_data():
         train(data="set")
     Path("set/preview.png").unlink()
     train("divdis", data="set", target="new")
-    assert select_run(CandidatePool(["run"]), data="new", out="chosen").blank == 16
+    with pytest.raises(InputError, match=r"16 rows in .* need a label"):
+        smerl.select("run", data="new", out="chosen")
     with pytest.raises(InputError, match="was trained from train"):
         smerl.evaluate("run", data="set/train", out="out")
 
