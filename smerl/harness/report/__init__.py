@@ -29,28 +29,31 @@ class Cell(NamedTuple):
     chosen: bool = False
 
 
-class Shown(NamedTuple):
-    """A run on the page."""
+class ShownRun(NamedTuple):
+    """A run as the page shows it."""
 
     view: RunView
     heat: dict[str, dict[int, list[Cell]]]
-    """By metric and candidate, a cell for each world."""
+    """The heat map's cells by metric and candidate, one for each world."""
     pictures: list[Chart]
     first: bool
-    """Of its method."""
+    """Whether it is the first run of its method."""
 
 
 def write_report(path: str | Path, export: bool = False) -> list[Comparison]:
-    """Write the folder's report, and return the comparisons in it. `export` also writes its tables and figures."""
+    """Write `report.html` from saved results, and return its comparison of the methods on each problem.
+
+    Args:
+        path: A folder that holds `results.csv`.
+        export: Whether to write each table and figure to a file of its own, in the subfolder `export`.
+    """
     folder = ResultsFolder(path)
     folder.check_report_is_ours()
     comparisons, details = compare(read_results(folder.table)), folder.read_details()
     templates = Environment(
         loader=PackageLoader("smerl.harness.report", "."), autoescape=True, undefined=StrictUndefined, trim_blocks=True
     )
-    templates.filters["svg"] = lambda chart: (
-        f"data:image/svg+xml;base64,{base64.b64encode(chart.svg().encode()).decode()}"
-    )
+    templates.filters["svg"] = lambda chart: _data_url("svg+xml", chart.svg().encode())
     templates.tests["chart"] = lambda part: isinstance(part, Chart)
     with reading(folder.details if details else folder.table):
         sections = make_sections(comparisons, details)
@@ -68,17 +71,17 @@ def write_report(path: str | Path, export: bool = False) -> list[Comparison]:
 
 def _videos(folder: Path) -> dict[str, str]:
     """The GIFs that lie beside the results, while they keep the page small."""
-    found = [path for path in sorted(folder.glob("*.gif")) if path.is_file() and not path.is_symlink()]
-    fitting = (
-        path
-        for path, total in zip(found, accumulate(p.stat().st_size for p in found), strict=True)
-        if total < MOST_VIDEO_BYTES
-    )
-    return {path.stem: f"data:image/gif;base64,{base64.b64encode(path.read_bytes()).decode()}" for path in fitting}
+    paths = [path for path in sorted(folder.glob("*.gif")) if path.is_file() and not path.is_symlink()]
+    totals = zip(paths, accumulate(path.stat().st_size for path in paths), strict=True)
+    return {path.stem: _data_url("gif", path.read_bytes()) for path, total in totals if total < MOST_VIDEO_BYTES}
+
+
+def _data_url(image_type: str, content: bytes) -> str:
+    return f"data:image/{image_type};base64,{base64.b64encode(content).decode()}"
 
 
 def _drawn(sections: list[Section]) -> Iterator[Section]:
-    """Those whose figures fit on the page. Summaries across problems go first."""
+    """The sections whose figures fit on the page. Summaries across problems go first."""
     room = MOST_PLOTS
     for section in sorted(sections, key=lambda section: section.comparison is not None):
         if (room := room - max(3, sum(chart.plots for chart in section.charts))) < 0:
@@ -86,8 +89,8 @@ def _drawn(sections: list[Section]) -> Iterator[Section]:
         yield section
 
 
-def _shown(comparison: Comparison, views: list[RunView], pictures: int) -> list[Shown]:
-    """Every method's first seed, then its second, and so on while there is room."""
+def _shown(comparison: Comparison, views: list[RunView], pictures: int) -> list[ShownRun]:
+    """The runs to show: every method's first seed, then its second, and so on while there is room."""
     seen: Counter[object] = Counter()
     turns = []
     for place, view in enumerate(views):
@@ -100,15 +103,13 @@ def _shown(comparison: Comparison, views: list[RunView], pictures: int) -> list[
     for turn, _, place in sorted(turns)[:MOST_RUNS]:
         view = views[place]
         heat = {metric: _heat(comparison, view, metric, worlds, span) for metric, span in spans.items()}
-        shown[place] = Shown(view, heat, view.pictures[: max(pictures, 0)], turn == 0)
+        shown[place] = ShownRun(view, heat, view.pictures[: max(pictures, 0)], turn == 0)
         pictures -= len(view.pictures)
     return [shown[place] for place in sorted(shown, key=lambda place: (not views[place].runs.chooses, place))]
 
 
 def _span(comparison: Comparison, metric: str, worlds: list[World]) -> np.ndarray:
-    values = [
-        x for runs in comparison.runs.values() for who in runs.candidates for x in runs.values(who, metric, worlds)
-    ]
+    values = [x for runs in comparison.runs.values() for n in runs.candidates for x in runs.values(n, metric, worlds)]
     return np.percentile(values or [0], [5, 100])  # a few disasters must not wash out the other colours
 
 
@@ -120,7 +121,7 @@ def _heat(
     def cell(candidate: int, world: World) -> Cell:
         if not (row := runs.rows(candidate, metric, world).get(view.seed)):
             return Cell()
-        choices = (runs.rows(rule, metric, world).get(view.seed) for rule in runs.rules)
+        choices = (runs.rows(spec, metric, world).get(view.seed) for spec in runs.specs)
         chosen = runs.chooses and any(choice and choice.candidate == candidate for choice in choices)
         return Cell(comparison.domain.show(row.value), shade("viridis", (row.value - low) / (high - low or 1)), chosen)
 

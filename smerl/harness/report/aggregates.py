@@ -13,25 +13,24 @@ from smerl.harness.report.statistics import TAIL, Estimate, Interval, means_marg
 Scores = Sequence[np.ndarray]
 
 BOOTSTRAP_FROM = 30
-"""Runs on each problem. With fewer, a bootstrap's interval is too narrow."""
+"""The number of runs on each problem below which a bootstrap's interval is too narrow."""
 RESAMPLES = 2000
 
 
 def mean(scores: Scores) -> Estimate:
-    return Estimate(
-        float(np.mean([own.mean() for own in scores])), means_margin([(own / len(scores)).tolist() for own in scores])
-    )
+    margin = means_margin([(runs / len(scores)).tolist() for runs in scores])
+    return Estimate(float(np.mean([runs.mean() for runs in scores])), margin)
 
 
 def iqm(scores: Scores, resamples: int = RESAMPLES) -> Interval:
     """The interquartile mean: the mean of all scores but the lowest and the highest quarter, rounded down."""
     pooled = np.concatenate(scores)
-    weights = np.concatenate([np.full(len(own), 1 / len(own) / len(scores)) for own in scores])
+    weights = np.concatenate([np.full(len(runs), 1 / len(runs) / len(scores)) for runs in scores])
     cut = len(pooled) // 4 / len(pooled)
     value = float(_trimmed_mean(pooled, weights, cut))
     if min(map(len, scores)) >= BOOTSTRAP_FROM:
         rng = np.random.default_rng(0)
-        redrawn = np.hstack([rng.choice(own, (resamples, len(own))) for own in scores])
+        redrawn = np.hstack([rng.choice(runs, (resamples, len(runs))) for runs in scores])
         low, high = np.quantile(_trimmed_mean(redrawn, weights, cut), [TAIL, 1 - TAIL])
         return Interval(value, (float(low), float(high)))
     if (margin := mean(scores).margin) is None:
@@ -41,7 +40,7 @@ def iqm(scores: Scores, resamples: int = RESAMPLES) -> Interval:
 
 
 def _trimmed_mean(scores: np.ndarray, weights: np.ndarray, cut: float) -> np.ndarray:
-    """Along the last axis, with `cut` of the weight taken from each end."""
+    """The weighted mean along the last axis, with `cut` of the weight taken from each end."""
     order = scores.argsort()
     kept = np.diff(np.clip(weights[order].cumsum(axis=-1), cut, 1 - cut), prepend=cut)
     return (np.take_along_axis(scores, order, axis=-1) * kept).sum(axis=-1) / (1 - 2 * cut)
@@ -53,21 +52,21 @@ def _yuen_margin(scores: Scores, weights: np.ndarray, cut: float) -> float:
     order = pooled.argsort()
     ends = pooled[order][weights[order].cumsum().searchsorted([cut + 1e-9, 1 - cut - 1e-9])]
     parts = []
-    for own in scores:
-        runs = max(kept * len(own), 2 if len(own) < 4 else 3)  # or four runs would say less than three
-        variance = own.clip(*ends).var() / len(own) * runs / (runs - 1)
-        parts.append((variance / (kept * len(scores)) ** 2, runs - 1))
+    for runs in scores:
+        count = max(kept * len(runs), 2 if len(runs) < 4 else 3)  # or four runs would say less than three
+        variance = runs.clip(*ends).var() / len(runs) * count / (count - 1)
+        parts.append((variance / (kept * len(scores)) ** 2, count - 1))
     return t_margin(parts)
 
 
-def improvement(ours: Scores, theirs: Scores) -> Interval:
-    """The chance that a run of ours beats one of theirs on a problem drawn at random. A tie counts half.
+def improvement(scores: Scores, baseline: Scores) -> Interval:
+    """The chance that a run in `scores` beats one in `baseline` on a random problem. A tie counts half.
 
     Whatever the scores' distribution, the share of pairs won varies no more than a share of as many trials as the
     smaller side has runs. So Wilson's interval holds, also when every pair is won and a bootstrap's has no width.
     """
     shares, runs = [], []
-    for a, b in zip(ours, map(np.sort, theirs), strict=True):
+    for a, b in zip(scores, map(np.sort, baseline), strict=True):
         shares.append((b.searchsorted(a, "left") + b.searchsorted(a, "right")).mean() / (2 * len(b)))
         runs.append(min(len(a), len(b)))
     share, trials = float(np.mean(shares)), len(runs) ** 2 / sum(1 / count for count in runs)
@@ -76,4 +75,4 @@ def improvement(ours: Scores, theirs: Scores) -> Interval:
 
 def profile(scores: Scores, thresholds: np.ndarray) -> np.ndarray:
     """The share of runs that score above each threshold."""
-    return np.mean([1 - np.sort(own).searchsorted(thresholds, "right") / len(own) for own in scores], axis=0)
+    return np.mean([1 - np.sort(runs).searchsorted(thresholds, "right") / len(runs) for runs in scores], axis=0)

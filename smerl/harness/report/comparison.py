@@ -8,7 +8,7 @@ from statistics import fmean
 from typing import NamedTuple
 
 from smerl.errors import InputError
-from smerl.harness.report.domains import CONTROL, DOMAINS, ResultDomain
+from smerl.harness.report.domains import ResultDomain, result_domains
 from smerl.harness.report.statistics import Estimate, difference, estimate
 from smerl.harness.results import BLIND, FIXED, ORACLE, UNSHIFTED, Row
 from smerl.harness.selection.probes import SelectorSpec
@@ -18,13 +18,13 @@ World = tuple[str, float]
 
 PLAIN: World = (UNSHIFTED, 0.0)
 REPLAYED = "replayed_"
-"""Before a metric's name: its mean over many redraws of the probes."""
+"""The prefix of a metric that is a mean over many redraws of the probes."""
 
-Who = SelectorSpec | str | int
-"""A rule's choice, `BLIND`, `ORACLE`, or the candidate with that index."""
+Chooser = SelectorSpec | str | int
+"""Whose score a row has: a selector at a budget, `BLIND`, `ORACLE`, or the candidate with that index."""
 
 
-def who_of(row: Row) -> Who:
+def who_of(row: Row) -> Chooser:
     if row.selector == FIXED:
         return FIXED if row.candidate is None else row.candidate
     return row.selector if row.selector in (BLIND, ORACLE) else SelectorSpec(row.selector, row.budget)
@@ -32,12 +32,12 @@ def who_of(row: Row) -> Who:
 
 @dataclass(eq=False)
 class Runs:
-    """One method and variant on one problem, over its seeds."""
+    """The results of one method and variant on one problem, over its seeds."""
 
     method: str
     variant: str
-    cells: dict[tuple[Who, World], dict[str, dict[int, Row]]] = field(default_factory=dict)
-    """Then by metric, then by seed."""
+    cells: dict[tuple[Chooser, World], dict[str, dict[int, Row]]] = field(default_factory=dict)
+    """The rows by chooser and world, then by metric, then by seed."""
     checkpoints: dict[int, str] = field(default_factory=dict)
     """By seed, the rule that chose the run's checkpoint."""
     common: tuple[str, ...] = ()
@@ -53,8 +53,8 @@ class Runs:
 
     @property
     def label(self) -> str:
-        own = " ".join(word for word in self.variant.split(" ") if word not in self.common)
-        return f"{self.method} ({own})" if own else self.method
+        settings = " ".join(word for word in self.variant.split(" ") if word not in self.common)
+        return f"{self.method} ({settings})" if settings else self.method
 
     @cached_property
     def checkpoint(self) -> str:
@@ -62,49 +62,49 @@ class Runs:
 
     @cached_property
     def candidates(self) -> list[int]:
-        return sorted({who for who, _ in self.cells if isinstance(who, int)})
+        return sorted({chooser for chooser, _ in self.cells if isinstance(chooser, int)})
 
     @property
     def chooses(self) -> bool:
         return len(self.candidates) != 1
 
     @cached_property
-    def rules(self) -> list[SelectorSpec]:
-        """Those that were run, not only replayed. Rules that spend nothing on a lone candidate are all one."""
-        run = (who for (who, _), metrics in self.cells.items() if not all(m.startswith(REPLAYED) for m in metrics))
-        rules = sorted({who for who in run if isinstance(who, SelectorSpec)}) or [SelectorSpec("", 0)]
-        free = [] if self.chooses else [rule for rule in rules if not rule.budget]
-        twins = [rule for rule in free[1:] if self._met(rule) <= self._met(free[0])]
-        return [rule for rule in rules if rule not in twins]
+    def specs(self) -> list[SelectorSpec]:
+        """The selectors and budgets that were run. Those that spend nothing on a lone candidate count as one."""
+        run = (key[0] for key, metrics in self.cells.items() if not all(name.startswith(REPLAYED) for name in metrics))
+        specs = sorted({chooser for chooser in run if isinstance(chooser, SelectorSpec)}) or [SelectorSpec("", 0)]
+        free = [] if self.chooses else [spec for spec in specs if not spec.budget]
+        twins = [spec for spec in free[1:] if self._met(spec) <= self._met(free[0])]
+        return [spec for spec in specs if spec not in twins]
 
-    def _met(self, who: Who) -> set[tuple[int, World]]:
-        own = ((world, metrics) for (other, world), metrics in self.cells.items() if other == who)
-        return {(seed, world) for world, metrics in own for by_seed in metrics.values() for seed in by_seed}
+    def _met(self, chooser: Chooser) -> set[tuple[int, World]]:
+        cells = ((world, metrics) for (other, world), metrics in self.cells.items() if other == chooser)
+        return {(seed, world) for world, metrics in cells for by_seed in metrics.values() for seed in by_seed}
 
-    def rows(self, who: Who, metric: str, world: World) -> dict[int, Row]:
-        return self.cells.get((who, world), {}).get(metric, {})
+    def rows(self, chooser: Chooser, metric: str, world: World) -> dict[int, Row]:
+        return self.cells.get((chooser, world), {}).get(metric, {})
 
-    def values(self, who: Who, metric: str, worlds: Iterable[World]) -> list[float]:
-        return [row.value for world in worlds for row in self.rows(who, metric, world).values()]
+    def values(self, chooser: Chooser, metric: str, worlds: Iterable[World]) -> list[float]:
+        return [row.value for world in worlds for row in self.rows(chooser, metric, world).values()]
 
-    def by_seed(self, who: Who, metric: str, worlds: Iterable[World]) -> dict[int, float]:
+    def by_seed(self, chooser: Chooser, metric: str, worlds: Iterable[World]) -> dict[int, float]:
         """Each run's mean over `worlds`, for the runs that met them all."""
-        cells = [self.rows(who, metric, world) for world in worlds]
+        cells = [self.rows(chooser, metric, world) for world in worlds]
         complete = set.intersection(*map(set, cells)) if cells else set()
         return {seed: fmean([cell[seed].value for cell in cells]) for seed in sorted(complete)}
 
-    def mean(self, who: Who, metric: str, worlds: Iterable[World]) -> Estimate | None:
-        values = self.by_seed(who, metric, worlds)
+    def mean(self, chooser: Chooser, metric: str, worlds: Iterable[World]) -> Estimate | None:
+        values = self.by_seed(chooser, metric, worlds)
         return estimate(values.values()) if values else None
 
     def curves(self, metric: str, worlds: list[World]) -> dict[str, dict[int, dict[int, float]]]:
         """The choice's score by selector, budget and seed: replayed, or else from several budgets that were run."""
         curves = {}
-        rules = sorted({who for who, _ in self.cells if isinstance(who, SelectorSpec)}) if self.chooses else []
-        for selector, group in groupby(rules, key=lambda rule: rule.selector):
-            own = list(group)
+        specs = sorted(key for key in {key for key, _ in self.cells} if isinstance(key, SelectorSpec) and self.chooses)
+        for selector, group in groupby(specs, key=lambda spec: spec.selector):
+            budgets = list(group)
             for name in (REPLAYED + metric, metric):
-                curve = {rule.budget: values for rule in own if (values := self.by_seed(rule, name, worlds))}
+                curve = {spec.budget: values for spec in budgets if (values := self.by_seed(spec, name, worlds))}
                 if len(curve) > 1:
                     curves[selector] = curve
                     break
@@ -112,15 +112,14 @@ class Runs:
 
 
 class Series(NamedTuple):
-    """Runs under one rule: a line of a table or a figure."""
+    """A method's runs under one selector and budget, which make a line of a table or a figure."""
 
     runs: Runs
-    rule: SelectorSpec
+    spec: SelectorSpec
 
     @property
     def label(self) -> str:
-        rule = f", {self.rule.selector} {self.rule.budget}" if len(self.runs.rules) > 1 else ""
-        return self.runs.label + rule
+        return self.runs.label + (f", {self.spec.selector} {self.spec.budget}" if len(self.runs.specs) > 1 else "")
 
     @property
     def key(self) -> str:
@@ -128,15 +127,18 @@ class Series(NamedTuple):
         return f"{self.label} · {self.runs.checkpoint}"
 
     def by_seed(self, metric: str, worlds: Iterable[World]) -> dict[int, float]:
-        return self.runs.by_seed(self.rule, metric, worlds)
+        return self.runs.by_seed(self.spec, metric, worlds)
+
+    def metrics(self, world: World) -> dict[str, dict[int, Row]]:
+        return self.runs.cells.get((self.spec, world), {})
 
     def mean(self, metric: str, worlds: Iterable[World]) -> Estimate | None:
-        return self.runs.mean(self.rule, metric, worlds)
+        return self.runs.mean(self.spec, metric, worlds)
 
 
 @dataclass(eq=False)
 class Comparison:
-    """Every method on one problem. What is derived is cached, so all rows go in first."""
+    """The results of every method on one problem. What is derived is cached, so all rows go in first."""
 
     problem: str
     runs: dict[tuple[str, str], Runs] = field(default_factory=dict)
@@ -147,7 +149,8 @@ class Comparison:
 
     @property
     def domain(self) -> ResultDomain:
-        return next((domain for domain in DOMAINS if domain.metrics[0] in self.measured), CONTROL)
+        default, *others = result_domains()
+        return next((domain for domain in others if domain.metrics[0] in self.measured), default)
 
     @property
     def metric(self) -> str:
@@ -159,7 +162,7 @@ class Comparison:
 
     @cached_property
     def series(self) -> list[Series]:
-        return [Series(runs, rule) for runs in self.runs.values() for rule in runs.rules]
+        return [Series(runs, spec) for runs in self.runs.values() for spec in runs.specs]
 
     @property
     def settings(self) -> str:
@@ -169,9 +172,9 @@ class Comparison:
 
     @cached_property
     def baseline(self) -> Series | None:
-        """SAC or ERM, with default settings if it was run so."""
-        own = (series for series in self.series if series.runs.method == self.domain.baseline)
-        return min(own, key=lambda s: (bool(s.runs.variant), -len(s.by_seed(self.metric, [PLAIN]))), default=None)
+        """The domain's baseline method, with default settings if it was run so."""
+        variants = (series for series in self.series if series.runs.method == self.domain.baseline)
+        return min(variants, key=lambda s: (bool(s.runs.variant), -len(s.by_seed(self.metric, [PLAIN]))), default=None)
 
     @cached_property
     def shifts(self) -> dict[str, list[World]]:
@@ -190,7 +193,7 @@ class Comparison:
     @cached_property
     def idle(self) -> dict[World, str]:
         """The shifted worlds that made no difference to any candidate of any run, each with how that shows."""
-        signs = {"changed": f"changed no episode's {self.metric}", "touched": "was touched in no episode"}
+        signs = {"changed": f"changed no episode's {self.metric}", **self.domain.idle_signs}
         idle: dict[World, str] = {}
         for world in self.shifted:
             present = [runs for runs in self.runs.values() if (BLIND, world) in runs.cells]
@@ -211,20 +214,20 @@ class Comparison:
         met: dict[tuple[Series, int], set[World]] = {}
         for series in self.series:
             for world in self.shifted:
-                for seed in series.runs.rows(series.rule, self.metric, world):
+                for seed in series.runs.rows(series.spec, self.metric, world):
                     met.setdefault((series, seed), set()).add(world)
-        return [world for world in self.felt if all(world in own for own in met.values())] or self.felt
+        return [world for world in self.felt if all(world in worlds for worlds in met.values())] or self.felt
 
     def scored(self, metric: str) -> list[World]:
         """The worlds that methods are judged on: the shifted ones that have `metric`, or else the plain one."""
-        return [w for w in self.shared if any(s.runs.rows(s.rule, metric, w) for s in self.series)] or [PLAIN]
+        return [w for w in self.shared if any(s.runs.rows(s.spec, metric, w) for s in self.series)] or [PLAIN]
 
     def in_plain(self, metric: str) -> bool:
         return self.scored(metric) == [PLAIN]
 
     def is_data_set(self, shift: str) -> bool:
-        """Such a shift has a name and no levels."""
-        return self.domain is not CONTROL and self.shifts.get(shift) == [(shift, 1)] and not self.units.get(shift)
+        """Whether `shift` is a data set, which has a name and no levels."""
+        return self.domain.has_data_sets and self.shifts.get(shift) == [(shift, 1)] and not self.units.get(shift)
 
     def name(self, world: World) -> str:
         shift, level = world
@@ -239,51 +242,55 @@ class Comparison:
         return self.describe(self.scored(metric))
 
     def table(self, metric: str | None = None) -> list[list[str]]:
-        """A header, then a line for each method and rule. Columns with nothing to say are left out."""
+        """The scores in `metric`: a header, then a line for each series. Empty columns are left out."""
         metric, domain, baseline = metric or self.metric, self.domain, self.baseline
         worlds = self.scored(metric)
-        name_selectors = len({s.rule.selector for s in self.series if s.rule.budget and s.runs.chooses}) > 1
-        name_selectors |= any(len({rule.selector for rule in runs.rules}) > 1 for runs in self.runs.values())
-        theirs = baseline.by_seed(metric, worlds) if baseline else {}
-        lines = [["method", domain.cost, "seeds", "checkpoint", domain.plain, "shifted", "macro-F1", BLIND, ORACLE]]
-        lines[0].append(f"{'score' if worlds == [PLAIN] else 'shifted'} − {domain.baseline}")
+        name_selectors = len({s.spec.selector for s in self.series if s.spec.budget and s.runs.chooses}) > 1
+        name_selectors |= any(len({spec.selector for spec in runs.specs}) > 1 for runs in self.runs.values())
+        base = baseline.by_seed(metric, worlds) if baseline else {}
+        extras = domain.extra_columns if metric == self.metric else ()
+        gain = f"{'score' if worlds == [PLAIN] else 'shifted'} − {domain.baseline}"
+        lines = [["method", domain.cost, "seeds", "checkpoint", domain.plain, "shifted"]]
+        lines[0] += [*map(domain.metric_name, extras), BLIND, ORACLE, gain]
         for series in self.series:
             runs, (selector, budget) = series
-            ours = series.by_seed(metric, worlds)
+            scores = series.by_seed(metric, worlds)
             numbers = [
                 series.mean(metric, [PLAIN]),
-                estimate(ours.values()) if ours and worlds != [PLAIN] else None,
-                series.mean("macro_f1", worlds) if metric == self.metric else None,
-                *(runs.mean(who, metric, worlds) if runs.chooses else None for who in (BLIND, ORACLE)),
-                difference(ours, theirs) if ours and theirs and baseline and runs is not baseline.runs else None,
+                estimate(scores.values()) if scores and worlds != [PLAIN] else None,
+                *(series.mean(extra, worlds) for extra in extras),
+                *(runs.mean(chooser, metric, worlds) if runs.chooses else None for chooser in (BLIND, ORACLE)),
+                difference(scores, base) if scores and base and baseline and runs is not baseline.runs else None,
             ]
-            rule = f"{selector} {budget}" if name_selectors and (runs.chooses or len(runs.rules) > 1) else str(budget)
-            seeds = len(ours or series.by_seed(metric, [PLAIN]) or runs.checkpoints)
-            lines.append([runs.label, rule, str(seeds), runs.checkpoint, *map(domain.show, numbers)])
-        kept = [column for column in zip(*lines, strict=True) if any(column[1:])]
-        return [list(line) for line in zip(*kept, strict=True)]
+            cost = f"{selector} {budget}" if name_selectors and (runs.chooses or len(runs.specs) > 1) else str(budget)
+            seeds = len(scores or series.by_seed(metric, [PLAIN]) or runs.checkpoints)
+            lines.append([runs.label, cost, str(seeds), runs.checkpoint, *map(domain.show, numbers)])
+        return without_empty_columns(lines)
 
     def warnings(self) -> list[str]:
-        """What would make the table mislead."""
-        found = []
+        """The reasons why the table of scores could mislead."""
+        warnings = []
         if left_out := [self.name(world) for world in self.felt if world not in self.shared]:
-            found.append(f"Not every run met {', '.join(left_out)}, so the shifted scores leave that out.")
+            warnings.append(f"Not every run met {', '.join(left_out)}, so the shifted scores leave that out.")
         elif any(self.felt and not series.by_seed(self.metric, self.shared) for series in self.series):
-            found.append("The methods did not meet the same shifts, so some have no shifted score.")
+            warnings.append("The methods did not meet the same shifts, so some have no shifted score.")
         if self.baseline and sum(runs.method == self.domain.baseline for runs in self.runs.values()) > 1:
-            found.append(f"Of the variants of {self.domain.baseline}, the baseline is {self.baseline.runs.label}.")
+            warnings.append(f"Of the variants of {self.domain.baseline}, the baseline is {self.baseline.runs.label}.")
         idle_levels: dict[tuple[str, str], list[str]] = {}
         for (shift, level), sign in self.idle.items():
             idle_levels.setdefault((shift, sign), []).append(f"{level:g}")
         for (shift, sign), levels in idle_levels.items():
-            found.append(f"{shift} at {', '.join(levels)} {sign}, so the shifted scores leave that out.")
-        for runs in self.runs.values():
-            if share := fmean(runs.values(BLIND, "unstable", self.worlds) or [0]):
-                found.append(f"{runs.label}: the simulation blew up in {100 * share:.2g}% of scored episodes.")
-        return found
+            warnings.append(f"{shift} at {', '.join(levels)} {sign}, so the shifted scores leave that out.")
+        return warnings + self.domain.warnings(self)
+
+
+def without_empty_columns(lines: list[list[str]]) -> list[list[str]]:
+    kept = [column for column in zip(*lines, strict=True) if any(column[1:])]
+    return [list(line) for line in zip(*kept, strict=True)]
 
 
 def compare(rows: Iterable[Row]) -> list[Comparison]:
+    """Group the `rows` of a results table into a comparison for each problem."""
     problems: dict[str, Comparison] = {}
     for row in rows:
         if row.problem not in problems:
@@ -296,7 +303,7 @@ def compare(rows: Iterable[Row]) -> list[Comparison]:
         comparison.runs[key].add(row)
     for comparison in problems.values():
         first, *others = (runs.variant.split(" ") for runs in comparison.runs.values())
-        common = tuple(word for word in first if others and "=" in word and all(word in own for own in others))
+        common = tuple(word for word in first if others and "=" in word and all(word in words for words in others))
         for runs in comparison.runs.values():
             runs.common = common
     return list(problems.values())

@@ -1,78 +1,90 @@
-"""What control and supervised results call things, and how their numbers are written."""
+"""The base class through which a domain names its results and adds its own tables and figures to a report."""
 
-from dataclasses import dataclass, replace
-from typing import Any
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from functools import cache
+from typing import TYPE_CHECKING, NamedTuple
 
 from smerl.harness.report.statistics import Estimate
+from smerl.registry import REPORTS, resolve
 
-_METRIC_NAMES = {"worst_group_accuracy": "worst-group accuracy", "macro_f1": "macro-F1", "r2": "R²"}
+if TYPE_CHECKING:
+    from smerl.harness.report.comparison import Comparison
+    from smerl.harness.report.drawing import Chart
+    from smerl.harness.report.sections import RunView
+    from smerl.harness.report.tables import ReportTable
 
 
-@dataclass(frozen=True, kw_only=True)
-class ResultDomain:
+class Scale(NamedTuple):
+    """The scores that count as 0 and as 1."""
+
+    zero: float = 0.0
+    one: float = 1.0
+
+
+class ResultDomain(ABC):
+    """How one sort of results is reported. Subclasses are listed in `smerl.registry.REPORTS`."""
+
     name: str
     metrics: tuple[str, ...]
-    """Those that get a table and figures of their own. Every run has the first."""
+    """The metrics that get a table and figures of their own. The first is in every run, and marks the domain."""
     baseline: str
+    """The method that the others are compared with."""
     candidate: str
     cost: str
-    """What a budget counts."""
     scored: str
-    """What a score is a mean over."""
     plain: str
-    """The world without a shift."""
-    percent: bool
+    """These four are the words for a candidate, a budget's unit, what is scored, and the world without a shift."""
+    percent = False
+    metric_names: Mapping[str, str] = {}
+    extra_columns: tuple[str, ...] = ()
+    """The metrics that stand beside the first in its table."""
+    idle_signs: Mapping[str, str] = {}
+    """The metrics that are 0 where a shift had no effect, each with the words that say so."""
+    has_data_sets = False
+    """Whether a shifted world can be a data set, which has a name and no levels."""
+    trains_on_budget = False
+    """Whether a method with one candidate spends its budget in training, and not on judging that candidate."""
+    scale_note = ""
+    candidates_note = ""
+
+    @abstractmethod
+    def body(self, comparison: "Comparison", runs: Sequence["RunView"]) -> "list[ReportTable | Chart | None]":
+        """The tables and figures that follow the scores in `comparison`, of these `runs`. Empty ones are dropped."""
+
+    @abstractmethod
+    def details(self, comparison: "Comparison") -> "list[ReportTable]":
+        """The tables on `comparison` that stay folded until a reader opens them. Empty ones are dropped."""
+
+    def printed_tables(self, comparison: "Comparison") -> "list[ReportTable]":
+        """The tables on `comparison` that the terminal shows after the scores."""
+        return []
+
+    def warnings(self, comparison: "Comparison") -> list[str]:
+        """Further reasons why the scores in `comparison` could mislead."""
+        return []
+
+    def scale(self, comparison: "Comparison") -> Scale | str:
+        """The scale that makes the scores in `comparison` comparable across problems, or why there is none."""
+        return Scale()
 
     @property
-    def scale(self) -> float:
+    def factor(self) -> float:
         return 100.0 if self.percent else 1.0
 
+    def metric_name(self, metric: str) -> str:
+        return self.metric_names.get(metric, metric.replace("_", " "))
+
     def axis(self, metric: str) -> str:
-        return metric_name(metric) + (" (%)" if self.percent else "")
+        return self.metric_name(metric) + (" (%)" if self.percent else "")
 
     def show(self, value: Estimate | float | None) -> str:
         if value is None:
             return ""
-        mean, margin = value if isinstance(value, Estimate) else (value, None)
-        if self.percent:
-            return Estimate(100 * mean, margin and 100 * margin).text(1)
-        return str(Estimate(mean, margin))
-
-    def printed_tables(self, comparison: Any) -> list[Any]:
-        """The tables that the terminal shows after the scores."""
-        from smerl.harness.report import failures, long_tail, tables
-
-        printed = failures.tables(comparison) + long_tail.tables(comparison)
-        if self is not CONTROL and len(comparison.shifted) > 1 and len(comparison.series) <= 4:
-            table = tables.by_world(comparison, comparison.metric)
-            header = ["world", *(series.label for series in comparison.series)]
-            printed.insert(0, replace(table, title="In each world", lines=[header, *table.lines[1:]]))
-        return printed
+        estimate = value if isinstance(value, Estimate) else Estimate(value, None)
+        return estimate.text(1, 100) if self.percent else str(estimate)
 
 
-def metric_name(metric: str) -> str:
-    return _METRIC_NAMES.get(metric, metric.replace("_", " "))
-
-
-CONTROL = ResultDomain(
-    name="control",
-    metrics=("return",),
-    baseline="sac",
-    candidate="latent",
-    cost="episodes",
-    scored="episodes",
-    plain="unshifted",
-    percent=False,
-)
-SUPERVISED = ResultDomain(
-    name="supervised",
-    metrics=("accuracy", "worst_group_accuracy"),
-    baseline="erm",
-    candidate="head",
-    cost="labels",
-    scored="rows",
-    plain="in-distribution",
-    percent=True,
-)
-REGRESSION = replace(SUPERVISED, name="regression", metrics=("r2",), candidate="model", percent=False)
-DOMAINS = SUPERVISED, REGRESSION, CONTROL
+@cache
+def result_domains() -> list[ResultDomain]:
+    return [resolve("report", path)() for path in REPORTS]

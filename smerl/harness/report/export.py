@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 
 from smerl.errors import InputError
 from smerl.harness.folder import ResultsFolder
-from smerl.harness.report.drawing import Chart
+from smerl.harness.report.drawing import Chart, printable
 from smerl.harness.report.sections import Section
 from smerl.harness.report.tables import ReportTable
 from smerl.runs.files import read_json, reading, write_json, write_text, writing_to
@@ -25,7 +25,7 @@ _LATEX = str.maketrans(
 
 
 def write_export(folder: ResultsFolder, sections: Sequence[Section]) -> None:
-    """Into the folder's `export`. Files of an earlier export that are now out of date are removed, and no others."""
+    """Write the `sections` into the folder's `export`, and remove an earlier export's stale files, but no others."""
     out = folder.path / EXPORT
     parts = dict(_named(sections))
     names = [name + end for name, (_, part) in parts.items() for end in _endings(part)]
@@ -35,9 +35,9 @@ def write_export(folder: ResultsFolder, sections: Sequence[Section]) -> None:
         if taken := [name for name in names if name not in earlier and (out / name).exists()]:
             raise InputError(f"{out / taken[0]} was not written by smerl, and would be replaced. Move or rename it.")
         write_json(out / LISTING, {"files": sorted({*earlier, *names})})  # should a write fail, all are still ours
-        for name, (subject, part) in parts.items():
+        for name, (heading, part) in parts.items():
             if isinstance(part, ReportTable):
-                texts = [markdown(part, subject), latex(part, subject)]
+                texts = [markdown(part, heading), latex(part, heading)]
             else:
                 with reading(folder.details):
                     texts = [part.svg()]
@@ -50,28 +50,28 @@ def write_export(folder: ResultsFolder, sections: Sequence[Section]) -> None:
         write_json(out / LISTING, {"files": names})
 
 
-def markdown(table: ReportTable, subject: str) -> str:
+def markdown(table: ReportTable, heading: str) -> str:
     def escape(text: str) -> str:
-        return text if _NUMBERS.fullmatch(text) else _MARKUP.sub(r"\\\g<0>", _one_line(text))
+        return text if _NUMBERS.fullmatch(text) else _MARKUP.sub(r"\\\g<0>", printable(text))
 
     header, *body = ([escape(cell) for cell in line] for line in table.lines)
     rule = [":--" if place < table.names else "--:" for place in range(len(header))]
     lines = "".join(f"| {' | '.join(line)} |\n" for line in (header, rule, *body))
-    return f"### {escape(f'{subject}: {table.title}')}\n\n{lines}\n{escape(table.note)}\n"
+    return f"### {escape(f'{heading}: {table.title}')}\n\n{lines}\n{escape(table.note)}\n"
 
 
-def latex(table: ReportTable, subject: str) -> str:
-    """A float that needs the booktabs package."""
+def latex(table: ReportTable, heading: str) -> str:
+    """The `table` as a LaTeX float, which needs the booktabs package."""
 
     def escape(text: str) -> str:
-        text = text.replace("-", "−") if _NUMBERS.fullmatch(text) else _one_line(text)
+        text = text.replace("-", "−") if _NUMBERS.fullmatch(text) else printable(text)
         return "-{}".join(part.translate(_LATEX) for part in re.split("-(?=-)", text))  # no dash from two hyphens
 
     header, *body = (" & ".join(map(escape, line)) + r" \\" for line in table.lines)
     lines = [
         r"\begin{table}",
         r"\centering\small",
-        rf"\caption{{{escape(f'{subject}: {table.title}. {table.note}')}}}",
+        rf"\caption{{{escape(f'{heading}: {table.title}. {table.note}')}}}",
         rf"\begin{{tabular}}{{{('l' * table.names).ljust(len(table.lines[0]), 'r')}}}",
         *(r"\toprule", header, r"\midrule", *body, r"\bottomrule"),
         r"\end{tabular}",
@@ -99,10 +99,6 @@ def _endings(part: ReportTable | Chart) -> list[str]:
 
 
 def _slug(text: str) -> str:
-    """Lower-case letters, digits and hyphens: safe on every file system, and in a LaTeX command."""
+    """The `text` in lower-case letters, digits and hyphens, which are safe on every file system and in LaTeX."""
     letters = unicodedata.normalize("NFKD", text).encode("ascii", "ignore").decode().lower()
     return "-".join(re.findall("[a-z0-9]+", letters))[:80]
-
-
-def _one_line(text: str) -> str:
-    return "".join(letter if letter.isprintable() else " " for letter in text)

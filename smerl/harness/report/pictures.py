@@ -1,5 +1,8 @@
 """Figures of one run's candidates, from the panels that its domain saved."""
 
+from collections.abc import Callable
+from typing import Any
+
 import numpy as np
 from matplotlib import colormaps
 from matplotlib.figure import Figure
@@ -10,30 +13,19 @@ from smerl.harness.report.drawing import COLOURS, colour, fit
 MOST_FEATURES, MOST_HEADS, MOST_IMAGES = 12, len(COLOURS), 10
 
 Picture = PathsPanel | SaliencyPanel | ImportancePanel | ExamplesPanel | CurvesPanel | SheetPanel
+Captioned = tuple[Figure, str]
 
 
 def draw(panel: Picture, run: str) -> Figure:
-    """`run` names the run and its checkpoint rule, so that the figure can stand alone."""
-    if isinstance(panel, PathsPanel):
-        figure, more = _paths(panel), ""
-    elif isinstance(panel, CurvesPanel):
-        figure, more = _curves(panel), ""
-    elif isinstance(panel, SheetPanel):
-        figure, more = (
-            _sheet(panel),
-            ". The prediction stands below" + ", in red if changed" * any(map(any, panel.marked)),
-        )
-    elif isinstance(panel, ExamplesPanel):
-        figure, more = _examples(panel), ""
-    else:
-        figure, more = _saliency(panel) if isinstance(panel, SaliencyPanel) else _importance(panel)
+    """Draw the `panel`. `run` names the run and its checkpoint rule, so that the figure can stand alone."""
+    figure, more = _DRAWERS[type(panel)](panel)
     letters = int(12 * figure.get_figwidth())
     figure.suptitle(fit(panel.title, letters), fontsize=10)
     figure.supxlabel(fit(run + more, letters + 10, 4), fontsize=8, color="#555")
     return figure
 
 
-def _paths(panel: PathsPanel) -> Figure:
+def _paths(panel: PathsPanel) -> Captioned:
     figure = Figure(figsize=(4.8, 3.8), layout="constrained")
     axes = figure.subplots()
     for candidate, episodes in enumerate(panel.paths):
@@ -52,24 +44,23 @@ def _paths(panel: PathsPanel) -> Figure:
         axes.set_aspect("equal", adjustable="datalim")
     if 1 < len(panel.paths) <= len(COLOURS):
         figure.legend(loc="outside right center")
-    return figure
+    return figure, ""
 
 
-def _curves(panel: CurvesPanel) -> Figure:
+def _curves(panel: CurvesPanel) -> Captioned:
     figure = Figure(figsize=(4.8, 3.4), layout="constrained")
     axes = figure.subplots()
     if panel.diagonal:
         axes.plot([0, 1], [0, 1], "--", color="#555", lw=1)
     for number, (name, points) in enumerate(panel.lines.items()):
-        axes.plot(
-            *np.transpose(points), "o-" if panel.diagonal else "-", color=colour(number), ms=3, label=fit(name, 30)
-        )
+        style = "o-" if panel.diagonal else "-"
+        axes.plot(*np.transpose(points), style, color=colour(number), ms=3, label=fit(name, 30))
     axes.set(xlabel=panel.axes[0], ylabel=panel.axes[1])
     axes.legend(fontsize=8)
-    return figure
+    return figure, ""
 
 
-def _examples(panel: ExamplesPanel) -> Figure:
+def _examples(panel: ExamplesPanel) -> Captioned:
     captions = panel.captions[:MOST_IMAGES]
     if not panel.images:
         figure = Figure(figsize=(4.8, 1 + 0.22 * len(captions)), layout="constrained")
@@ -79,24 +70,24 @@ def _examples(panel: ExamplesPanel) -> Figure:
         )
         figure.subplots().set_axis_off()
         figure.text(0.03, 0.5, "\n".join(lines), va="center", size=8, linespacing=1.6)
-        return figure
+        return figure, ""
     figure = Figure(figsize=(max(4.8, 1.05 * len(captions)), 2.2), layout="constrained")
     grid = figure.subplots(1, len(captions), squeeze=False)[0]
     for axes, image, (where, label, guess) in zip(grid, panel.images, captions, strict=False):
         axes.imshow(np.array(image).clip(0, 255), interpolation="none")
         axes.set(xticks=[], yticks=[], frame_on=False)
         axes.set_xlabel("\n".join(fit(line, 17, 1) for line in (where, f"is {label}", f"taken for {guess}")), size=7)
-    return figure
+    return figure, ""
 
 
 def _strip(tiles: np.ndarray) -> tuple[np.ndarray, float]:
-    """One picture for a row, as one for each tile would take ten times as long; and the tiles' pitch in widths."""
+    """Join `tiles` into one picture, which draws ten times as fast. Also returns their pitch in tile widths."""
     gap = max(1, (width := tiles.shape[2]) // 8)
     strip = np.hstack(list(np.pad(tiles, [(0, 0), (0, 0), (0, gap), (0, 0)], constant_values=1)))
     return strip.clip(0, 1), 1 + gap / width
 
 
-def _sheet(panel: SheetPanel) -> Figure:
+def _sheet(panel: SheetPanel) -> Captioned:
     images = np.array(panel.images)[:MOST_HEADS, :MOST_IMAGES] / 255
     rows, count, height, width, _ = images.shape
     step = (tall := float(np.clip(height / width, 0.4, 2))) + 0.35
@@ -112,10 +103,10 @@ def _sheet(panel: SheetPanel) -> Figure:
     axes.set_xticks(np.arange(len(panel.columns)) * pitch + 0.5, panel.columns)
     axes.set_yticks(np.arange(len(panel.rows)) * step + tall / 2, panel.rows)
     axes.tick_params(length=0, labeltop=True, labelbottom=False)
-    return figure
+    return figure, ". The prediction stands below" + (", in red if changed" if any(map(any, panel.marked)) else "")
 
 
-def _saliency(panel: SaliencyPanel) -> tuple[Figure, str]:
+def _saliency(panel: SaliencyPanel) -> Captioned:
     images = np.array(panel.images)[:MOST_IMAGES] / 255
     count, height, width, _ = images.shape
     maps = np.array(panel.maps).reshape(-1, len(panel.images), height, width)[:MOST_HEADS, :count] / 255
@@ -139,16 +130,16 @@ def _saliency(panel: SaliencyPanel) -> tuple[Figure, str]:
     return figure, f"{cuts}. Brighter matters more; the prediction stands below."
 
 
-def _importance(panel: ImportancePanel) -> tuple[Figure, str]:
+def _importance(panel: ImportancePanel) -> Captioned:
     values = np.array(panel.values, dtype=float).reshape(len(panel.values), len(panel.features))[:MOST_HEADS]
     top = np.argsort(-values.max(axis=0), kind="stable")[:MOST_FEATURES]
     figure = Figure(figsize=(4.8, 1.3 + len(top) * (0.16 + 0.05 * len(values))), layout="constrained")
     axes = figure.subplots()
     thick = 0.8 / len(values)
-    for head, own in enumerate(values):
+    for head, importances in enumerate(values):
         places = np.arange(len(top)) - 0.4 + (head + 0.5) * thick
         label = fit(panel.names[head], 22, 1) if panel.names else f"head {head}"
-        axes.barh(places, own[top], thick, color=colour(head), label=label)
+        axes.barh(places, importances[top], thick, color=colour(head), label=label)
     axes.set_yticks(range(len(top)), [fit(panel.features[place], 22, 1) for place in top])
     axes.set(xlabel="importance", ylim=(len(top) - 0.5, -0.5))
     if len(values) > 1:
@@ -158,3 +149,9 @@ def _importance(panel: ImportancePanel) -> tuple[Figure, str]:
 
 def _cut(things: str, shown: int, total: int) -> str:
     return f"; {shown} of {total} {things}" if shown < total else ""
+
+
+_DRAWERS: dict[type, Callable[[Any], Captioned]] = {
+    PathsPanel: _paths, CurvesPanel: _curves, ExamplesPanel: _examples,
+    SheetPanel: _sheet, SaliencyPanel: _saliency, ImportancePanel: _importance,
+}  # fmt: skip

@@ -16,8 +16,9 @@ class Estimate(NamedTuple):
     margin: float | None
     """Half the width of the interval. One run gives none."""
 
-    def text(self, digits: int) -> str:
-        return f"{self.mean:z.{digits}f}" + ("" if self.margin is None else f" ± {self.margin:.{digits}f}")
+    def text(self, digits: int, scale: float = 1) -> str:
+        margin = "" if self.margin is None else f" ± {scale * self.margin:.{digits}f}"
+        return f"{scale * self.mean:z.{digits}f}{margin}"
 
     def __str__(self) -> str:
         return self.text(0 if abs(self.mean) >= 100 or (self.margin or 0) >= 10 else 1 if abs(self.mean) >= 10 else 2)
@@ -58,11 +59,11 @@ def estimate(values: Collection[float]) -> Estimate:
     return Estimate(fmean(values), means_margin([values]))
 
 
-def difference(ours: Mapping[int, float], theirs: Mapping[int, float]) -> Estimate:
-    """Ours minus theirs, from values by seed: paired if the seeds are the same, and otherwise Welch's."""
-    if ours.keys() == theirs.keys():
-        return estimate([ours[seed] - theirs[seed] for seed in ours])
-    return Estimate(fmean(ours.values()) - fmean(theirs.values()), means_margin([ours.values(), theirs.values()]))
+def difference(first: Mapping[int, float], second: Mapping[int, float]) -> Estimate:
+    """`first` minus `second`, both by seed. The interval is paired if the seeds are the same, and otherwise Welch's."""
+    if first.keys() == second.keys():
+        return estimate([first[seed] - second[seed] for seed in first])
+    return Estimate(fmean(first.values()) - fmean(second.values()), means_margin([first.values(), second.values()]))
 
 
 def wilson(share: float, count: float, tail: float = TAIL) -> tuple[float, float]:

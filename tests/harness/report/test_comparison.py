@@ -2,10 +2,12 @@ import pytest
 from made_up_results import classifier_rows, control_rows
 
 from smerl import InputError
+from smerl.classifiers.report import slices
 from smerl.cli.printing import print_comparisons
 from smerl.harness.report import tables
 from smerl.harness.report.comparison import compare
-from smerl.harness.report.scales import PooledScores, Scale, scale_of, shared_pools
+from smerl.harness.report.domains import Scale
+from smerl.harness.report.scales import PooledScores, scale_of, shared_pools
 
 ERM = classifier_rows("erm", [[0.1], [0.2], [0.3]], checkpoint="val-accuracy")
 HEADS = [[0.2, 0.6], [0.2, 0.71], [0.2, 0.82]]
@@ -84,10 +86,10 @@ def test_a_data_set_is_named_without_a_level():
 
 def test_groups_have_sizes_and_one_run_has_wilson_intervals():
     comparison = only(classifier_rows("erm", [[0.25]]) + DIVDIS)
-    erm, divdis = records(tables.worst_groups(comparison).lines)[:2]
+    erm, divdis = records(slices.worst_groups(comparison).lines)[:2]
     assert (erm["worst group"], erm["its rows"], divdis["accuracy"]) == ("red/1", "20", "71.0 ± 27.3")
     assert erm["accuracy"].startswith("25.0 [11.2, ")
-    assert records(tables.slices(comparison, "group").lines)[1] == {
+    assert records(slices.by_slice(comparison, "group").lines)[1] == {
         "world": "correlation 0.5",
         "group": "red/1",
         "rows": "20",

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping
 from itertools import product
 
-from smerl.harness.report.comparison import PLAIN, Comparison, World
+from smerl.harness.report.comparison import PLAIN, Comparison, World, without_empty_columns
 from smerl.harness.report.statistics import Estimate
 from smerl.harness.report.tables import T_INTERVAL, ReportTable
 
@@ -15,9 +15,9 @@ _ERRORS = {"rmse": "RMSE", "mae": "MAE", "worst_group_rmse": "worst group's RMSE
 
 
 def tables(comparison: Comparison, every_world: bool = False) -> list[ReportTable]:
-    """Those with something to say. Of many shifted worlds, all are left out unless asked for."""
+    """The tables that are not empty. More than a few shifted worlds are listed only with `every_world`."""
     worlds = [PLAIN, *(comparison.shifted if every_world or len(comparison.shifted) <= FEW_WORLDS else ())]
-    found = [
+    every_table = [
         _table(
             comparison, worlds, "calibration", [], _CALIBRATION | {"temperature": "temperature"}, "Calibration",
             "ECE has 15 bins of equal width, and the RMS error bins of 100 rows. The temperature that scales the "
@@ -49,7 +49,7 @@ def tables(comparison: Comparison, every_world: bool = False) -> list[ReportTabl
             "A regime's MAE is over the seeds in which it has rows.",
         ),
     ]  # fmt: skip
-    return [table for table in found if len(table.lines) > 1]
+    return [table for table in every_table if table]
 
 
 def _text(value: Estimate | None) -> str:
@@ -68,14 +68,13 @@ def _table(
     note: str,
     show: Callable[[Estimate | None], str] = _text,
 ) -> ReportTable:
-    """From the metrics named FAMILY/KEYS…/COLUMN."""
+    """A table of the metrics that are named FAMILY/KEYS…/COLUMN. Only the last key may hold a slash."""
     lines = [["world", "method", *keys, *columns.values()]]
     for world, series in product(worlds, comparison.series):
-        own = (name for name in series.runs.cells.get((series.rule, world), ()) if name.startswith(f"{family}/"))
-        for stem in dict.fromkeys(name.rpartition("/")[0] for name in own):
+        metrics = (name for name in series.metrics(world) if name.startswith(f"{family}/"))
+        for stem in dict.fromkeys(name.rpartition("/")[0] for name in metrics):
             names = [*stem.split("/", len(keys))[1:], *[""] * len(keys)][: len(keys)]
             numbers = (show(series.mean(f"{stem}/{column}", [world])) for column in columns)
             lines.append([comparison.name(world), series.key, *names, *numbers])
-    kept = [column for column in zip(*lines, strict=True) if any(column[1:]) or not lines[1:]]
-    name = family + " by world" * (len(worlds) > FEW_WORLDS + 1 and PLAIN in worlds)
-    return ReportTable(name, title, list(zip(*kept, strict=True)), f"{note} {T_INTERVAL}.", names=2 + len(keys))
+    name = f"{family} by world" if len(worlds) > FEW_WORLDS + 1 and PLAIN in worlds else family
+    return ReportTable(name, title, without_empty_columns(lines), f"{note} {T_INTERVAL}.", names=2 + len(keys))

@@ -1,0 +1,84 @@
+"""What a report says of classifiers and regressors."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
+
+from smerl.classifiers.report import failures, long_tail, slices
+from smerl.harness.panels import SaliencyPanel
+from smerl.harness.report import figures, pictures, tables
+from smerl.harness.report.comparison import Comparison, Runs
+from smerl.harness.report.domains import ResultDomain
+from smerl.harness.report.drawing import Chart
+from smerl.harness.report.scales import PooledScores
+from smerl.harness.report.sections import RunView
+from smerl.harness.report.tables import ReportTable
+
+MOST_PRINTED_COLUMNS = 4
+
+
+class SupervisedReport(ResultDomain):
+    name = "supervised"
+    metrics: tuple[str, ...] = ("accuracy", "worst_group_accuracy")
+    baseline = "erm"
+    candidate = "head"
+    cost = "labels"
+    scored = "rows"
+    plain = "in-distribution"
+    percent = has_data_sets = trains_on_budget = True
+    metric_names = {"worst_group_accuracy": "worst-group accuracy", "macro_f1": "macro-F1", "r2": "R²"}  # noqa: RUF012
+    extra_columns = ("macro_f1",)
+
+    def body(self, comparison: Comparison, runs: Sequence[RunView]) -> list[ReportTable | Chart | None]:
+        budgets = figures.budgets(PooledScores.of(comparison))
+        scores = figures.shifts(comparison), slices.worst_groups(comparison), budgets
+        by_size = *long_tail.tables(comparison), long_tail.figure(comparison)
+        return [*scores, *by_size, *failures.tables(comparison), _saliencies(runs)]
+
+    def details(self, comparison: Comparison) -> list[ReportTable]:
+        further_metrics = sorted(comparison.measured & {"balanced_accuracy", "macro_f1", "target_hit_rate"})
+        return [
+            *(_by_world(comparison, metric) for metric in (comparison.metric, *further_metrics)),
+            *(slices.by_slice(comparison, kind) for kind in slices.SLICE_KINDS),
+            *(tables.regret(PooledScores.of(comparison), metric) for metric in comparison.metrics),
+            *(failures.tables(comparison, every_world=True) if len(comparison.shifted) > failures.FEW_WORLDS else ()),
+            tables.verdicts(comparison),
+        ]
+
+    def printed_tables(self, comparison: Comparison) -> list[ReportTable]:
+        printed = failures.tables(comparison) + long_tail.tables(comparison)
+        if len(comparison.shifted) > 1 and len(comparison.series) <= MOST_PRINTED_COLUMNS:
+            table = _by_world(comparison, comparison.metric)
+            header = ["world", *(series.label for series in comparison.series)]
+            printed.insert(0, replace(table, title="In each world", lines=[header, *table.lines[1:]]))
+        return printed
+
+
+class RegressionReport(SupervisedReport):
+    name = "regression"
+    metrics = ("r2",)
+    candidate = "model"
+    percent = False
+
+
+def _by_world(comparison: Comparison, metric: str) -> ReportTable:
+    return tables.by_world(comparison, metric, slices.accuracy_cell if metric == "accuracy" else None)
+
+
+def _saliencies(views: Sequence[RunView]) -> Chart | None:
+    """The saliency maps of the first seed of each method with one head, where they are of the same images."""
+    panels: dict[Runs, SaliencyPanel] = {}
+    for view in views:
+        for panel in (p for p in view.details.panels if isinstance(p, SaliencyPanel) and len(p.maps) == 1):
+            if panel.images == next(iter(panels.values()), panel).images:
+                panels.setdefault(view.runs, panel)
+    if len(panels) < 2:
+        return None
+    joined = replace(
+        next(iter(panels.values())),
+        title="Where each method looks",
+        maps=[panel.maps[0] for panel in panels.values()],
+        predictions=[panel.predictions[0] for panel in panels.values()],
+        names=[runs.label for runs in panels],
+    )
+    return Chart("saliency", "Saliency side by side", "", partial(pictures.draw, joined, "Each method's first seed"))
