@@ -3,7 +3,6 @@
 from pathlib import Path
 from typing import NamedTuple
 
-import numpy as np
 import torch
 from torch import Tensor
 from torch.nn.functional import normalize
@@ -19,31 +18,31 @@ MOST_ATTRIBUTES = 10_000
 class Attributes(NamedTuple):
     texts: list[str]
     owners: list[int]
-    """The class of each."""
+    """The index of the class that each text describes."""
 
 
 def read_attributes(path: str | Path, classes: list[str], rename: dict[str, str]) -> Attributes:
-    """From a table with the columns class and attribute."""
+    """Read a table with the columns class and attribute. `rename` maps its class names as it did in training."""
     if not Path(path).is_file():
         raise InputError(f"There is no file {path}.")
     table = read_table(Path(path), ReadOptions())
     if len(table) > MOST_ATTRIBUTES:
         raise InputError(f"{path} has {len(table):,} attributes, and the limit is {MOST_ATTRIBUTES:,}.")
-    owners, (codes, texts) = Names(*table.spellings(table.find("class"))), table.spellings(table.find("attribute"))
-    owners = owners.renamed(rename).among(classes)
-    for row in np.flatnonzero((owners.codes < 0) | (codes < 0)):
-        raise InputError(f"{table.where(int(row))}: it needs both a class and an attribute.")
-    for name in (name for name in owners.present() if name not in classes):
-        raise InputError(f"{path}: {unknown('class', name, classes)}")
-    for name in (name for name in classes if name not in owners.present()):
-        raise InputError(f"{path} has no attribute for the class {name!r}.")
+    owners = Names(*table.spellings(table.find("class"))).renamed(rename).among(classes)
+    codes, texts = table.spellings(table.find("attribute"))
+    if (incomplete := (owners.codes < 0) | (codes < 0)).any():
+        raise InputError(f"{table.where(int(incomplete.argmax()))}: it needs both a class and an attribute.")
+    if strangers := [name for name in owners.present() if name not in classes]:
+        raise InputError(f"{path}: {unknown('class', strangers[0], classes)}")
+    if undescribed := [name for name in classes if name not in owners.present()]:
+        raise InputError(f"{path} has no attribute for the class {undescribed[0]!r}.")
     pairs = sorted({(int(owner), texts[code].strip().lower()) for owner, code in zip(owners.codes, codes, strict=True)})
     return Attributes([text for _, text in pairs], [owner for owner, _ in pairs])
 
 
 @torch.no_grad()
 def embed(texts: list[str], name: str) -> Tensor:
-    """Unit vectors from the text tower. SigLIP was trained on lower case, padded to its full length."""
+    """Embed `texts` as unit vectors with the model `name`. They are padded to full length, as in SigLIP's training."""
     transformers = library()
     with loading(name):
         model = load_model(name)
@@ -52,8 +51,6 @@ def embed(texts: list[str], name: str) -> Tensor:
         tokenizer = transformers.AutoTokenizer.from_pretrained(name, **SAFELY)
     length, parts = model.config.text_config.max_position_embeddings, []
     for start in range(0, len(texts), 64):
-        ids = tokenizer(texts[start : start + 64], padding="max_length", truncation=True, max_length=length)[
-            "input_ids"
-        ]
-        parts.append(model.eval().get_text_features(input_ids=torch.tensor(ids)).pooler_output)
+        tokens = tokenizer(texts[start : start + 64], padding="max_length", truncation=True, max_length=length)
+        parts.append(model.eval().get_text_features(input_ids=torch.tensor(tokens["input_ids"])).pooler_output)
     return normalize(torch.cat(parts), dim=1)

@@ -1,4 +1,4 @@
-"""Whether confidence matches accuracy, and the temperature that brings it nearer."""
+"""Calibration: how well confidence matches accuracy, and temperature scaling."""
 
 from collections.abc import Callable
 
@@ -14,18 +14,18 @@ def reliability(confidence: np.ndarray, right: np.ndarray, bins: int = BINS) -> 
     """Mean confidence, accuracy and share of the rows, for each of the equally wide bins that has any."""
     place = np.clip(np.ceil(confidence * bins).astype(int) - 1, 0, bins - 1)
     counts = np.bincount(place)
-    means = (np.bincount(place, own)[counts > 0] / counts[counts > 0] for own in (confidence, right))
+    means = (np.bincount(place, values)[counts > 0] / counts[counts > 0] for values in (confidence, right))
     return np.array([*means, counts[counts > 0] / len(place)])
 
 
 def expected_error(confidence: np.ndarray, right: np.ndarray, bins: int = BINS) -> float:
-    """ECE (Guo et al., 2017)."""
+    """The expected calibration error, ECE (Guo et al., 2017)."""
     stated, real, share = reliability(confidence, right, bins)
     return float(share @ np.abs(stated - real))
 
 
 def rms_error(confidence: np.ndarray, right: np.ndarray, rows: int = ROWS_A_BIN) -> float:
-    """Over bins of about so many rows each (Hendrycks et al., 2019). Equal confidences share a bin."""
+    """The RMS calibration error over bins of about `rows` rows (Hendrycks et al., 2019). Ties share a bin."""
     place = np.searchsorted(np.sort(confidence), confidence) * max(1, len(right) // rows) // len(right)
     counts, gaps = np.bincount(place), np.bincount(place, confidence - right)
     return float(np.sqrt((gaps[counts > 0] ** 2 / counts[counts > 0]).sum() / len(right)))
@@ -47,7 +47,7 @@ def logits_of(probabilities: np.ndarray) -> np.ndarray:
 
 
 def fit_temperature(logits: np.ndarray, labels: np.ndarray) -> float:
-    """It minimises the cross-entropy. Rows without a mistake would drive it to 0, so they leave it at 1."""
+    """The temperature that minimises the cross-entropy, or 1 if no row is wrong, which would drive it to 0."""
     logits, labels = logits[labels >= 0].astype(float), labels[labels >= 0]
     if (logits.argmax(1) == labels).all():
         return 1.0

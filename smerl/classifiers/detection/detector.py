@@ -1,4 +1,4 @@
-"""What a detector is, and what it may see."""
+"""The base class of detectors, what they may see, and the choice among them by name."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -22,12 +22,12 @@ TEXT_MODEL = "google/siglip-base-patch16-224"
 
 @dataclass(frozen=True)
 class View:
-    """Some rows as the heads see them. Each part is worked out once, if it is asked for."""
+    """The rows `raw` as the candidates `heads` see them. Each part is computed once, when it is first used."""
 
     heads: Classifiers
     raw: Raw
     stored: np.ndarray | None = None
-    """For the validation rows: the probabilities that the run stored. They are used if they are cross-fitted."""
+    """The probabilities that the run stored, if these are its validation rows. Only cross-fitted ones are used."""
 
     @cached_property
     def inputs(self) -> Inputs:
@@ -35,7 +35,7 @@ class View:
 
     @cached_property
     def logits(self) -> np.ndarray:
-        """(heads, rows, classes)."""
+        """The logits, of shape (candidates, rows, classes)."""
         logits = outputs(self.heads.network, self.inputs)[list(self.heads.heads)].cpu().double().numpy()
         if self.stored is not None and self.heads.summary and self.heads.summary.cross_fitted:
             centred = logits_of(self.stored) - logits_of(self.stored).mean(-1, keepdims=True)
@@ -43,7 +43,7 @@ class View:
         return logits
 
     def features(self, member: Member) -> Tensor:
-        """Of inputs that are not clamped to the training range, since a detector must see how far out they lie."""
+        """The `member`'s last features, of inputs that are not clamped, so that they show how far out a row lies."""
         return outputs(member, self.inputs, lambda x: member.trunk(member.unclamped(x)), dim=0).cpu().double()
 
     def opinions(self) -> np.ndarray:
@@ -53,9 +53,10 @@ class View:
 
 @dataclass(frozen=True)
 class Context:
+    """What a detector may learn from: the candidates `heads`, and a sample `train` of their training rows."""
+
     heads: Classifiers
     train: Examples
-    """Some of the training rows."""
     attributes: str | Path | None = None
     text_model: str | None = None
 

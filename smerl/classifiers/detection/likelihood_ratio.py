@@ -50,10 +50,10 @@ class LikelihoodRatio(Detector):
 
     @classmethod
     def obstacle(cls, heads: Classifiers, attributes: object) -> str | None:
-        own = heads.preparation
-        if own.texts:
+        table, shape = heads.preparation.table, heads.preparation.shape
+        if heads.preparation.texts:
             return "it does not read an encoder's texts"
-        size = own.table.width if own.table else own.shape[0] * SIDE**2 if own.shape[2:] else np.prod(own.shape)
+        size = table.width if table else shape[0] * SIDE**2 if shape[2:] else np.prod(shape)
         return f"it takes at most {MOST_VALUES:,} values a row" if size > MOST_VALUES else None
 
     def __init__(self, context: Context) -> None:
@@ -76,4 +76,4 @@ class LikelihoodRatio(Detector):
     @torch.no_grad()
     def __call__(self, view: View) -> np.ndarray:
         parts = self._levels(self._numbers(view)).split(1024)
-        return torch.cat([self.model(own) - self.background(own) for own in parts]).double().numpy()[None]
+        return torch.cat([self.model(part) - self.background(part) for part in parts]).double().numpy()[None]

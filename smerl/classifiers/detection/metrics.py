@@ -6,24 +6,24 @@ CAUGHT = 0.95
 
 
 def ranking(scores: np.ndarray, positive: np.ndarray) -> dict[str, float]:
-    """FPR95 is the share of the negatives that are flagged, at the threshold that flags 95% of the positives."""
+    """AUROC, AUPR and FPR95, which is the share of the negatives that are flagged when 95% of the positives are."""
     from sklearn.metrics import auc, average_precision_score, roc_curve
 
     if positive.all() or not positive.any():
         return dict.fromkeys(("auroc", "aupr", "fpr95"), np.nan)
     false, true, _ = roc_curve(positive, scores, drop_intermediate=False)
-    found = auc(false, true), average_precision_score(positive, scores), false[np.argmax(true >= CAUGHT)]
-    return dict(zip(("auroc", "aupr", "fpr95"), map(float, found), strict=True))
+    values = auc(false, true), average_precision_score(positive, scores), false[np.argmax(true >= CAUGHT)]
+    return dict(zip(("auroc", "aupr", "fpr95"), map(float, values), strict=True))
 
 
 def answered_accuracy(scores: np.ndarray, right: np.ndarray) -> np.ndarray:
-    """Of the 1, 2, … least suspect rows. Rows of equal score count as their mean, so their order plays no part."""
+    """The accuracy of the 1, 2, … least suspect rows. Rows of equal score count as their mean, in any order."""
     _, place, counts = np.unique(scores, return_inverse=True, return_counts=True)
     return np.repeat(np.bincount(place, right) / counts, counts).cumsum() / np.arange(1, len(scores) + 1)
 
 
 def error_threshold(scores: np.ndarray, right: np.ndarray) -> float:
-    """Above it lie as many of these rows as are wrong."""
+    """The score above which lie as many of these rows as are wrong."""
     return float(np.sort(scores)[right.sum() - 1]) if right.any() else -np.inf
 
 

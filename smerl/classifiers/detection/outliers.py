@@ -24,7 +24,7 @@ FASHION = (
 MOST_BYTES = 2**28
 SCORED_ON = {"cifar10": ("dominoes", "framed-cifar"), "kmnist": ("long-tail-background", "long-tail-dilation")}
 _SHARED: WeakValueDictionary[tuple[object, ...], Arrays] = WeakValueDictionary()
-"""So that the runs of one evaluation hold one copy."""
+"""The resized built-in sets, kept so that the runs of one evaluation share one copy."""
 
 
 def _most_rows(shape: Sequence[int]) -> int:
@@ -64,13 +64,12 @@ def is_builtin(source: Source) -> bool:
 
 
 def identity(source: Source, problem: str | None) -> str:
-    """A built-in set's name, or a checksum. `problem` is the built-in one that they are for, if any."""
+    """A built-in set's name, or a checksum. `problem` is the built-in one that is scored, if any."""
     if is_builtin(source) and problem in SCORED_ON.get(source, ()):
         raise InputError(f"{problem} is scored on the images of {source}, so they cannot be its outliers.")
     if isinstance(source, str) and not (is_builtin(source) or Path(source).exists() or set(source) & set("./\\")):
-        raise InputError(
-            f"There is no file or folder {source}. {unknown('built-in set of outliers', source, OUTLIERS)}"
-        )
+        hint = unknown("built-in set of outliers", source, OUTLIERS)
+        raise InputError(f"There is no file or folder {source}. {hint}")
     return source if is_builtin(source) else checksum(source)
 
 
@@ -78,13 +77,12 @@ def read_outliers(source: Source, reader: Reader, preparation: Preparation) -> R
     if not is_builtin(source):
         return reader.read(source).inputs
     if preparation.divisor != 255:
-        raise InputError(
-            f"{source} holds images, and the run does not take images as bytes. Give outliers of your own."
-        )
-    if (held := _SHARED.get(key := (source, *preparation.shape))) is not None:
-        return held
-    (channels, *size), found = preparation.shape, []
+        raise InputError(f"{source} holds images, and the run does not take images as bytes. Give your own outliers.")
+    if (shared := _SHARED.get(key := (source, *preparation.shape))) is not None:
+        return shared
+    channels, *size = preparation.shape
+    resized = []
     for x in torch.tensor(OUTLIERS[source](preparation.shape)[: _most_rows(preparation.shape)]).split(256):
         x = x.float() if x.shape[1] == channels else x.float().mean(1, keepdim=True).expand(-1, channels, -1, -1)
-        found.append(interpolate(x, size, mode="bilinear", antialias=True).round().byte())
-    return _SHARED.setdefault(key, Arrays.of(torch.cat(found).numpy()))
+        resized.append(interpolate(x, size, mode="bilinear", antialias=True).round().byte())
+    return _SHARED.setdefault(key, Arrays.of(torch.cat(resized).numpy()))

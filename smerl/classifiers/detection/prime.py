@@ -29,7 +29,7 @@ def early_layers(member: Member) -> Callable[[Tensor], Tensor]:
     """The stem and, of a convolutional trunk, the layers up to its first activation."""
     layers = list(member.trunk) if isinstance(member.trunk, nn.Sequential) else []
     first = list(takewhile(lambda layer: isinstance(layer, nn.Conv2d | nn.BatchNorm2d), layers))
-    return nn.Sequential(member.stem, *first, *[nn.ReLU()] * bool(first)).eval()
+    return nn.Sequential(member.stem, *first, *([nn.ReLU()] if first else [])).eval()
 
 
 class Prime(Detector):
@@ -52,7 +52,7 @@ class Prime(Detector):
             self._fit(context)
 
     def _fit(self, context: Context) -> None:
-        """The rows that the classifier is least sure of are drawn as often as all the rest."""
+        """Train the judge. Half of each batch is drawn uniformly, and half by how badly the classifier does."""
         inputs, labels = context.view.inputs, torch.tensor(context.train.labels.among(self.classes).codes)
         with torch.no_grad():
             shape = self.early(inputs[:2]).shape[1:]
@@ -69,16 +69,14 @@ class Prime(Detector):
             optimiser.step()
 
     def similarities(self, x: Tensor) -> Tensor:
-        """(rows, attributes)."""
+        """The cosine similarity of each row in `x` to each attribute, of shape (rows, attributes)."""
         with torch.no_grad():
             features = self.early(x)
         return normalize(self.judge(features), dim=1) @ self.directions.T
 
     def logits(self, similarities: Tensor) -> Tensor:
-        blank, owners = (
-            similarities.new_zeros(len(similarities), len(self.classes)),
-            self.owners.expand_as(similarities),
-        )
+        blank = similarities.new_zeros(len(similarities), len(self.classes))
+        owners = self.owners.expand_as(similarities)
         return SHARPNESS * blank.scatter_reduce(1, owners, similarities, "mean", include_self=False)
 
     def _seen(self, view: View) -> Tensor:
@@ -89,7 +87,7 @@ class Prime(Detector):
         return -(softmax(view.logits, -1) * judged).sum(-1)
 
     def explain(self, view: View) -> list[str]:
-        """Where the two differ: the attributes to ablate, for the judge to agree with the first head."""
+        """For each row on which the judge and the first head differ, the attributes to ablate for them to agree."""
         seen, wanted = self._seen(view), torch.tensor(softmax(view.logits[0], -1)).to(self.directions)
         judged, floor = self.logits(seen).argmax(1), seen.amin(1, keepdim=True)
         kept = torch.ones_like(seen, requires_grad=True)
@@ -100,16 +98,10 @@ class Prime(Detector):
             (loss + EXPLAINING_COST * (1 - kept).sum()).backward()
             optimiser.step()
             kept.detach().clamp_(0, 1)
-        ablated, texts = (
-            ((1 - kept.detach()) * (seen - floor) * (self.owners == judged[:, None])),
-            self.attributes.texts,
-        )
-        sizes, places = ablated.topk(min(3, len(texts)), 1)
-        return [
-            f"looks like {self.classes[own]}: {'; '.join(texts[n] for n in place[size > 0].tolist())}"
-            if differs
-            else ""
-            for own, differs, size, place in zip(
-                judged.tolist(), judged != wanted.argmax(1), sizes, places, strict=True
-            )
-        ]
+        ablated = (1 - kept.detach()) * (seen - floor) * (self.owners == judged[:, None])
+        sizes, places = ablated.topk(min(3, len(self.attributes.texts)), 1)
+        explanations = [""] * len(judged)
+        for row in (judged != wanted.argmax(1)).nonzero()[:, 0].tolist():
+            texts = (self.attributes.texts[n] for n in places[row][sizes[row] > 0].tolist())
+            explanations[row] = f"looks like {self.classes[int(judged[row])]}: {'; '.join(texts)}"
+        return explanations

@@ -16,11 +16,11 @@ MOST_WIDTH = 8192
 class Residual(NamedTuple):
     origin: Tensor
     basis: Tensor
-    """Of what lies outside the principal subspace."""
+    """A basis of the directions outside the principal subspace."""
 
     @classmethod
     def fit(cls, features: Tensor, weight: Tensor, bias: Tensor) -> "Residual":
-        """About the point at which every logit is 0. The subspace has half as many directions as the features use."""
+        """Centre on the point at which every logit is 0, and take half the directions in use as the subspace."""
         origin = -torch.linalg.pinv(weight) @ bias
         _, directions = torch.linalg.eigh((features - origin).T @ (features - origin))
         used = min(len(features), int((features.std(0, correction=0) > 0).sum()))  # a dead unit spans nothing
@@ -45,9 +45,8 @@ class Vim(Detector):
         for head, logits in zip(heads.heads, view.logits, strict=True):
             fits = []
             for member, place in heads.places(head):
-                weight, bias = (
-                    x.detach().cpu().double().split(member.classes)[place] for x in member.heads.parameters()
-                )
+                layer = (x.detach().cpu().double() for x in member.heads.parameters())
+                weight, bias = (x.split(member.classes)[place] for x in layer)
                 residual = Residual.fit(features := view.features(member), weight, bias)
                 # A model whose highest logits are negative must not turn the score upside down.
                 fits.append((residual, abs(logits.max(-1).mean()) / max(residual(features).mean(), 1e-12)))

@@ -1,4 +1,4 @@
-"""What each head looks at, found without labels, for choosing one by eye; and its worst mistakes."""
+"""Saliency and feature importance, which need no labels, for choosing a head by eye; and a head's worst mistakes."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import replace
@@ -39,19 +39,16 @@ def _looks(heads: Classifiers, raw: Raw, where: str) -> list[SaliencyPanel | Imp
         changes = _importance(whole, x, _image_changes(x), f"{title} when a part of the image is spoilt")
         return [_saliency(whole, x, heads.names, where), changes]
     if preparation.table is None:
-        spans = (
-            {f"input {n}": slice(n, n + 1) for n in range(preparation.shape[0])} if len(preparation.shape) == 1 else {}
-        )
+        width = preparation.shape[0] if len(preparation.shape) == 1 else 0
+        spans = {f"input {n}": slice(n, n + 1) for n in range(width)}
     else:
         start = preparation.encoded
         spans = {name: slice(start + s.start, start + s.stop) for name, s in preparation.table.slices.items()}
         spans |= {" and ".join(preparation.texts): slice(start)} if start else {}
     if preparation.texts and len(spans) == 1:  # an encoder reads all there is
         return []
-    x, panels = (
-        preparation.transform(raw, heads.device, reused=True)[:].flatten(1),
-        list[SaliencyPanel | ImportancePanel](),
-    )
+    x = preparation.transform(raw, heads.device, reused=True)[:].flatten(1)
+    panels: list[SaliencyPanel | ImportancePanel] = []
     if 1 < len(spans) <= MOST_TRIED:
         shuffles = {name: partial(_shuffled, span) for name, span in spans.items()}
         panels.append(_importance(model, x, shuffles, f"{title} when a column is shuffled"))
@@ -60,9 +57,8 @@ def _looks(heads: Classifiers, raw: Raw, where: str) -> list[SaliencyPanel | Imp
             if not words:
                 continue
             effect = (_gradients(model, x) * x)[..., spans[name]][..., : len(words)].abs().sum(1)
-            panels.append(
-                _strongest(f"The words of {name} that weigh most", words, effect / effect.amax().clamp(min=1e-12))
-            )
+            effect = effect / effect.amax().clamp(min=1e-12)
+            panels.append(_strongest(f"The words of {name} that weigh most", words, effect))
     return panels
 
 
@@ -89,7 +85,7 @@ def _image_changes(x: Tensor) -> dict[str, Callable[[Tensor], Tensor]]:
         "left half": (everything, slice(width)),
         "right half": (everything, slice(width, None)),
     }
-    changes: dict[str, Callable[[Tensor], Tensor]] = {name: partial(swapped, own) for name, own in halves.items()}
+    changes: dict[str, Callable[[Tensor], Tensor]] = {name: partial(swapped, halves[name]) for name in halves}
     if x.shape[1] > 1:  # another image's colour on the same shapes, and the same colour on another's shapes
         changes |= {"colour": recoloured, "shape": lambda x: recoloured(x.roll(-1, 0))}
     return changes
@@ -108,18 +104,15 @@ def _importance(
 
 def _strongest(title: str, features: list[str], values: Tensor) -> ImportancePanel:
     shown = values.amax(0).argsort(descending=True, stable=True)[:MOST_FEATURES].tolist()
-    return ImportancePanel(
-        title=title,
-        features=[features[n] for n in shown],
-        values=values[:, shown].cpu().double().numpy().round(3).tolist(),
-    )
+    rounded = values[:, shown].cpu().double().numpy().round(3).tolist()
+    return ImportancePanel(title=title, features=[features[n] for n in shown], values=rounded)
 
 
 def _gradients(model: nn.Module, x: Tensor) -> Tensor:
-    """Of each head's margin for its own prediction: (heads, *x.shape)."""
+    """The gradient of each head's margin for its prediction, of shape (heads, *x.shape)."""
     x = x.detach().requires_grad_()
     best = model(x).topk(2, -1).values
-    return torch.stack([torch.autograd.grad((own[:, 0] - own[:, 1]).sum(), x, retain_graph=True)[0] for own in best])
+    return torch.stack([torch.autograd.grad((top[:, 0] - top[:, 1]).sum(), x, retain_graph=True)[0] for top in best])
 
 
 def _shrunk(x: Tensor) -> Tensor:
@@ -132,9 +125,9 @@ def thumbnails(x: Tensor) -> list:
     return (255 * (x - x.min()) / (x.max() - x.min()).clamp(min=1e-12)).byte().permute(0, 2, 3, 1).tolist()
 
 
-def _whence(raw: Raw, row: int) -> str:
+def _location(raw: Raw, row: int) -> str:
     if isinstance(raw, Prepared):
-        return _whence(raw.origin, row)
+        return _location(raw.origin, row)
     if isinstance(raw, Table):
         return Path(raw.where(row)).name
     return Path(raw.paths[row]).name if isinstance(raw, ImageFiles) else f"row {raw.rows[row]}"
@@ -150,9 +143,9 @@ def worst_examples(head: Classifiers, examples: Examples, where: str) -> list[Pa
         return []
     images = thumbnails(head.preparation.pixels(examples.inputs.take(rows))[:]) if head.preparation.shape[2:] else []
     captions = [
-        [_whence(examples.inputs, row), labels.values[labels.codes[row]], head.names[predicted[row]]] for row in rows
+        [_location(examples.inputs, row), labels.values[labels.codes[row]], head.names[predicted[row]]] for row in rows
     ]
-    whose = f" of head {head.heads[0]}" * (head.network.size != (1, 1))
+    whose = f" of head {head.heads[0]}" if head.network.size != (1, 1) else ""
     return [ExamplesPanel(title=f"The surest mistakes{whose}: {where}", images=images, captions=captions)]
 
 
@@ -165,5 +158,5 @@ def _saliency(model: nn.Module, x: Tensor, names: list[str], where: str) -> Sali
         title=f"Where each head looks in {where} images",
         images=thumbnails(x),
         maps=(255 * maps / maps.amax((2, 3), keepdim=True).clamp(min=1e-12)).byte().tolist(),
-        predictions=[[names[n] for n in own] for own in probabilities[:, shown].argmax(-1).tolist()],
+        predictions=[[names[n] for n in codes] for codes in probabilities[:, shown].argmax(-1).tolist()],
     )

@@ -39,19 +39,19 @@ COLUMNS = "prediction probability confidence suspicion explanation abstained spr
 @dataclass(frozen=True)
 class Predictions:
     labels: np.ndarray
-    """In the input's row order."""
+    """The predicted classes, in the input's row order."""
     probabilities: np.ndarray
-    """(rows, classes), as the model gives them, or as corrected for a prior."""
+    """The model's probabilities, of shape (rows, classes), corrected for a prior if there is one."""
     classes: np.ndarray
     confidence: np.ndarray
     """The prediction's probability at the temperature that fits the validation rows."""
     notes: list[str]
     suspicion: np.ndarray | None = None
-    """With a detector: the share of the validation rows that it finds less suspect."""
+    """The share of the validation rows that the detector, if there is one, finds less suspect."""
     explanations: list[str] | None = None
     abstained: np.ndarray | None = None
     mixes: dict[str, np.ndarray] | None = None
-    """With a prior: the classes' shares for each value of the context, or under "" without one."""
+    """The prior's shares of the classes for each value of the context, or under "" without a context."""
 
 
 @dataclass(frozen=True)
@@ -79,29 +79,34 @@ def predict(
     allow: Collection[str] = (),
     overwrite: bool = False,
 ) -> Any:
-    """The class or number of every row of `data`, also written to the CSV file `out` if that is given.
+    """Predict the class or number of every row of `data`. Returns `Predictions` or `NumericPredictions`.
 
-    A run with several heads needs a `head`, unless it is an ensemble, whose mean is then taken. With `abstain`, only
-    so much is answered as reaches that accuracy on the validation rows. Rows are ranked by confidence, or by a
-    `detector`, for which `evaluate` describes the next three arguments. Earlier predictions in `out` are replaced, and
-    any other file only with `overwrite`. A file that this call reads is never replaced.
-
-    `prior` corrects for another class mix: shares by class, a table of them or of labelled rows, `uniform`, or an
-    estimate from `data` by `em` or `confusion`. With a `context`, a column's name or a value for each row, each value
-    has a mix of its own, by default from `em`. An estimate that the rows do not support is not applied, and the
-    result's `notes` say why.
+    Args:
+        run: The folder of a finished supervised run.
+        data: The rows, in any form that training takes. They need no labels.
+        out: A CSV file to write too. It replaces earlier predictions, but never a file that this call reads.
+        head: The candidate to use. A run with several needs one, unless it is an ensemble, whose mean is taken.
+        prior: The class mix to correct for: shares by class, a table of them or of labelled rows, `uniform`, or an
+            estimate by `em` or `confusion`. One that the rows do not support is not applied, and `notes` say why.
+        context: A column's name or a value for each row. Each value gets a mix of its own, by default from `em`.
+        abstain: Answer only so many rows as reach this accuracy on the validation rows.
+        detector: A built-in detector or `module:Name`, which ranks the rows in place of their confidence.
+        attributes: For the detector `prime`, a table with the columns class and attribute.
+        text_model: The image-text model that embeds those attributes.
+        trained_on: Where the run's training data is now, if it has moved. A detector reads it.
+        data_options: Settings for reading `data`, where they differ from those of training.
+        allow: The modules that the run may name.
+        overwrite: Whether `out` may replace a file that holds something other than predictions.
     """
     record = open_record(run, allow)
     record.require(Kind.SUPERVISED, otherwise=f"{run} holds policies. Predictions are for classifiers.")
-    subject, detector = (
-        open_evaluated_run(RunFolder(run), record, trained_on),
-        detector or ("prime" if attributes else None),
-    )
+    opened = open_evaluated_run(RunFolder(run), record, trained_on)
+    detector = detector or ("prime" if attributes else None)
     if head is not None:
-        check_number("head", head, 0, len(subject.heads) - 1, whole=True)
-        if len(subject.heads) > 1:
-            subject = replace(subject, heads=subject.heads[head], stored=[subject.stored[0][head : head + 1]])
-    heads = subject.heads
+        check_number("head", head, 0, len(opened.heads) - 1, whole=True)
+        if len(opened.heads) > 1:
+            opened = replace(opened, heads=opened.heads[head], stored=[opened.stored[0][head : head + 1]])
+    heads = opened.heads
     heads.check_settled()
     if abstain is not None:
         check_number("abstain, the accuracy to reach,", abstain, 0, 1)
@@ -122,31 +127,32 @@ def predict(
     raw = reader.read(data).inputs
     if out is not None and isinstance(raw, ImageFiles):
         _check_not_read(Path(out), list(raw.paths))
-    found: Any
+    result: Any
     if isinstance(heads, Regressor):
         estimates = heads.estimates(raw, reader.notes)
-        risk = risks(estimates, subject.stored[0].validation)
-        found = NumericPredictions(*estimates[:2], None if risk is None else np.take(REGIMES, risk), reader.notes)
-        columns = {"prediction": _cells(found.labels, ".7g"), "spread": _cells(found.spread, ".4g"), "risk": found.risk}
+        risk = risks(estimates, opened.stored[0].validation)
+        result = NumericPredictions(*estimates[:2], None if risk is None else np.take(REGIMES, risk), reader.notes)
+        columns = {"prediction": _cells(result.labels, ".7g"), "spread": _cells(result.spread, ".4g")}
+        columns["risk"] = result.risk
     else:
-        learnt = Context.of(heads, subject.problem.train, attributes, text_model) if detector else None
+        training = Context.of(heads, opened.problem.train, attributes, text_model) if detector else None
         inputs = heads.preparation.transform(raw, heads.device, reader.notes)
         probabilities = _mean_probabilities(heads.adapted_to(raw, reader.notes), inputs)
-        found = _classified(subject, raw, probabilities, reader.notes, abstain, detector, learnt)
+        result = _classified(opened, raw, probabilities, reader.notes, abstain, detector, training)
         if corrects:
-            changed, mixes = correct(subject, probabilities, inputs, "em" if prior is None else prior, context, reader)
-            confidence = np.where(changed, probabilities.max(1), found.confidence)
-            found = replace(found, labels=heads.classes_[probabilities.argmax(1)], confidence=confidence, mixes=mixes)
-        columns = _columns(found, heads.names)
+            changed, mixes = correct(opened, probabilities, inputs, "em" if prior is None else prior, context, reader)
+            confidence = np.where(changed, probabilities.max(1), result.confidence)
+            result = replace(result, labels=heads.classes_[probabilities.argmax(1)], confidence=confidence, mixes=mixes)
+        columns = _columns(result, heads.names)
     if out is not None:
         columns["image"] = raw.paths if isinstance(raw, ImageFiles) else None
         lines = None if reader.table is None else reader.table.lines()
         if lines is not None and (np.diff(lines) > 1).any():  # they would not line up if pasted beside the input
             columns["line"] = lines
-        filled = {name: own for name, own in columns.items() if own is not None}
+        filled = {name: cells for name, cells in columns.items() if cells is not None}
         Path(out).parent.mkdir(parents=True, exist_ok=True)
         write_csv(Path(out), list(filled), zip(*filled.values(), strict=True))
-    return found
+    return result
 
 
 @torch.no_grad()
@@ -162,7 +168,7 @@ def _mean_probabilities(heads: Classifiers, inputs: Inputs) -> np.ndarray:
 
 
 def _classified(
-    subject: EvaluatedRun,
+    run: EvaluatedRun,
     raw: Raw,
     probabilities: np.ndarray,
     notes: list[str],
@@ -170,48 +176,46 @@ def _classified(
     name: str | None,
     context: Context | None,
 ) -> Predictions:
-    heads, validation = subject.heads, subject.stored[0]
+    heads, validation = run.heads, run.stored[0]
     known = logits_of(validation.probabilities.mean(axis=0))
     temperature = fit_temperature(known, validation.probe_labels)
     confidence = in_chunks(lambda chunk: confidence_at(logits_of(chunk), temperature), probabilities)
-    found = Predictions(heads.classes_[probabilities.argmax(1)], probabilities, heads.classes_, confidence, notes)
+    result = Predictions(heads.classes_[probabilities.argmax(1)], probabilities, heads.classes_, confidence, notes)
     if accuracy is None and not name:
-        return found
+        return result
     scores = in_chunks(lambda chunk: doubt(logits_of(chunk) / temperature), probabilities)
     usual = doubt(known / temperature)
     if name and context:
         detector, view = DETECTORS[name](context), View(heads.adapted_to(raw), raw)
-        held = subject.world().probe.inputs
-        held_view = View(heads.adapted_to(held), held, validation.probabilities)
-        scores, usual = (checked_scores(name, detector, rows).mean(0) for rows in (view, held_view))
-        explanations = detector.explain(view)
-        found = replace(
-            found, suspicion=np.searchsorted(np.sort(usual), scores) / len(usual), explanations=explanations
-        )
+        probes = run.world().probe.inputs
+        probe_view = View(heads.adapted_to(probes), probes, validation.probabilities)
+        scores, usual = (checked_scores(name, detector, rows).mean(0) for rows in (view, probe_view))
+        suspicion = np.searchsorted(np.sort(usual), scores) / len(usual)
+        result = replace(result, suspicion=suspicion, explanations=detector.explain(view))
     if accuracy is None:
-        return found
+        return result
     if (threshold := accuracy_threshold(usual, known.argmax(1) == validation.probe_labels, accuracy)) is None:
         raise InputError(f"No threshold gives an accuracy of {accuracy:g} on the {len(usual):,} validation rows.")
     here, there = (scores > threshold).mean(), (usual > threshold).mean()
     notes.append(f"It abstains on {here:.1%} of these rows, and on {there:.1%} of the {len(usual):,} validation rows.")
-    return replace(found, abstained=scores > threshold)
+    return replace(result, abstained=scores > threshold)
 
 
 def _cells(values: np.ndarray | None, form: str) -> Iterable[str] | None:
     return None if values is None else (format(x, form) for x in values)
 
 
-def _columns(found: Predictions, names: list[str]) -> dict[str, Any]:
-    best = found.probabilities.argmax(1)
-    if found.abstained is not None:
-        best[found.abstained] = len(names)
+def _columns(result: Predictions, names: list[str]) -> dict[str, Any]:
+    best = result.probabilities.argmax(1)
+    if result.abstained is not None:
+        best[result.abstained] = len(names)
     return {
         "prediction": map([*names, ""].__getitem__, best),
-        "probability": _cells(found.probabilities.max(1), ".4f"),
-        "confidence": _cells(found.confidence, ".4f"),
-        "suspicion": _cells(found.suspicion, ".3f"),
-        "explanation": found.explanations,
-        "abstained": None if found.abstained is None else np.where(found.abstained, "yes", "no"),
+        "probability": _cells(result.probabilities.max(1), ".4f"),
+        "confidence": _cells(result.confidence, ".4f"),
+        "suspicion": _cells(result.suspicion, ".3f"),
+        "explanation": result.explanations,
+        "abstained": None if result.abstained is None else np.where(result.abstained, "yes", "no"),
     }
 
 
@@ -239,6 +243,8 @@ def _check_out(path: Path, overwrite: bool, numeric: bool) -> None:
         with path.open(encoding="utf-8-sig", errors="replace") as file:
             header = file.readline(200).rstrip("\n").split(",")
     starts = [COLUMNS[:3], ["prediction", "spread"], *([["prediction"]] if numeric else [])]
-    is_ours = header == [name for name in COLUMNS if name in header] and any(header[: len(s)] == s for s in starts)
-    if not is_ours:
+    is_predictions = header == [name for name in COLUMNS if name in header] and any(
+        header[: len(s)] == s for s in starts
+    )
+    if not is_predictions:
         raise InputError(f"{path} exists and holds something else. Choose another file, or pass --overwrite.")

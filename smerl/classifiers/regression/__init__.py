@@ -1,1 +1,1 @@
-"""Predicting numbers, with their spread and risk."""
+"""Regression: predicting numbers, with their spread and risk."""

@@ -27,29 +27,28 @@ MOST_CHANGE = 0.1
 
 
 class Predicted(NamedTuple):
-    """Some rows, as `Fallback` is given them."""
+    """The network's outputs for some rows, and its stem's with and without clamping: the arguments of `Fallback`."""
 
-    outputs: Tensor
-    """The network's, (members, rows, 1)."""
+    outputs: Tensor  # (members, rows, 1)
     clamped: Tensor
     unclamped: Tensor
 
 
 class Fallback(nn.Module):
-    """It reads the stem's output. The network's share is 1 within `reach`, and falls off as distance⁻⁴ beyond it."""
+    """An additive model of the stem's output. The network's share is 1 within `reach`, and then falls as distance⁻⁴."""
 
     curved: Tensor
     """The features that are numbers. They get a curve, and they alone make the distance."""
     centre: Tensor
     axes: Tensor
-    """Their principal axes, each scaled by its weight in the distance."""
+    """The principal axes of those features, each scaled by its weight in the distance."""
     reach: Tensor
-    """A squared distance."""
+    """The squared distance up to which the network predicts alone."""
     linear: Tensor
     pieces: Tensor
     bias: Tensor
     slopes: Tensor
-    """Of the straight lines that continue the curves beyond the training range."""
+    """The slopes of the straight lines that continue the curves beyond the training range."""
     knots: Tensor
 
     def __init__(self, features: int, numbers: int) -> None:
@@ -66,7 +65,7 @@ class Fallback(nn.Module):
 
     @classmethod
     def fit(cls, x: Tensor, y: Tensor, columns: Sequence[slice]) -> "Fallback":
-        """On the training rows' features `x` and standardised labels `y`.
+        """Fit to the training rows' features `x` and standardised labels `y`.
 
         `columns` gives the features of each numeric column, of which the first is the number itself.
         """
@@ -91,7 +90,7 @@ class Fallback(nn.Module):
         return self
 
     def _fit_curves(self, x: Tensor, y: Tensor) -> None:
-        """They shrink towards the lines in `slopes`, and so join them smoothly."""
+        """Fit curves that shrink towards the lines in `slopes`, and so join them smoothly."""
         basis, residuals = torch.cat([x, self._ramps(x)], 1), y - x @ self.slopes
         weights, _ = _ridge(basis, residuals, RIDGE)
         self.linear.copy_(self.slopes + weights[: x.shape[1]])

@@ -12,7 +12,7 @@ _BY_SUM_OF_BANDS = np.array([0, 1, 1, 2, 3])
 
 
 def non_conformity(network: Network, x: Tensor) -> Tensor:
-    """max over anchors r of |f([x, r - x]) - the label of r|, as a mean over members.
+    """The maximum over anchors r of |f([x, r - x]) - the label of r|, as a mean over members.
 
     An anchor that is a blend of rows has no label, so the member's own prediction for it stands in.
     """
@@ -27,6 +27,6 @@ def non_conformity(network: Network, x: Tensor) -> Tensor:
 
 
 def regimes(scores: np.ndarray, validation: np.ndarray) -> np.ndarray:
-    """From spreads and non-conformities, (2, rows), which the validation rows' quartiles cut into three bands each."""
+    """Each row's index in `REGIMES`, from its spread and non-conformity, (2, rows), and the `validation` quartiles."""
     bands = (scores > np.quantile(validation, QUANTILES, axis=1)[..., None]).sum(0)
     return _BY_SUM_OF_BANDS[bands.sum(0)]

@@ -24,18 +24,18 @@ MOST_FEATURES, MOST_ROWS, MOST_NUMBERS = 1000, 20_000, 4_000_000
 
 
 class Estimates(NamedTuple):
-    """For each row, in the label's units."""
+    """A regressor's outputs for each row, in the label's units."""
 
     mean: np.ndarray
     spread: np.ndarray | None
     """The standard deviation over an ensemble's members, or over anchors."""
     non_conformity: np.ndarray | None
-    """With anchors: how badly the row, as an anchor itself, recovers their labels."""
+    """How badly the row, as an anchor itself, recovers the labels of the anchors, if the model has any."""
 
 
 @dataclass(eq=False)
 class Regressor(Classifiers):
-    """It is one candidate, however many members it has."""
+    """A model that predicts a number. It is one candidate, however many members it has."""
 
     def estimates(self, raw: Raw, notes: list[str] | None = None, reused: bool = False) -> Estimates:
         assert self.units is not None
@@ -73,22 +73,23 @@ class Regressor(Classifiers):
             columns = [slice(feature, feature + 1) for feature in range(width)]
         if not columns:
             return self
-        (x, y), (held_x, held_y) = tensors(train), tensors(validation)
+        (x, y), (validation_x, validation_y) = tensors(train), tensors(validation)
         network = Network(list(self.network.members)).train(self.network.training)
         with torch.no_grad():
-            train_rows, held_rows = (
+            train_rows, validation_rows = (
                 Predicted(outputs(network, InMemory(rows)), first.stem(rows), first.unclamped(rows))
-                for rows in (x, held_x)
+                for rows in (x, validation_x)
             )
             network.fallback = Fallback.fit(train_rows.clamped, y, columns)
-            network.fallback.set_reach(train_rows, held_rows, held_y)
+            network.fallback.set_reach(train_rows, validation_rows, validation_y)
         return replace(self, network=network)
 
     def probabilities(self, raw: Raw, notes: list[str] | None = None, reused: bool = False) -> np.ndarray:
         raise InputError("The run predicts numbers, so it has no classes, and no heads to choose among.")
 
     def predict(self, data: Source, return_std: bool = False) -> Any:
-        found = self.estimates(self.reader().read(data).inputs)
-        if return_std and found.spread is None:
+        """Predict a number for each row of `data`. With `return_std`, also return each prediction's spread."""
+        mean, spread, _ = self.estimates(self.reader().read(data).inputs)
+        if return_std and spread is None:
             raise InputError("A spread needs an ensemble, or --anchors.")
-        return (found.mean, found.spread) if return_std else found.mean
+        return (mean, spread) if return_std else mean

@@ -14,22 +14,23 @@ from smerl.classifiers.regression.regressor import Estimates, Regressor
 from smerl.harness.selection.probes import NoChoice
 from smerl.harness.trial import Scores
 from smerl.runs.files import read_arrays, reading, write_arrays
+from smerl.runs.upgrades import upgrade_regression_trials
 
 
-class Doubts(NamedTuple):
-    """What `Estimates` says of each row, but for the prediction itself."""
+class Uncertainty(NamedTuple):
+    """Each row's `Estimates` without the prediction itself."""
 
     spread: np.ndarray | None
     non_conformity: np.ndarray | None
 
-    @classmethod
-    def of(cls, estimates: "Estimates | Doubts") -> "Doubts":
-        return cls(estimates.spread, estimates.non_conformity)
+
+Uncertain = Estimates | Uncertainty
 
 
-def risks(rows: Estimates | Doubts, validation: Estimates | Doubts) -> np.ndarray | None:
-    """Each row's place in `REGIMES`."""
-    return None if rows.non_conformity is None else regimes(np.array(Doubts.of(rows)), np.array(Doubts.of(validation)))
+def risks(rows: Uncertain, validation: Uncertain) -> np.ndarray | None:
+    """Each row's index in `REGIMES`, or None for a model without anchors."""
+    scores = (np.array([x.spread, x.non_conformity]) for x in (rows, validation))
+    return None if rows.non_conformity is None else regimes(*scores)
 
 
 @dataclass(frozen=True)
@@ -41,28 +42,23 @@ class RegressionTrial:
     errors: np.ndarray
     """Each scored row's absolute error. Neither labels nor predictions are kept, since a run is handed on."""
     label_variance: float
-    doubts: Doubts
+    uncertainty: Uncertainty
     groups: np.ndarray
-    validation: Doubts
-    """Of the validation rows, which set the regimes of risk in every world."""
+    validation: Uncertainty
+    """The uncertainty of the validation rows, which sets the regimes of risk in every world."""
     seed: Sequence[int] = (0,)
 
     @classmethod
     def of(
-        cls,
-        model: Regressor,
-        validation: Estimates | Doubts,
-        world: WorldData,
-        shift: str,
-        level: float,
-        unit: str = "",
+        cls, model: Regressor, validation: Uncertain, world: WorldData, shift: str, level: float, unit: str = ""
     ) -> "RegressionTrial":
         rows, notes = world.score, list[str]()
-        groups = own.codes if (own := rows.attribute or rows.domain) else np.zeros(len(rows), int)
-        found = model.estimates(rows.inputs, notes, reused=True)
+        groups = names.codes if (names := rows.attribute or rows.domain) else np.zeros(len(rows), int)
+        estimates = model.estimates(rows.inputs, notes, reused=True)
         assert rows.value is not None
-        errors, variance = np.abs(found.mean - rows.value), float(rows.value.var())
-        return cls(shift, float(level), unit, notes, errors, variance, Doubts.of(found), groups, Doubts.of(validation))
+        errors, variance = np.abs(estimates.mean - rows.value), float(rows.value.var())
+        uncertainty, usual = (Uncertainty(x.spread, x.non_conformity) for x in (estimates, validation))
+        return cls(shift, float(level), unit, notes, errors, variance, uncertainty, groups, usual)
 
     def probe(self, budget: int) -> NoChoice:
         return NoChoice()
@@ -72,9 +68,9 @@ class RegressionTrial:
         overall = {"error/rmse": np.sqrt(np.mean(error**2)), "error/mae": error.mean()}
         if len(groups := np.unique(self.groups)) > 1:
             overall["error/worst_group_rmse"] = max(np.sqrt(np.mean(error[self.groups == n] ** 2)) for n in groups)
-        if (spread := self.doubts.spread) is not None and np.ptp(spread) and np.ptp(error):
+        if (spread := self.uncertainty.spread) is not None and np.ptp(spread) and np.ptp(error):
             overall["error/spread_rank"] = spearmanr(spread, error).statistic
-        if (risk := risks(self.doubts, self.validation)) is not None:
+        if (risk := risks(self.uncertainty, self.validation)) is not None:
             for number, name in enumerate(REGIMES):
                 overall[f"risk/{name}/share"] = (risk == number).mean()
                 overall[f"risk/{name}/mae"] = error[risk == number].mean() if number in risk else np.nan
@@ -86,23 +82,21 @@ def write_regression_trials(path: Path, trials: Sequence[RegressionTrial]) -> No
     parts = {"validation": trials[0].validation._asdict()}
     for number, trial in enumerate(trials):
         scores = {"errors": trial.errors, "label_variance": np.array([trial.label_variance]), "groups": trial.groups}
-        parts[str(number)] = trial.doubts._asdict() | scores
-    arrays = {f"{part}.{name}": x for part, own in parts.items() for name, x in own.items() if x is not None}
+        parts[str(number)] = trial.uncertainty._asdict() | scores
+    arrays = {f"{part}.{name}": x for part in parts for name, x in parts[part].items() if x is not None}
     write_arrays(path, arrays, [[t.shift, t.level, t.unit, t.notes] for t in trials])
 
 
 def read_regression_trials(path: Path) -> list[RegressionTrial]:
-    def doubts(part: object) -> Doubts:
-        return Doubts(*(arrays.get(f"{part}.{name}") for name in Doubts._fields))
+    def uncertainty(part: object) -> Uncertainty:
+        return Uncertainty(*(arrays.get(f"{part}.{name}") for name in Uncertainty._fields))
 
     def trial(n: int, shift: str, level: float, unit: str, remarks: list[str]) -> RegressionTrial:
-        if (truth := arrays.get(f"{n}.truth")) is not None:  # 0.3.0 stored labels and predictions
-            errors, variance = np.abs(arrays[f"{n}.mean"] - truth), truth.var()
-        else:
-            errors, [variance] = arrays[f"{n}.errors"], arrays[f"{n}.label_variance"]
-        groups = arrays[f"{n}.groups"]
-        return RegressionTrial(shift, level, unit, remarks, errors, variance, doubts(n), groups, doubts("validation"))
+        errors, [variance], groups = (arrays[f"{n}.{name}"] for name in ("errors", "label_variance", "groups"))
+        usual = uncertainty("validation")
+        return RegressionTrial(shift, level, unit, remarks, errors, variance, uncertainty(n), groups, usual)
 
     arrays, notes = read_arrays(path)
     with reading(path):
+        arrays = upgrade_regression_trials(arrays)
         return [trial(number, *world) for number, world in enumerate(notes)]

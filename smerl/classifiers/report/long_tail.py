@@ -32,7 +32,6 @@ def _views(comparison: Comparison, measure: str) -> dict[str, list[World]]:
 
 
 def tables(comparison: Comparison) -> list[ReportTable]:
-    """A table for each measure that was taken by class size."""
     made = []
     for measure, title in MEASURES.items():
         if not (views := _views(comparison, measure)):
@@ -53,7 +52,6 @@ def tables(comparison: Comparison) -> list[ReportTable]:
 
 
 def figure(comparison: Comparison) -> Chart | None:
-    """A plot for each measure that was taken by class size, in the shifted and the plain worlds."""
     plots = [(measure, *view) for measure in MEASURES for view in _views(comparison, measure).items()]
     if not plots:
         return None
@@ -65,8 +63,7 @@ def figure(comparison: Comparison) -> Chart | None:
             for number, series in enumerate(everyone):
                 if curve := _curve(series, measure, worlds):
                     x = np.log(list(curve)) + 0.3 * ((number + 0.5) / len(everyone) - 0.5)
-                    points = (100 if measure == "accuracy" else 1) * drawing.as_points(list(curve.values()))
-                    drawing.plot_bars(axes, x, points, number)
+                    drawing.plot_bars(axes, x, drawing.as_points(list(curve.values()), measure == "accuracy"), number)
                     drawing.set_ticks(axes, np.log(list(curve)), list(map(str, curve)))
             axes.set(xlabel="training rows of a class", ylabel=MEASURES[measure], title=title)
         drawing.cap_percent([axes for axes, plot in zip(grid, plots, strict=True) if plot[0] == "accuracy"])

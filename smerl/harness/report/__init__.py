@@ -84,7 +84,7 @@ def _drawn(sections: list[Section]) -> Iterator[Section]:
     """The sections whose figures fit on the page. Summaries across problems go first."""
     room = MOST_PLOTS
     for section in sorted(sections, key=lambda section: section.comparison is not None):
-        if (room := room - max(3, sum(chart.plots for chart in section.charts))) < 0:
+        if (room := room - max(3, sum(part.plots for part in section.body if isinstance(part, Chart)))) < 0:
             return
         yield section
 

@@ -123,7 +123,7 @@ class Series(NamedTuple):
 
     @property
     def key(self) -> str:
-        """The label with the checkpoint rule, for where that has no column."""
+        """The label with the checkpoint rule, for tables and figures in which that has no column."""
         return f"{self.label} · {self.runs.checkpoint}"
 
     def by_seed(self, metric: str, worlds: Iterable[World]) -> dict[int, float]:
@@ -233,13 +233,10 @@ class Comparison:
         shift, level = world
         return self.domain.plain if world == PLAIN else shift if self.is_data_set(shift) else f"{shift} {level:g}"
 
-    def describe(self, worlds: list[World]) -> str:
-        names = ", ".join(map(self.name, worlds))
-        return names if len(worlds) == 1 else f"the mean over {names if len(names) < 60 else f'{len(worlds)} shifts'}"
-
     def where(self, metric: str) -> str:
         """The worlds that `metric` is judged on, in words."""
-        return self.describe(self.scored(metric))
+        names = ", ".join(map(self.name, worlds := self.scored(metric)))
+        return names if len(worlds) == 1 else f"the mean over {names if len(names) < 60 else f'{len(worlds)} shifts'}"
 
     def table(self, metric: str | None = None) -> list[list[str]]:
         """The scores in `metric`: a header, then a line for each series. Empty columns are left out."""

@@ -68,10 +68,6 @@ class ResultDomain(ABC):
         """The scale that makes the scores in `comparison` comparable across problems, or why there is none."""
         return Scale()
 
-    @property
-    def factor(self) -> float:
-        return 100.0 if self.percent else 1.0
-
     def metric_name(self, metric: str) -> str:
         return self.metric_names.get(metric, metric.replace("_", " "))
 

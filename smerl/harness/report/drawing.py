@@ -126,9 +126,10 @@ def cap_percent(grid: list[Axes]) -> None:
         axes.set_ylim(max(low, -3), min(high, 103))
 
 
-def as_points(estimates: Sequence[Estimate | None]) -> np.ndarray:
+def as_points(estimates: Sequence[Estimate | None], percent: bool) -> np.ndarray:
     """The means and margins of `estimates`, as an array of shape (2, estimates)."""
-    return np.array([(x.mean, x.margin or 0) if x else (np.nan, 0) for x in estimates]).reshape(-1, 2).T
+    points = np.array([(x.mean, x.margin or 0) if x else (np.nan, 0) for x in estimates]).reshape(-1, 2).T
+    return 100 * points if percent else points
 
 
 def plot_bars(axes: Axes, x: np.ndarray, points: np.ndarray, number: int, **style: Any) -> Artist:

@@ -2,7 +2,8 @@
 
 import re
 import unicodedata
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 
 from smerl.errors import InputError
 from smerl.harness.folder import ResultsFolder
@@ -27,27 +28,22 @@ _LATEX = str.maketrans(
 def write_export(folder: ResultsFolder, sections: Sequence[Section]) -> None:
     """Write the `sections` into the folder's `export`, and remove an earlier export's stale files, but no others."""
     out = folder.path / EXPORT
-    parts = dict(_named(sections))
-    names = [name + end for name, (_, part) in parts.items() for end in _endings(part)]
+    files = dict(_files(sections))
     with writing_to(out, LISTING):
         with reading(out / LISTING):
             earlier = set(read_json(out / LISTING)["files"]) if (out / LISTING).exists() else set()
-        if taken := [name for name in names if name not in earlier and (out / name).exists()]:
+        if taken := [name for name in files if name not in earlier and (out / name).exists()]:
             raise InputError(f"{out / taken[0]} was not written by smerl, and would be replaced. Move or rename it.")
-        write_json(out / LISTING, {"files": sorted({*earlier, *names})})  # should a write fail, all are still ours
-        for name, (heading, part) in parts.items():
-            if isinstance(part, ReportTable):
-                texts = [markdown(part, heading), latex(part, heading)]
-            else:
-                with reading(folder.details):
-                    texts = [part.svg()]
-            for end, text in zip(_endings(part), texts, strict=True):
-                write_text(out / (name + end), text)
-        stale = earlier - set(names)
+        write_json(out / LISTING, {"files": sorted({*earlier, *files})})  # should a write fail, all are still ours
+        for name, make_text in files.items():
+            with reading(folder.details):
+                text = make_text()
+            write_text(out / name, text)
+        stale = earlier - set(files)
         for path in out.iterdir():
             if path.name in stale:
                 path.unlink()
-        write_json(out / LISTING, {"files": names})
+        write_json(out / LISTING, {"files": list(files)})
 
 
 def markdown(table: ReportTable, heading: str) -> str:
@@ -80,7 +76,7 @@ def latex(table: ReportTable, heading: str) -> str:
     return "\n".join(lines) + "\n"
 
 
-def _named(sections: Sequence[Section]) -> Iterator[tuple[str, tuple[str, ReportTable | Chart]]]:
+def _files(sections: Sequence[Section]) -> Iterator[tuple[str, Callable[[], str]]]:
     taken: set[str] = set()
     for section in sections:
         pictures = (picture for run in section.runs for picture in run.pictures)
@@ -91,11 +87,11 @@ def _named(sections: Sequence[Section]) -> Iterator[tuple[str, tuple[str, Report
             while name in taken:
                 name = f"{stem}_{(number := number + 1)}"
             taken.add(name)
-            yield name, (section.title, part)
-
-
-def _endings(part: ReportTable | Chart) -> list[str]:
-    return [".md", ".tex"] if isinstance(part, ReportTable) else [".svg"]
+            if isinstance(part, ReportTable):
+                yield f"{name}.md", partial(markdown, part, section.title)
+                yield f"{name}.tex", partial(latex, part, section.title)
+            else:
+                yield f"{name}.svg", part.svg
 
 
 def _slug(text: str) -> str:

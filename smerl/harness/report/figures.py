@@ -87,10 +87,10 @@ def _plot_shift(axes: Axes, comparison: Comparison, everyone: list[Series], leve
     for number, series in enumerate(everyone):
         x = np.arange(len(worlds)) + (0.2 if sweep else 0.5) * ((number + 0.5) / len(everyone) - 0.5)
         plot_bars(
-            axes, x, domain.factor * as_points([point(series, w) for w in worlds]), number, ls="-" if sweep else ""
+            axes, x, as_points([point(series, w) for w in worlds], domain.percent), number, ls="-" if sweep else ""
         )
         for name, dashes in REFERENCES.items() if series in _referenced(everyone) else ():
-            y = domain.factor * as_points([series.runs.mean(name, metric, [world]) for world in worlds])[0]
+            y = as_points([series.runs.mean(name, metric, [world]) for world in worlds], domain.percent)[0]
             if sweep:
                 axes.plot(x, y, dashes, color=colour(number), lw=1)
             else:
@@ -129,10 +129,10 @@ def budgets(pool: PooledScores) -> Chart | None:
                 curve = by_metric[metric].get(names[place])
                 for axes, points in [(left, curve.scores), (right, curve.regrets)] if curve else ():
                     x = np.log1p(list(points)) + 0.1 * ((place + 0.5) / len(curves) - 0.5)
-                    plot_bars(axes, x, domain.factor * as_points(list(points.values())), number)
+                    plot_bars(axes, x, as_points(list(points.values()), domain.percent), number)
             for line, number in zip(lone, numbers[len(curves) :], strict=True):
                 if score := _mean(pool, line, metric):
-                    name, point = f"{line.method} · {line.checkpoint}", domain.factor * as_points([score])
+                    name, point = f"{line.method} · {line.checkpoint}", as_points([score], domain.percent)
                     if spent := _spent(pool, line):
                         keys[name] = plot_bars(left, np.log1p([spent]), point, number, ls="")
                     else:
@@ -155,6 +155,7 @@ def budgets(pool: PooledScores) -> Chart | None:
 def profiles(pool: PooledScores) -> Chart:
     """Performance profiles: the share of each method's runs that score above each value."""
     lines, note = leading(pool.lines, lambda line: _mean(pool, line, pool.metrics[0]), pool.baseline)
+    factor = 100 if pool.domain.percent else 1
 
     def draw() -> Figure:
         figure, grid = plot_grid(len(pool.metrics), sharey="all")
@@ -165,7 +166,7 @@ def profiles(pool: PooledScores) -> Chart:
             steps = np.concatenate([steps[:1] - edge, steps, steps[-1:] + edge])
             for number, scores in by_line.items():
                 shares = aggregates.profile(scores, steps)
-                axes.step(pool.domain.factor * steps, shares, where="post", color=colour(number), lw=1.6, alpha=0.9)
+                axes.step(factor * steps, shares, where="post", color=colour(number), lw=1.6, alpha=0.9)
             axes.set_xlabel(pool.axis(metric))
         grid[0].set_ylabel("share of runs that score higher")
         legend(figure, {f"{x.label} · {x.checkpoint}": legend_key(number, "") for number, x in enumerate(lines)})

@@ -1,6 +1,5 @@
 """Figures of one run's candidates, from the panels that its domain saved."""
 
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -18,7 +17,9 @@ Captioned = tuple[Figure, str]
 
 def draw(panel: Picture, run: str) -> Figure:
     """Draw the `panel`. `run` names the run and its checkpoint rule, so that the figure can stand alone."""
-    figure, more = _DRAWERS[type(panel)](panel)
+    drawers: dict[type, Any] = {PathsPanel: _paths, CurvesPanel: _curves, ExamplesPanel: _examples}
+    drawers |= {SheetPanel: _sheet, SaliencyPanel: _saliency, ImportancePanel: _importance}
+    figure, more = drawers[type(panel)](panel)
     letters = int(12 * figure.get_figwidth())
     figure.suptitle(fit(panel.title, letters), fontsize=10)
     figure.supxlabel(fit(run + more, letters + 10, 4), fontsize=8, color="#555")
@@ -149,9 +150,3 @@ def _importance(panel: ImportancePanel) -> Captioned:
 
 def _cut(things: str, shown: int, total: int) -> str:
     return f"; {shown} of {total} {things}" if shown < total else ""
-
-
-_DRAWERS: dict[type, Callable[[Any], Captioned]] = {
-    PathsPanel: _paths, CurvesPanel: _curves, ExamplesPanel: _examples,
-    SheetPanel: _sheet, SaliencyPanel: _saliency, ImportancePanel: _importance,
-}  # fmt: skip

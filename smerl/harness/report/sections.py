@@ -48,10 +48,6 @@ class Section:
     comparison: Comparison | None = None
     runs: list[RunView] = field(default_factory=list)
 
-    @property
-    def charts(self) -> list[Chart]:
-        return [part for part in self.body if isinstance(part, Chart)]
-
 
 def make_sections(comparisons: Sequence[Comparison], details: Mapping[RunKey, RunDetails]) -> list[Section]:
     sections = [_problem(comparison, details) for comparison in comparisons]

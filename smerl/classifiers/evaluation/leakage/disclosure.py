@@ -32,14 +32,14 @@ def holds_rare_values(record: RunRecord) -> bool:
 
 
 def continued_record(record: RunRecord, folder: RunFolder) -> RunRecord:
-    """A run begun by 0.3.0 has to go on with the features that it had, so its record goes on saying so."""
+    """The `record` with which to continue the run in `folder`. One that 0.3.0 began keeps its rare values."""
     if not (folder.checkpoint.exists() and folder.record.exists() and holds_rare_values(folder.read_record())):
         return record
     return replace(record, config={name: x for name, x in record.config.items() if name not in _SETTINGS})
 
 
 def shareable_trial(trial: Any, heads: Classifiers, record: RunRecord) -> Any:
-    """A stored trial. One from 0.3.0 names all groups, and only its scored rows can tell which are small."""
+    """A stored `trial` without the names of small groups, which 0.3.0 stored. Its scored rows tell their sizes."""
     if not (isinstance(trial, SupervisedTrial) and holds_rare_values(record)) or record.data.builtin:
         return trial
     slices = {kind: pseudonymised(names, keep=heads.names) for kind, names in trial.slices.items()}
@@ -57,20 +57,17 @@ def export_shareable(heads: Classifiers, folder: RunFolder, path: Path) -> list[
     return export_classifier(heads, path, hide_rare, training)
 
 
-def report_panels(subject: EvaluatedRun, evaluated: list[Panel], asked: bool, further_data: bool) -> list[Panel]:
-    """The run's panels and those of its evaluation, with examples only where they are wanted.
+def report_panels(run: EvaluatedRun, evaluated: list[Panel], asked: bool, further_data: bool) -> list[Panel]:
+    """The `run`'s panels and the `evaluated` ones, with examples only where they are wanted.
 
-    Args:
-        subject: The run.
-        evaluated: The panels that the evaluation made.
-        asked: Whether the evaluation was asked to show examples. Those that the run lacks are then made from its data.
-        further_data: Whether the evaluation read other data than the run's, of which the run's setting says nothing.
+    If the evaluation was `asked` for examples, those that the run lacks are made from its data. The run's own setting
+    does not extend to `further_data` that the evaluation read.
     """
-    stored, record, heads = subject.panels(), subject.record, subject.heads
+    stored, record, heads = run.panels(), run.record, run.heads
     if asked:
         if not (heads.units or any(map(shows_examples, stored))):
-            looks = inspect(heads, subject.problem.validation.inputs, "validation") if subject.differentiable else []
-            stored += [*filter(shows_examples, looks), *worst_examples(heads[0], subject.problem.test, "held-out rows")]
+            looks = inspect(heads, run.problem.validation.inputs, "validation") if run.differentiable else []
+            stored += [*filter(shows_examples, looks), *worst_examples(heads[0], run.problem.test, "held-out rows")]
         return stored + evaluated
     if keeps_examples(record):
         return stored + (without_examples(evaluated) if further_data else evaluated)

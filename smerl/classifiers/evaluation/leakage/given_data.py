@@ -30,7 +30,7 @@ class Given:
     probe: np.ndarray
     score: np.ndarray
     left_out: np.ndarray
-    """For each row. They are left out after the division, so that the others keep their side for every run."""
+    """Whether each row is left out. That happens after the division, so the others keep their side for every run."""
     notes: list[str]
 
     def world(self) -> WorldData:
@@ -40,7 +40,7 @@ class Given:
         return WorldData(self.examples.take(probe), self.examples.take(score))
 
     def also_leave_out(self, other: "Given") -> bool:
-        """Returns whether that leaves out any more rows."""
+        """Leave out the rows that `other` does, and return whether that adds any."""
         if len(other.left_out) != len(self.left_out) or not (other.left_out & ~self.left_out).any():
             return False
         self.left_out = self.left_out | other.left_out
@@ -49,11 +49,9 @@ class Given:
         return True
 
 
-def read_given(
-    subject: EvaluatedRun, source: Source, name: str, options: Mapping[str, Any], seen: Sequence[Seen]
-) -> Given:
+def read_given(run: EvaluatedRun, source: Source, name: str, options: Mapping[str, Any], seen: Sequence[Seen]) -> Given:
     """Read `source` as the run's data was read, but for `options`. `seen` has the rows that the run learnt from."""
-    heads, sums = subject.heads, subject.record.data.checksums
+    heads, sums = run.heads, run.record.data.checksums
     reader = heads.reader(dict(options))
     examples, notes = reader.labelled(source), reader.notes
     labels = examples.labels.among(heads.names)
@@ -63,11 +61,11 @@ def read_given(
             f"and the run {heads.names[:5]}. Map them with --rename OLD NEW."
         )
     together = LabelledRows.of(examples, [reader.table], reader).together()
-    if checksum(source) in sums.get("labelled", ()) and subject.record.config.get("labels"):  # it drew among the probes
-        seen = [own for own in seen if own.use != LABELLED]
-        if subject.folder and not seen_file(subject.folder).exists():  # it drew them without regard to repeats
+    if checksum(source) in sums.get("labelled", ()) and run.record.config.get("labels"):  # it drew among the probes
+        seen = [rows for rows in seen if rows.use != LABELLED]
+        if run.folder and not seen_file(run.folder).exists():  # it drew them without regard to repeats
             together = None
-    left_out = old_rows(seen, examples, name, notes) | _of_old_subjects(subject, examples, reader.table, name, notes)
+    left_out = old_rows(seen, examples, name, notes) | _of_old_subjects(run, examples, reader.table, name, notes)
     if heads.summary and "target" in heads.summary.rows and checksum(source) in sums.get("target", ()):
         notes.append("They were the unlabelled target in training, so new rows from there may score lower.")
     score, probe, _ = divide_rows(examples, 0, together=together)
@@ -75,14 +73,14 @@ def read_given(
 
 
 def _of_old_subjects(
-    subject: EvaluatedRun, examples: Examples, table: Table | None, name: str, notes: list[str]
+    run: EvaluatedRun, examples: Examples, table: Table | None, name: str, notes: list[str]
 ) -> np.ndarray:
-    """A run stores no subject's id, so this needs its training data at hand."""
-    column = subject.record.data.flags.get("subject") or recorded_repeats(subject.record).subject
+    """Whether each row is of a subject from training. A run stores no ids, so its training data must be at hand."""
+    column = run.record.data.flags.get("subject") or recorded_repeats(run.record).subject
     problem: Problem | None = None
     if column and table is not None and table.has(column):
         with suppress(InputError):
-            problem = subject.problem
+            problem = run.problem
         if problem:
             return old_subjects(problem, examples, Names(*table.spellings(column)), name, notes)
     return np.zeros(len(examples), bool)

@@ -25,65 +25,62 @@ def inherited(config: TrainConfig, defaults: TrainConfig, origin: RunRecord) -> 
     """The config and its defaults, both with the origin's architecture."""
     misuse = f"{config.start_from} is a run of {origin.method}, and start_from needs a classifier."
     origin.require(Kind.SUPERVISED, otherwise=misuse)
-    theirs = updated(TrainConfig(), {name: x for name, x in origin.config.items() if name in ARCHITECTURE})
-    shape = {name: getattr(theirs, name) for name in ARCHITECTURE}
+    start = updated(TrainConfig(), {name: x for name, x in origin.config.items() if name in ARCHITECTURE})
+    shape = {name: getattr(start, name) for name in ARCHITECTURE}
     for name, value in shape.items():
         if getattr(config, name) not in (value, getattr(defaults, name)):
             raise InputError(f"The run to start from has {name} = {plain(value)}, not {plain(getattr(config, name))}.")
-    if config.anchors and not theirs.anchors:
+    if config.anchors and not start.anchors:
         raise InputError("The run to start from has no anchors, and a trunk cannot be given them later.")
-    if ":" in (theirs.model or "") and config.model != theirs.model:
+    if ":" in (start.model or "") and config.model != start.model:
         raise InputError(
-            f"The run to start from names the model {theirs.model}, and importing a module runs its code. "
-            f"If you trust it, pass --model {theirs.model}."
+            f"The run to start from names the model {start.model}, and importing a module runs its code. "
+            f"If you trust it, pass --model {start.model}."
         )
     return replace(config, **shape), replace(defaults, **shape)
 
 
 def check_unseen(data: DataOrigin, origin: RunRecord, role: str = "run to start from") -> None:
-    """Two runs on the same rows must divide them alike, or one trains on what the other is scored on."""
-    ours, theirs = data.checksums["data"], origin.data.checksums["data"]
+    """Refuse an `origin` that divided the same rows otherwise than `data`, and so may have trained on scored ones."""
+    sums, origin_sums = data.checksums["data"], origin.data.checksums["data"]
     if {data.builtin, origin.data.builtin} == SHARE_IMAGES:
         raise InputError(f"{origin.problem} learns from the images that {data.builtin} is scored on.")
-    if data.builtin != origin.data.builtin if data.builtin else set(ours).isdisjoint(labels_seen(origin)):
+    if data.builtin != origin.data.builtin if data.builtin else set(sums).isdisjoint(labels_seen(origin)):
         return
-    if ours == theirs and len({own.contents.get("data") for own in (data, origin.data)} - {None}) > 1:
+    if sums == origin_sums and len({data.contents.get("data"), origin.data.contents.get("data")} - {None}) > 1:
         return  # other images under the same names, which are compared by their content
     flags = [name for name in names_of(DataSpec) if name not in _KEEP_ROWS_IN_PLACE]
-    differing = [
-        name.replace("_", "-")
-        for name in differences({name: data.flags[name] for name in flags if name in data.flags}, origin.data.flags)
-    ]
-    if ours == theirs and not differing and data.repeats != origin.data.repeats:
+    differing = list(differences({name: data.flags[name] for name in flags if name in data.flags}, origin.data.flags))
+    if sums == origin_sums and not differing and data.repeats != origin.data.repeats:
         raise InputError(f"The {role} split this data's repeated rows in another way. Train it again.")
-    if ours != theirs or differing:
-        cause = "among other files" if ours != theirs else f"with another --{differing[0]}"
+    if sums != origin_sums or differing:
+        cause = "among other files" if sums != origin_sums else f"with another --{differing[0].replace('_', '-')}"
         raise InputError(
             f"The {role} learnt from this data {cause}, so it may have trained on rows that this run would "
             "be scored on. Give both the same data and flags."
         )
 
 
-def same_rows(ours: RunRecord, theirs: RunRecord) -> bool:
+def same_rows(first: RunRecord, second: RunRecord) -> bool:
     """Whether two runs are on the same data. `check_unseen` then makes sure that they divide it alike."""
-    sources = {(record.data.builtin, *record.data.checksums["data"]) for record in (ours, theirs)}
-    contents = {record.data.contents.get("data") for record in (ours, theirs)} - {None}
+    sources = {(record.data.builtin, *record.data.checksums["data"]) for record in (first, second)}
+    contents = {record.data.contents.get("data") for record in (first, second)} - {None}
     return len(sources) == 1 and len(contents) < 2
 
 
 def shares_images(source: Source, others: Sequence[str]) -> bool:
-    """Whether it is a folder inside or around one of them."""
+    """Whether `source` is a folder inside or around one of the `others`."""
     if not (is_path(source) and (folder := Path(source).resolve()).is_dir()):
         return False
-    return any(folder.is_relative_to(own) or own.is_relative_to(folder) for own in map(Path, others) if own.is_dir())
+    return any(folder.is_relative_to(x) or x.is_relative_to(folder) for x in map(Path, others) if x.is_dir())
 
 
 def check_generator_unseen(data: DataOrigin, generator: RunRecord, source: Source) -> None:
-    """It needs no labels, so it may also have had the same images without them. `source` is our data, if at hand."""
+    """Refuse a `generator` that saw scored images, even unlabelled. `source` is the run's data, if it is at hand."""
     check_unseen(data, generator, "generator")
-    if (theirs := generator.data.checksums["data"]) != data.checksums["data"] and (
+    if (generator_sums := generator.data.checksums["data"]) != data.checksums["data"] and (
         any(shares_images(path, generator.data.paths["data"]) for path in data.paths.get("data", ()))
-        or (isinstance(source, tuple) and checksum(source[0]) in theirs)
+        or (isinstance(source, tuple) and checksum(source[0]) in generator_sums)
     ):
         raise InputError(
             "The generator learnt from some of these images, and may have seen those that are scored. "
@@ -92,7 +89,7 @@ def check_generator_unseen(data: DataOrigin, generator: RunRecord, source: Sourc
 
 
 def labels_seen(origin: RunRecord) -> list[str]:
-    """The checksums of all the labelled data that has shaped its weights."""
+    """The checksums of all the labelled data that has shaped the weights of the run `origin`."""
     sums, chosen_on = origin.data.checksums, origin.data.selection.data if origin.data.selection else None
     return sorted({*sums["data"], *sums.get("labelled", ()), *sums.get("origin", ()), *filter(None, [chosen_on])})
 
@@ -107,6 +104,6 @@ def labels_spent(record: RunRecord, summary: SupervisedSummary) -> int:
 
 
 def origin_name(origin: RunRecord, problem: str) -> str:
-    """For a variant, so it has neither the path nor the seed."""
+    """The name of the run `origin` in a variant, which has neither its path nor its seed."""
     words = [*origin.variant.split(), *(word for word in origin.problem.split() if word not in problem.split())]
     return f"{origin.method}({','.join(words)})" if words else origin.method

@@ -42,19 +42,19 @@ class Seen(NamedTuple):
 
 
 def training_sketch(problem: Problem, columns: Sequence[str]) -> Sketch | None:
-    """The validation rows count, since they chose the checkpoint and some methods fit on them."""
+    """A sketch of the training rows and of the validation rows, which chose the checkpoint and may be fitted on."""
     return Sketch.of([problem.train, problem.validation], columns, [problem.test])
 
 
 def write_seen(folder: RunFolder, seen: Iterable[tuple[str, Sketch | None]]) -> None:
-    """Only blurred sketches are stored, since a run may be handed on."""
+    """Store the sketches in `seen`, each with its use. They are blurred first, since a run may be handed on."""
     blurred = [Seen(use, sketch.blurred()) for use, sketch in seen if sketch]
-    arrays = {str(n): own.hashes.astype(np.min_scalar_type(own.buckets or 0)) for n, (_, own) in enumerate(blurred)}
-    write_arrays(folder.path / SEEN_ROWS, arrays, [[use, asdict(own) | {"hashes": None}] for use, own in blurred])
+    arrays = {str(n): x.hashes.astype(np.min_scalar_type(x.buckets or 0)) for n, (_, x) in enumerate(blurred)}
+    write_arrays(folder.path / SEEN_ROWS, arrays, [[use, asdict(x) | {"hashes": None}] for use, x in blurred])
 
 
 def seen_file(folder: RunFolder) -> Path:
-    """A snapshot has its run's."""
+    """The path of the run's sketches. A snapshot shares those of its run."""
     path = folder.path.resolve()
     return (path.parent.parent if path.parent.name == "snapshots" and path.name.isdecimal() else path) / SEEN_ROWS
 
@@ -71,7 +71,7 @@ def _stored(folder: RunFolder) -> list[Seen]:
 
 
 def seen_by(folder: RunFolder, trained_on: Source = None) -> list[Seen]:
-    """What the run stored. Where its training data is at hand and unchanged, that is read for an exact sketch."""
+    """The sketches that the run stored, with an exact one of its training data if that is at hand and unchanged."""
     stored, record = _stored(folder), folder.read_record()
     if stored and record.data.builtin:
         return stored
@@ -162,7 +162,7 @@ def check_not_scored(seen: Iterable[Seen], scored: Sequence[Examples], role: str
 
 
 def pass_on(source: RunFolder, chosen: RunFolder, chosen_on: Examples | None) -> None:
-    """A head that was `chosen` from the run `source` has seen that run's rows, and those it was chosen on."""
+    """Record that the head `chosen` from the run `source` has seen that run's rows, and those it was `chosen_on`."""
     seen: list[tuple[str, Sketch | None]] = list(_stored(source) or seen_by(source))
     if chosen_on is not None:
         columns = open_classifiers(source, source.read_record()).preparation.columns

@@ -28,26 +28,26 @@ from smerl.errors import InputError, check_number, unknown
 UNIFORM, CLASS, SHOWN = "uniform", "class", 8
 SHARES = ("share", "prior", "proportion", "percent", "count")
 Mix = Callable[[str], np.ndarray]
-"""From a context's value to the classes' shares."""
+"""A function from a context's value to the classes' shares."""
 
 
 def correct(
-    subject: EvaluatedRun, probabilities: np.ndarray, inputs: Inputs, prior: Any, context: Any, reader: Reader
+    run: EvaluatedRun, probabilities: np.ndarray, inputs: Inputs, prior: Any, context: Any, reader: Reader
 ) -> tuple[np.ndarray, dict[str, np.ndarray]]:
     """Correct the `probabilities` of `inputs` in place. `reader` has just read those rows, and takes the notes.
 
     Returns which rows were corrected, and each context's mix. Where an estimate is declined, that is the old mix.
     """
-    heads, held = subject.heads, subject.stored[0]
+    heads, stored = run.heads, run.stored[0]
     trained = heads.summary.mix if heads.summary else None
-    likelihood = Likelihood.fit(held.probabilities.mean(0), held.probe_labels, trained)
+    likelihood = Likelihood.fit(stored.probabilities.mean(0), stored.probe_labels, trained)
     contexts = _contexts(context, reader, heads, len(probabilities))
     order = contexts.codes.argsort(kind="stable")
     parts = np.split(order, np.flatnonzero(np.diff(contexts.codes[order])) + 1)
     rows_of = {contexts.values[contexts.codes[rows[0]]]: rows for rows in parts}
     word = prior.strip().lower() if isinstance(prior, str) else None
     if word in ESTIMATORS:
-        estimator = MixEstimator(likelihood, _profile(subject, reader.notes))
+        estimator = MixEstimator(likelihood, _profile(run, reader.notes))
         decisions = _estimates(str(word), estimator, probabilities, sketch_of(heads, inputs), rows_of)
     else:
         mix = _given_mix(prior, context, heads, likelihood, reader)
@@ -62,24 +62,24 @@ def correct(
     return corrected, {name: likelihood.usual if shares is None else shares for name, (shares, _) in decisions.items()}
 
 
-def corrected_accuracies(subject: EvaluatedRun, raw: Raw, labels: np.ndarray) -> dict[str, np.ndarray]:
+def corrected_accuracies(run: EvaluatedRun, raw: Raw, labels: np.ndarray) -> dict[str, np.ndarray]:
     """By metric, each candidate's accuracy on `raw` under each way to correct for the class mix."""
-    heads, held, profile = subject.heads, subject.stored[0], _profile(subject, [])
+    heads, stored, profile = run.heads, run.stored[0], _profile(run, [])
     trained = heads.summary.mix if heads.summary else None
     sketch = sketch_of(heads, heads.preparation.transform(raw, heads.device, reused=True))
     scores = [
-        MixEstimator(Likelihood.fit(validation, held.probe_labels, trained), profile).accuracies(new, labels, sketch)
-        for validation, new in zip(held.probabilities, heads.probabilities(raw, reused=True), strict=True)
+        MixEstimator(Likelihood.fit(old, stored.probe_labels, trained), profile).accuracies(new, labels, sketch)
+        for old, new in zip(stored.probabilities, heads.probabilities(raw, reused=True), strict=True)
     ]
     return {f"prior/{name}": np.array([score[name] for score in scores]) for name in scores[0]}
 
 
-def _profile(subject: EvaluatedRun, notes: list[str]) -> Profile | None:
+def _profile(run: EvaluatedRun, notes: list[str]) -> Profile | None:
     """The profile that the run stored or, if it stored none, one from its validation rows."""
-    if (summary := subject.heads.summary) and summary.input_profile:
+    if (summary := run.heads.summary) and summary.input_profile:
         return summary.input_profile
     with suppress(InputError):
-        return input_profile(subject.heads, subject.world().probe)
+        return input_profile(run.heads, run.world().probe)
     notes.append("Only the model's scores were checked for other shifts. To check the inputs too, give --trained-on.")
     return None
 
@@ -87,7 +87,6 @@ def _profile(subject: EvaluatedRun, notes: list[str]) -> Profile | None:
 def _estimates(
     name: str, estimator: MixEstimator, probabilities: np.ndarray, sketch: np.ndarray, rows_of: Mapping[str, np.ndarray]
 ) -> dict[str, PriorDecision]:
-    """By context. `rows_of` has each one's rows."""
     if len(rows_of) == 1:
         return dict.fromkeys(rows_of, estimator.decide(name, probabilities, sketch))
     objection = estimator.objection(probabilities, sketch)
@@ -126,7 +125,7 @@ def _contexts(context: Any, reader: Reader, heads: Classifiers, count: int) -> N
     if context is None:
         return _one_context(count)
     if not isinstance(context, str):
-        found = Names.of(context, "contexts")
+        contexts = Names.of(context, "contexts")
     elif reader.table is None:
         raise InputError("--context names a column, and the data is not a table.")
     elif key_of(column := reader.table.find(context)) in map(key_of, heads.preparation.columns):
@@ -136,12 +135,12 @@ def _contexts(context: Any, reader: Reader, heads: Classifiers, count: int) -> N
     elif key_of(column) == key_of(heads.spec.label or ""):
         raise InputError(f"{column!r} is the label, so it cannot also be the context.")
     else:
-        found = Names(*reader.table.spellings(column)).renamed({})
-    if len(found) != count:
-        raise InputError(f"The data has {count:,} rows, and the context {len(found):,}.")
-    if len(found.values) > MAX_GROUPS:
-        raise InputError(f"The context has {len(found.values):,} values, and the limit is {MAX_GROUPS:,}. Bin it.")
-    return found.filled()
+        contexts = Names(*reader.table.spellings(column)).renamed({})
+    if len(contexts) != count:
+        raise InputError(f"The data has {count:,} rows, and the context {len(contexts):,}.")
+    if len(contexts.values) > MAX_GROUPS:
+        raise InputError(f"The context has {len(contexts.values):,} values, and the limit is {MAX_GROUPS:,}. Bin it.")
+    return contexts.filled()
 
 
 def _given_mix(prior: Any, context: Any, heads: Classifiers, likelihood: Likelihood, reader: Reader) -> Mix:
@@ -167,7 +166,7 @@ def _given_mix(prior: Any, context: Any, heads: Classifiers, likelihood: Likelih
 
 
 def _pairs(text: str) -> list[tuple[str, float]]:
-    """A class's name may hold = and commas."""
+    """Parse CLASS=SHARE,CLASS=SHARE, in which a class's name may hold = and commas."""
     pair = r"\s*(.+?)\s*=\s*(-?\d*\.?\d+(?:[eE]-?\d+)?)\s*(%?)\s*(?:[,;]|$)"
     if re.sub(pair, "", text).strip() or re.search(r"=\s*\d+,\d+\s*(?:[,;%]|$)", text):
         raise InputError(f"A prior is written CLASS=SHARE,CLASS=SHARE with decimal points, not {text!r}.")
@@ -179,25 +178,24 @@ def _codes(labels: Names, heads: Classifiers, raw: bool = False) -> np.ndarray:
     if raw or len(labels.among(heads.names).values) > len(heads.names):
         labels = labels.renamed(heads.spec.rename)
     named = labels.among(heads.names)
-    for name in named.take(named.codes >= len(heads.names)).present():
-        raise unknown("class", name, heads.names)
+    if strangers := named.take(named.codes >= len(heads.names)).present():
+        raise unknown("class", strangers[0], heads.names)
     return named.codes
 
 
-def _shares(codes: np.ndarray, given: np.ndarray, classes: list[str], where: str = "") -> np.ndarray:
+def _shares(codes: np.ndarray, weights: np.ndarray, classes: list[str], where: str = "") -> np.ndarray:
     times = np.bincount(codes[codes >= 0], minlength=len(classes))
     if (times != 1).any():
-        count, name = times[times != 1][0], classes[int((times != 1).argmax())]
-        raise InputError(
-            f"The prior gives the class {name!r} {count or 'no'} shares{where}. Each needs one, even of 0."
-        )
-    if not (shares := np.bincount(codes[codes >= 0], given[codes >= 0])).sum() > 0:
+        name = classes[wrong := int((times != 1).argmax())]
+        count = times[wrong] or "no"
+        raise InputError(f"The prior gives the class {name!r} {count} shares{where}. Each needs one, even of 0.")
+    if not (shares := np.bincount(codes[codes >= 0], weights[codes >= 0])).sum() > 0:
         raise InputError(f"The prior's shares{where} add up to 0.")
     return shares / shares.sum()
 
 
 def _read(path: Path, spec: DataSpec) -> tuple[Table, str]:
-    """With its column of classes. It is laid out as the data is, or else as an ordinary table."""
+    """Read the prior's table as the data was read, or else with the defaults, and find its column of classes."""
     names, causes = [name for name in (spec.label, CLASS) if name], []
     for options in (spec.read_options, ReadOptions()):
         try:
@@ -216,8 +214,8 @@ def _weights(table: Table, roles: list[str], heads: Classifiers, path: Path) -> 
         return None
     for column in map(rest.find, filter(rest.has, SHARES)):
         weights = table.numbers(column)
-        for row in np.flatnonzero(~(weights >= 0) | np.isinf(weights))[:1]:
-            raise InputError(f"{table.where(int(row))}: {column!r} must be a number from 0 up.")
+        if (wrong := ~(weights >= 0) | np.isinf(weights)).any():
+            raise InputError(f"{table.where(int(wrong.argmax()))}: {column!r} must be a number from 0 up.")
         return weights
     counts = np.unique(table.spellings(roles[0])[0], return_counts=True)[1]
     if counts.min() == counts.max() or counts.max() <= len(table.spellings(roles[-1])[1]) * len(roles[1:]):
@@ -226,7 +224,7 @@ def _weights(table: Table, roles: list[str], heads: Classifiers, path: Path) -> 
 
 
 def _from_table(path: Path, context: Any, heads: Classifiers, usual: np.ndarray, reader: Reader) -> Mix:
-    """A row for each class with its share, or else labelled rows to count."""
+    """The mix in a table that has either a row for each class with its share, or labelled rows to count."""
     if context is not None and not isinstance(context, str):
         raise InputError("With a table as the prior, the context must be the name of a column that both have.")
     (table, label), notes = _read(path, reader.spec), reader.notes
@@ -234,7 +232,8 @@ def _from_table(path: Path, context: Any, heads: Classifiers, usual: np.ndarray,
     places = Names(*table.spellings(roles[1])).renamed({}).filled() if context else _one_context(len(table))
     weights = _weights(table, roles, heads, path)
     codes = _codes(Names(*table.spellings(label)), replace(heads, spec=reader.spec), raw=weights is None)
-    notes += [f"The mix is counted from {(codes >= 0).sum():,} rows of {path.name}."] * (weights is None)
+    if weights is None:
+        notes.append(f"The mix is counted from {(codes >= 0).sum():,} rows of {path.name}.")
 
     def counted(rows: np.ndarray | slice, usual: np.ndarray) -> np.ndarray:
         return smoothed(np.bincount(codes[rows][codes[rows] >= 0], minlength=len(usual)), usual)
@@ -250,6 +249,6 @@ def _from_table(path: Path, context: Any, heads: Classifiers, usual: np.ndarray,
         rows = places.codes == places.values.index(known[key_of(name)])
         if weights is None:
             return counted(rows, overall) if context else overall
-        return _shares(codes[rows], weights[rows], heads.names, f" for {name!r}" * bool(context))
+        return _shares(codes[rows], weights[rows], heads.names, f" for {name!r}" if context else "")
 
     return mix

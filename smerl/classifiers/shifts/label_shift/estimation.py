@@ -7,15 +7,8 @@ from typing import NamedTuple
 import numpy as np
 
 from smerl.classifiers.detection.calibration import in_chunks, logits_of
+from smerl.classifiers.shifts.label_shift import remix
 from smerl.classifiers.shifts.label_shift.priors import ESTIMATORS, MOST_CONFUSED, Likelihood, has_moved
-from smerl.classifiers.shifts.label_shift.remix import (
-    FEWEST_ROWS,
-    Profile,
-    directions,
-    evidence_of_a_slide,
-    profile_of,
-    remix_p_value,
-)
 
 LEVEL = 0.01
 """The p value under which rows are no remix of the validation rows' classes."""
@@ -31,11 +24,11 @@ class PriorDecision(NamedTuple):
     mix: np.ndarray | None
     """The shares to correct for, or None if the predictions should stay as they are."""
     reason: str = ""
-    """Why there are none, as a clause."""
+    """The reason why there are no shares, as a clause."""
 
 
 def _logit_sketch(probabilities: np.ndarray) -> np.ndarray:
-    projection = directions(probabilities.shape[1], SCORE_DIRECTIONS)
+    projection = remix.directions(probabilities.shape[1], SCORE_DIRECTIONS)
 
     def sketch(chunk: np.ndarray) -> np.ndarray:
         logits = logits_of(chunk).clip(-30)
@@ -45,32 +38,32 @@ def _logit_sketch(probabilities: np.ndarray) -> np.ndarray:
 
 
 def _score_sketch(probabilities: np.ndarray) -> np.ndarray:
-    projection = directions(probabilities.shape[1], SCORE_DIRECTIONS)
+    projection = remix.directions(probabilities.shape[1], SCORE_DIRECTIONS)
     return np.hstack([_logit_sketch(probabilities), probabilities @ projection])
 
 
 @dataclass(frozen=True)
 class MixEstimator:
     likelihood: Likelihood
-    inputs: Profile | None = None
+    inputs: remix.Profile | None = None
     """The profile of the validation rows' inputs. Without it, only the model's scores are compared."""
 
     @cached_property
-    def _scores(self) -> Profile | None:
+    def _scores(self) -> remix.Profile | None:
         likelihood = self.likelihood
-        return profile_of(_score_sketch(likelihood.held), likelihood.labels, len(likelihood.usual))
+        return remix.profile_of(_score_sketch(likelihood.validation), likelihood.labels, len(likelihood.usual))
 
     def objection(self, probabilities: np.ndarray, sketch: np.ndarray | None = None) -> str:
         """Why no mix can be estimated for rows with these `probabilities` and this `sketch` of their inputs, if so."""
         if self._scores is None:
-            return f"the run has fewer than {FEWEST_ROWS} validation rows"
+            return f"the run has fewer than {remix.FEWEST_ROWS} validation rows"
         predicted, scores = probabilities.argmax(1), (self._scores, _score_sketch(probabilities))
         tests = [("scores", [scores])]
         if self.inputs is not None and sketch is not None:
             shared = [scores] if self.inputs["groups"] == self._scores["groups"] else []
             tests.insert(0, ("inputs", [(self.inputs, sketch), *shared]))
         for what, parts in tests:
-            if remix_p_value(parts, predicted) < LEVEL:
+            if remix.remix_p_value(parts, predicted) < LEVEL:
                 return f"their {what} fit no mix of the validation rows' classes, so more than the mix has changed"
         return ""
 
@@ -83,8 +76,9 @@ class MixEstimator:
             gain, error = self._gain(usual)  # a model that was trained on resampled classes expects another mix
             return PriorDecision(usual) if gain > 3 * error else PriorDecision(None, "their mix has not clearly moved")
         mix = ESTIMATORS[name](self.likelihood, probabilities)
-        old, new = _logit_sketch(self.likelihood.held), _logit_sketch(probabilities)
-        if evidence_of_a_slide(old, (mix / usual)[self.likelihood.labels], new) > MOST_SLIDE * (len(usual) - 1):
+        old, new = _logit_sketch(self.likelihood.validation), _logit_sketch(probabilities)
+        weights = (mix / usual)[self.likelihood.labels]
+        if remix.evidence_of_a_slide(old, weights, new) > MOST_SLIDE * (len(usual) - 1):
             return PriorDecision(None, "their scores look moved as a whole, so more than the mix has changed")
         gain, error = self._gain(mix)
         if gain < -max(error, NEGLIGIBLE_LOSS):
@@ -94,17 +88,17 @@ class MixEstimator:
     def _gain(self, mix: np.ndarray) -> tuple[float, float]:
         """The accuracy that correcting for `mix` adds on validation rows weighted to it, and the standard error."""
         likelihood = self.likelihood
-        labels, corrected = likelihood.labels, likelihood.posterior(likelihood.held, mix)
+        labels, corrected = likelihood.labels, likelihood.posterior(likelihood.validation, mix)
         weights = (mix / likelihood.usual)[labels]
         weights /= weights.sum()
-        gains = (corrected.argmax(1) == labels).astype(float) - (likelihood.held.argmax(1) == labels)
+        gains = (corrected.argmax(1) == labels).astype(float) - (likelihood.validation.argmax(1) == labels)
         gain = float(weights @ gains)
         return gain, float(np.linalg.norm(weights * (gains - gain)))
 
     def accuracies(
         self, probabilities: np.ndarray, labels: np.ndarray, sketch: np.ndarray | None = None
     ) -> dict[str, float]:
-        """With no correction, with each estimate, and with the true mix. Only the last reads the labels to correct."""
+        """The accuracy with no correction, with each estimate, and with the true mix, which alone uses `labels`."""
         count = len(self.likelihood.usual)
         names = [name for name in ESTIMATORS if name != "confusion" or count <= MOST_CONFUSED]
         mixes = {"none": None, **{name: self.decide(name, probabilities, sketch).mix for name in names}}

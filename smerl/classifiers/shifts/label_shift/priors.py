@@ -20,7 +20,7 @@ FALSE_ALARMS, DOUBTED_ROWS = 0.05, 3
 
 
 def smoothed(counts: np.ndarray, usual: np.ndarray) -> np.ndarray:
-    """Shares, after one more row for each class, in the usual mix. A few rows then cannot rule a class out."""
+    """The shares of `counts` after a few rows in the `usual` mix are added, so that no class is ruled out."""
     return (counts + len(usual) * usual) / (counts.sum() + len(usual))
 
 
@@ -32,38 +32,39 @@ class Likelihood:
     bias: np.ndarray
     usual: np.ndarray
     """The mix of the validation rows."""
-    held: np.ndarray
+    validation: np.ndarray
     """The model's probabilities for those rows."""
     labels: np.ndarray
 
     @classmethod
     def fit(cls, probabilities: np.ndarray, labels: np.ndarray, trained: np.ndarray | None = None) -> "Likelihood":
-        """On validation rows. `trained` is the mix that training drew, from which the biases do not stray far."""
-        held, labels = probabilities[labels >= 0], labels[labels >= 0]
-        logits = logits_of(held)
+        """Fit to validation rows. The biases stay near those of `trained`, the mix that training drew."""
+        validation, labels = probabilities[labels >= 0], labels[labels >= 0]
+        logits = logits_of(validation)
         counts = np.bincount(labels, minlength=logits.shape[1])
         usual = (counts + 0.5) / (counts + 0.5).sum()
         start, rows = -np.log(usual if trained is None else trained), np.arange(len(labels))
 
         def loss(point: np.ndarray) -> tuple[float, np.ndarray]:
             scaled = logits / np.exp(point[0])
-            own = log_softmax(scaled + start + point[1:] + np.log(usual), 1)
-            slope = np.exp(own)
+            log_posterior = log_softmax(scaled + start + point[1:] + np.log(usual), 1)
+            slope = np.exp(log_posterior)
             slope[rows, labels] -= 1
             pull = point / BIAS_DEVIATION**2
-            return pull @ point / 2 - own[rows, labels].sum(), pull + np.r_[-(slope * scaled).sum(), slope.sum(0)]
+            gradient = pull + np.r_[-(slope * scaled).sum(), slope.sum(0)]
+            return pull @ point / 2 - log_posterior[rows, labels].sum(), gradient
 
         bounds = [np.log([1 / MOST_FACTOR, MOST_FACTOR]), *[(None, None)] * len(usual)]
         point = minimize(loss, np.zeros(1 + len(usual)), jac=True, bounds=bounds).x
         temperature, bias = float(np.exp(point[0])), start + point[1:]
         # So that a class is on average as probable in these rows as it is common. Otherwise EM runs away with it.
         mean = softmax(logits / temperature + bias + np.log(usual), 1).mean(0).clip(1e-6 * usual)
-        return cls(temperature, bias + np.log(usual / mean), usual, held, labels)
+        return cls(temperature, bias + np.log(usual / mean), usual, validation, labels)
 
     @cached_property
     def calibrated(self) -> np.ndarray:
         """The validation rows' probabilities in their own mix."""
-        return self.posterior(self.held, self.usual)
+        return self.posterior(self.validation, self.usual)
 
     def posterior(self, probabilities: np.ndarray, prior: np.ndarray) -> np.ndarray:
         """The rows' probabilities under the class mix `prior`, in the precision that they came in."""

@@ -22,7 +22,7 @@ MOST_DEVIATIONS = 4
 FEWEST_ROWS = 10
 """A profile holds no mean of fewer rows, so it gives no row away."""
 RIDGE = 0.1
-"""Added to each variance, so that a value which happens not to vary in the new rows decides nothing."""
+"""This is added to each variance, so that a value which happens not to vary in the new rows decides nothing."""
 
 Profile = dict[str, Any]
 """The classes' mean inputs, as JSON.
