@@ -34,7 +34,7 @@ class ResultDomain(ABC):
     cost: str
     scored: str
     plain: str
-    """These four are the words for a candidate, a budget's unit, what is scored, and the world without a shift."""
+    """The last four are the words for a candidate, a budget's unit, what is scored, and the world without a shift."""
     percent = False
     metric_names: Mapping[str, str] = {}
     extra_columns: tuple[str, ...] = ()

@@ -75,8 +75,8 @@ class PooledScores:
         return next((line for line in self.lines if list(line.series) == [p.baseline for p in self.problems]), None)
 
     def axis(self, metric: str) -> str:
-        domain = self.domain
-        return domain.axis(metric) if set(self.scales) == {Scale()} else f"normalised {domain.metric_name(metric)}"
+        is_raw = set(self.scales) == {Scale()}
+        return self.domain.axis(metric) if is_raw else f"normalised {self.domain.metric_name(metric)}"
 
     def scores(self, line: Line, metric: str) -> list[np.ndarray] | None:
         """For each problem, each run's mean over the shifted worlds. None if a problem has no such run."""

@@ -196,3 +196,15 @@ def test_settings_that_every_method_has_are_said_once():
     [comparison] = report.write_report(".")
     assert [line[0] for line in comparison.table()[1:]] == ["erm (hidden=[8])", "jtt (hidden=[9])"]
     assert "Every method has steps=5." in Path("report.html").read_text(encoding="utf-8")
+
+
+def test_a_users_shift_and_selector_keep_their_names_in_tables_figures_and_exports():
+    shift, selector = "my_lab.shifts:Wind", "my_lab:Greedy"
+    rows = classifier_rows("divdis", [[0.2, 0.6], [0.3, 0.7]], rules=[(selector, 16), ("random", 4)])
+    save([row._replace(shift=shift) if row.shift == "correlation" else row for row in rows])
+    report.write_report("out", export=True)
+    files = {path.name: path.read_text(encoding="utf-8") for path in Path("out/export").glob("[!.]*")}
+    assert all(re.fullmatch(r"[a-z0-9_-]+\.\w+", name) for name in files)
+    assert shift in files["digits_shifts.svg"] and selector in files["digits_budgets.svg"]
+    assert r"my\_lab.shifts:Wind 0.5" in files["digits_accuracy-by-world.tex"]
+    assert f"{selector} 16" in MarkdownIt().enable("table").render(files["digits_accuracy.md"])
