@@ -4,7 +4,9 @@ from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 
-from smerl.classifiers.report import failures, long_tail, slices
+from smerl.classifiers.report.failures import FEW_WORLDS, failure_tables
+from smerl.classifiers.report.long_tail import size_figure, size_tables
+from smerl.classifiers.report.slices import SLICE_KINDS, accuracy_cell, by_slice, worst_groups
 from smerl.harness.panels import SaliencyPanel
 from smerl.harness.report import figures, pictures, tables
 from smerl.harness.report.comparison import Comparison, Runs
@@ -30,23 +32,27 @@ class SupervisedReport(ResultDomain):
     extra_columns = ("macro_f1",)
 
     def body(self, comparison: Comparison, runs: Sequence[RunView]) -> list[ReportTable | Chart | None]:
-        budgets = figures.budgets(PooledScores.of(comparison))
-        scores = figures.shifts(comparison), slices.worst_groups(comparison), budgets
-        by_size = *long_tail.tables(comparison), long_tail.figure(comparison)
-        return [*scores, *by_size, *failures.tables(comparison), _saliencies(runs)]
+        scores = figures.shifts(comparison), worst_groups(comparison), figures.budgets(PooledScores.of(comparison))
+        return [
+            *scores,
+            *size_tables(comparison),
+            size_figure(comparison),
+            *failure_tables(comparison),
+            _saliencies(runs),
+        ]
 
     def details(self, comparison: Comparison) -> list[ReportTable]:
         further_metrics = sorted(comparison.measured & {"balanced_accuracy", "macro_f1", "target_hit_rate"})
         return [
             *(_by_world(comparison, metric) for metric in (comparison.metric, *further_metrics)),
-            *(slices.by_slice(comparison, kind) for kind in slices.SLICE_KINDS),
+            *(by_slice(comparison, kind) for kind in SLICE_KINDS),
             *(tables.regret(PooledScores.of(comparison), metric) for metric in comparison.metrics),
-            *(failures.tables(comparison, every_world=True) if len(comparison.shifted) > failures.FEW_WORLDS else ()),
+            *(failure_tables(comparison, every_world=True) if len(comparison.shifted) > FEW_WORLDS else ()),
             tables.verdicts(comparison),
         ]
 
     def printed_tables(self, comparison: Comparison) -> list[ReportTable]:
-        printed = failures.tables(comparison) + long_tail.tables(comparison)
+        printed = failure_tables(comparison) + size_tables(comparison)
         if len(comparison.shifted) > 1 and len(comparison.series) <= MOST_PRINTED_COLUMNS:
             table = _by_world(comparison, comparison.metric)
             header = ["world", *(series.label for series in comparison.series)]
@@ -62,7 +68,7 @@ class RegressionReport(SupervisedReport):
 
 
 def _by_world(comparison: Comparison, metric: str) -> ReportTable:
-    return tables.by_world(comparison, metric, slices.accuracy_cell if metric == "accuracy" else None)
+    return tables.by_world(comparison, metric, accuracy_cell if metric == "accuracy" else None)
 
 
 def _saliencies(views: Sequence[RunView]) -> Chart | None:

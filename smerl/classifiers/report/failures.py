@@ -14,7 +14,7 @@ _PRIORS = {"none": "uncorrected", "em": "em", "confusion": "confusion", "true": 
 _ERRORS = {"rmse": "RMSE", "mae": "MAE", "worst_group_rmse": "worst group's RMSE", "spread_rank": "spread's rank"}
 
 
-def tables(comparison: Comparison, every_world: bool = False) -> list[ReportTable]:
+def failure_tables(comparison: Comparison, every_world: bool = False) -> list[ReportTable]:
     """The tables that are not empty. More than a few shifted worlds are listed only with `every_world`."""
     worlds = [PLAIN, *(comparison.shifted if every_world or len(comparison.shifted) <= FEW_WORLDS else ())]
     every_table = [

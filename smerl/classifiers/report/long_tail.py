@@ -31,7 +31,7 @@ def _views(comparison: Comparison, measure: str) -> dict[str, list[World]]:
     return {name: views[name] for name in views if any(_curve(s, measure, views[name]) for s in comparison.series)}
 
 
-def tables(comparison: Comparison) -> list[ReportTable]:
+def size_tables(comparison: Comparison) -> list[ReportTable]:
     made = []
     for measure, title in MEASURES.items():
         if not (views := _views(comparison, measure)):
@@ -51,7 +51,7 @@ def tables(comparison: Comparison) -> list[ReportTable]:
     return made
 
 
-def figure(comparison: Comparison) -> Chart | None:
+def size_figure(comparison: Comparison) -> Chart | None:
     plots = [(measure, *view) for measure in MEASURES for view in _views(comparison, measure).items()]
     if not plots:
         return None

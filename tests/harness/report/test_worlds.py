@@ -43,6 +43,6 @@ def test_with_only_such_levels_there_is_no_shifted_score():
 def test_each_figure_names_its_world():
     plain = rows("erm", "none", 0, accuracy=0.9, worst_group_accuracy=0.8, by_size__5__accuracy=0.7)
     [comparison] = compare(plain + rows("erm", "noise", 1, accuracy=0.5, by_size__5__accuracy=0.2))
-    [table] = long_tail.tables(comparison)
+    [table] = long_tail.size_tables(comparison)
     assert [(line[0], line[-1]) for line in table.lines[1:]] == [("shifted", "20.0"), ("in-distribution", "70.0")]
     assert "Worst-group accuracy is in-distribution." in tables.summary(PooledScores.of(comparison), "").note
