@@ -16,10 +16,7 @@ from smerl.api.evaluation import make_job
 from smerl.classifiers.data import request
 from smerl.classifiers.data.splitting.layout import NO_REPEATS
 from smerl.classifiers.evaluation.evaluated_run import open_evaluated_run
-from smerl.classifiers.evaluation.job import compared_alike
 from smerl.classifiers.evaluation.leakage.seen_rows import SEEN_ROWS
-from smerl.classifiers.evaluation.pool import CandidatePool
-from smerl.classifiers.evaluation.selection import select_run
 from smerl.harness.config import EvaluationConfig
 from smerl.runs.folder import RunFolder
 
@@ -71,7 +68,8 @@ def test_trained_rows_among_new_ones_are_left_out_for_every_run_that_is_compared
     learnt = [sum(made.heads.summary.rows[part] for part in ("training", "validation")) for made in jobs]
     assert list(map(used, jobs)) == [400 - count for count in learnt]
     assert f"{learnt[0]} of the 400 rows of data" in jobs[0].given["data"].notes[0]
-    compared_alike(jobs)
+    for evaluation in jobs:
+        evaluation.align_with(jobs)
     assert list(map(used, jobs)) == [400 - sum(learnt)] * 2
 
 
@@ -102,7 +100,7 @@ def test_a_head_is_not_chosen_on_trained_rows_nor_scored_on_those_that_chose_it(
     heads = train("divdis", data=table, target=new, **QUICK)
     with pytest.raises(InputError, match="not new"):
         smerl.select(heads, data=rows(table, range(80)))
-    select_run(CandidatePool(["run"]), out="chosen", data=new)
+    smerl.select("run", out="chosen", data=new)
     for old, message in ((new, "this head was chosen on"), (table, "trained or validated on")):
         with pytest.raises(InputError, match=message):
             job(rows(old, range(50)), "chosen")
