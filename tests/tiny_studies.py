@@ -14,6 +14,40 @@ _SETTINGS = {
 TINY = "".join(f"config.{name} = {value}\n" for name, value in (_SETTINGS | {"steps": 300}).items()) + "episodes = 2\n"
 TABLE = "x,y\n" + "".join(f"{n * 7 % 31 / 4},{n % 2}\n" for n in range(200))
 OTHER_TABLE = TABLE.replace(".25", ".3")
+OWN_PIECES = """
+import os
+from dataclasses import dataclass
+from smerl.classifiers.detection.detector import Detector
+from smerl.classifiers.shifts.base import InputShift
+from smerl.harness.selection.labels import LabelSelector
+
+PLACE = os.getcwd()  # it differs on a cluster's node
+
+@dataclass(frozen=True)
+class Drift(InputShift):
+    size: float
+    def apply(self, x, rngs):
+        return x + self.size if PLACE else x
+
+class Unsure(LabelSelector):
+    def priority(self, probabilities):
+        return -probabilities.max(-1).mean(0) if PLACE else None
+
+class Small(Detector):
+    def __call__(self, view):
+        return -abs(view.logits).sum(-1) if PLACE else None
+"""
+WITH_OWN_PIECES = """
+[[experiment]]
+data = "a.csv"
+name = "pieces"
+methods = ["ensemble"]
+config = { steps = 5, hidden = [4] }
+shifts = { "own_pieces:Drift" = [1] }
+selector = "own_pieces:Unsure"
+budget = 4
+detect = "own_pieces:Small"
+"""
 
 
 def experiment(lines="", methods=("sac",), task=POINT, shifts="{ motor = [10] }"):

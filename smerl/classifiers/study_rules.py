@@ -15,14 +15,13 @@ from smerl.classifiers.evaluation.pooled_evaluation import PooledJob, pooled_key
 from smerl.classifiers.generators.use import generator_settings
 from smerl.classifiers.loading import open_finished
 from smerl.classifiers.method import Need
-from smerl.classifiers.shifts.stresses import STRESSES
+from smerl.classifiers.shifts.stresses import is_stress
 from smerl.classifiers.training.assembly import check_needs
 from smerl.classifiers.training.run import RUN_SETTINGS
 from smerl.errors import InputError, unknown
 from smerl.harness.config import EvaluationConfig
 from smerl.harness.folder import Assessment
 from smerl.harness.results import Row
-from smerl.harness.shift_requests import user_shifts
 from smerl.harness.study_rules import Prerequisite, Settings, StudyRules
 from smerl.registry import METHODS
 from smerl.runs.checksums import digest
@@ -119,7 +118,7 @@ class SupervisedStudyRules(DataStudyRules):
         problem, spec = self._latest_problem[key]
         check_needs(record.method, METHODS[record.method].needs, record.config["checkpoint"], problem, request.offered)
         for name in config.shifts or ():
-            if name not in (*problem.shifts, *STRESSES) and not user_shifts([name]):
+            if name not in problem.shifts and not is_stress(name):
                 raise unknown("shift", name, problem.shifts)
         for source in config.data:
             if (source_key := digest([key, source, config.data_options])) not in self._checked_sources:

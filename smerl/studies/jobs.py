@@ -8,7 +8,7 @@ from itertools import accumulate
 from pathlib import Path
 from typing import Any
 
-from smerl.api.conditions import TASK, ConditionsReader, inputs_of, with_conditions
+from smerl.api.conditions import CODE, TASK, ConditionsReader, inputs_of, with_conditions
 from smerl.api.evaluation import make_job
 from smerl.api.kinds import kind_of_run
 from smerl.api.training import plan, train
@@ -97,6 +97,11 @@ class TrainingJob:
         """The user's modules that a worker must import, including those of the runs that this one uses."""
         return self.record.modules.union(self.allow, *(job.modules for job in self.needs))
 
+    @property
+    def planned_fingerprints(self) -> dict[str, str]:
+        """The fingerprints of the user's shifts that it trains under, by name."""
+        return {part.split()[1]: value for part, value in self.record.fingerprints.items() if part.startswith("shift ")}
+
     def done(self) -> bool:
         if not all(path.exists() for path in (self.folder.record, self.folder.weights, self.folder.summary)):
             return False
@@ -169,10 +174,12 @@ class EvaluationJob:
         return self.config.task or self.training.record.problem
 
     @property
-    def scored_tasks(self) -> dict[str, str]:
-        """The planned fingerprint of the task that it plays, by its id. Empty for a classifier."""
+    def planned_fingerprints(self) -> dict[str, str]:
+        """The fingerprints of the task that it plays and of the user's shifts, selectors and detectors, by name."""
+        common = self.conditions["common"]
+        code = {label.split()[-1]: value for label, value in common.items() if label.startswith(f"{CODE} ")}
         task = self.config.task or self.training.record.task
-        return {task: self.conditions["common"][TASK]} if task else {}
+        return (code | {task: common[TASK]}) if task else code
 
     @property
     def file(self) -> Path:
@@ -203,7 +210,7 @@ class EvaluationJob:
     def __call__(self, report: Reporter) -> None:
         self.training.restate_paths()
         if inputs_of(ConditionsReader()(self.config, self.training.record)) != inputs_of(self.conditions):
-            raise InputError("Its task or data changed after the study had started.")
+            raise InputError("Its task, data or code changed after the study had started.")
         assessment = make_job(self.training.folder.path, self.config).run(_labelled(self, report))
         write_assessment(self.file, with_conditions(assessment, self.conditions))
 

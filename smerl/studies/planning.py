@@ -9,6 +9,7 @@ from typing import Any
 
 from smerl.api import training
 from smerl.api.conditions import ConditionsReader
+from smerl.api.fingerprints import with_fingerprints
 from smerl.api.kinds import kind_of_method
 from smerl.errors import InputError
 from smerl.harness.config import EvaluationConfig
@@ -119,8 +120,8 @@ class _Planner:
     def _key(self, record: RunRecord, origins: Mapping[str, TrainingJob]) -> str:
         """The key covers the user's task, code and images. A run keyed without those stays in use until they change."""
         plain_key = _training_key(record, origins)
-        parts = ["method", "model", "data", *(["task"] if ":" in record.problem else [])]
-        fingerprints = {name: value for name, value in record.fingerprints.items() if name in parts}
+        parts = ["method", "model", "data", "shift", *(["task"] if ":" in record.problem else [])]
+        fingerprints = {name: value for name, value in record.fingerprints.items() if name.split()[0] in parts}
         if not fingerprints:
             return plain_key
         key = digest([plain_key, fingerprints])
@@ -146,8 +147,11 @@ class _Planner:
 
     def _evaluation(self, job: TrainingJob, config: EvaluationConfig) -> EvaluationJob:
         self._check_data(job, config)
-        shift_order = list(config.shifts or ())  # it is the order of the rows
-        key = digest([_in_use(vars(with_files_moved(config, self._checksum))), shift_order])
+        # The order of the shifts counts, since it is the order of the rows.
+        parts: list[Any] = [_in_use(vars(with_files_moved(config, self._checksum))), list(config.shifts or ())]
+        if config.translator and (translator := RunFolder(config.translator).read_record()).modules:
+            parts.append(with_fingerprints(translator).fingerprints)  # as the user's generator is written now
+        key = digest(parts)
         return EvaluationJob(training=job, config=config, key=key, conditions=self._read_conditions(config, job.record))
 
     def _check_data(self, job: TrainingJob, config: EvaluationConfig) -> None:

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 from loopback_ray import LoopbackRay
-from tiny_studies import OTHER_TABLE, TABLE, experiment, study
+from tiny_studies import OTHER_TABLE, OWN_PIECES, TABLE, WITH_OWN_PIECES, experiment, study
 
 import smerl
 from smerl.classifiers.study_rules import DataStudyRules
@@ -60,11 +60,13 @@ def test_a_cluster_gets_modules_and_data_and_a_lost_job_continues(tmp_path):
     path = study(
         control,
         supervised,
+        WITH_OWN_PIECES,
         path="own/study.toml",
         start="include = 'reward.txt'\nconfig.sac = { steps = 300, envs = 4 }\n",
     )
     Path("own/own_task.py").write_text(OWN_TASK.format(driver=str(tmp_path)))
     Path("own/own_reward.py").write_text("REWARD = float(open(__file__.replace('own_reward.py', 'reward.txt')).read())")
+    Path("own/own_pieces.py").write_text(OWN_PIECES)
     Path("own/reward.txt").write_text("7")
     Path("own/a.csv").write_text(TABLE)
     Path("own/b.csv").write_text(OTHER_TABLE)
@@ -79,6 +81,7 @@ def test_a_cluster_gets_modules_and_data_and_a_lost_job_continues(tmp_path):
     assert not Path("imported").exists()
     rows = read_results(Path("out/results.csv"))
     assert {row.value for row in rows if row.metric == "return"} == {7} and Path("died").exists()
+    assert ("own_pieces:Drift", "own_pieces:Unsure") in {(row.shift, row.selector) for row in rows}
     (run,) = Path("out/runs").glob("*_erm_*")
     smerl.train("erm", data="own/a.csv", out="local", steps=20, device="cpu", progress=False)
     for folder in (run, "local"):

@@ -3,10 +3,12 @@ import errno
 import itertools
 import os
 import shutil
+import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
-from tiny_studies import OTHER_TABLE, TABLE, experiment, in_process, study
+from tiny_studies import OTHER_TABLE, OWN_PIECES, TABLE, WITH_OWN_PIECES, experiment, in_process, study
 from toys import POINT, QUICK
 
 import smerl
@@ -191,3 +193,44 @@ def test_finished_results_outlive_a_later_write_that_fails(monkeypatch, other):
     with pytest.raises(running.JobsFailed, match="still those of an earlier command"):
         run(text(32))
     assert table() == before
+
+
+def test_an_edit_to_a_users_shift_selector_or_detector_evaluates_again(monkeypatch):
+    def run_with(source):
+        Path("own_pieces.py").write_text(source)
+        sys.modules.pop("own_pieces", None)
+        return run(WITH_OWN_PIECES, start="")
+
+    monkeypatch.setattr(sys, "dont_write_bytecode", True)
+    Path("a.csv").write_text(TABLE)
+    rows = run_with(source := OWN_PIECES).rows
+    assert ("own_pieces:Drift", "own_pieces:Unsure") in {(row.shift, row.selector) for row in rows}
+    assert any("own_pieces:Small" in row.metric for row in rows)
+    assert kinds(run_with(f"{source}# a comment\n")) == []
+    for old, new in [("x + self", "x - self"), ("mean(0)", "min(0)"), ("sum(-1)", "max(-1)")]:
+        assert kinds(run_with(source := source.replace(old, new))) == ["evaluate"]
+
+
+def test_a_users_generator_is_trained_for_their_method_and_opens_as_a_translator_once_allowed(monkeypatch):
+    def run_with(source, lines=""):
+        Path("own_generator.py").write_text(source)
+        sys.modules.pop("own_generator", None)
+        return run(f'[[experiment]]\ndata = "a.npz"\nconfig.steps = 2\nconfig.hidden = [4]\n{lines}', start="")
+
+    monkeypatch.setattr(sys, "dont_write_bytecode", True)
+    np.savez("a.npz", x=np.random.default_rng(0).integers(0, 255, (60, 8, 8), dtype=np.uint8), y=np.arange(60) % 2)
+    source = (
+        "from smerl.classifiers.generators.translator import Translator\n"
+        "from smerl.classifiers.methods.long_tail.git import Git\n"
+        "class Mine(Translator):\n    VERSION = 1\n"
+        "class MyGit(Git):\n    generator = 'own_generator:Mine'\n"
+    )
+    own_method = 'methods = "own_generator:MyGit"\nconfig.generator_steps = 1'
+    assert kinds(run_with(source, own_method)) == ["train", "train", "evaluate"]
+    (generator,) = Path("out/runs").glob("*_own_generator-Mine_*")
+    stored = f'methods = "erm"\ntranslator = "{generator}"\n'
+    with pytest.raises(smerl.InputError, match="names the module"):
+        run_with(source, stored)
+    stored += 'allow = "own_generator"'
+    assert kinds(run_with(source, stored)) == ["train", "evaluate"]
+    assert kinds(run_with(source.replace("= 1", "= 2"), stored)) == ["evaluate"]
