@@ -21,7 +21,6 @@ from smerl.classifiers.training.run import RUN_SETTINGS
 from smerl.errors import InputError, unknown
 from smerl.harness.config import EvaluationConfig
 from smerl.harness.folder import Assessment
-from smerl.harness.results import Row
 from smerl.harness.study_rules import Prerequisite, Settings, StudyRules
 from smerl.registry import METHODS
 from smerl.runs.checksums import digest
@@ -47,6 +46,9 @@ class DataStudyRules(StudyRules):
 
 class SupervisedStudyRules(DataStudyRules):
     """Classifiers can rotate domains, share generators and warm starts, and be pooled."""
+
+    has_shifts = staticmethod(has_shifts)
+    pool_key = staticmethod(pooled_key)
 
     def __init__(self) -> None:
         self._domains: dict[str, list[str]] = {}
@@ -126,9 +128,6 @@ class SupervisedStudyRules(DataStudyRules):
                 Reader(updated(spec, config.data_options or {}), columns).labelled(source)
                 self._checked_sources.add(source_key)
 
-    def has_shifts(self, record: RunRecord) -> bool:
-        return has_shifts(record)
-
     def check_validation_grid(self, grid: Collection[str]) -> None:
         if "checkpoint" in grid:
             raise InputError('Checkpoint rules score on different scales, so they cannot compete. Use decide = "none".')
@@ -142,9 +141,6 @@ class SupervisedStudyRules(DataStudyRules):
             folder = RunFolder(record.config["start_from"])
             start = PooledRun(folder, folder.read_record())
             check_unspent(start, open_finished(*start))
-
-    def pool_key(self, records: Sequence[RunRecord]) -> Row:
-        return pooled_key(records)
 
     def assess_pool(self, runs: Sequence[Path], config: EvaluationConfig) -> Assessment:
         return PooledJob(runs, config).run(lambda *_, **__: None)

@@ -169,7 +169,7 @@ class _Walk:
         if package in _NEVER_THE_USERS or package in sys.stdlib_module_names:
             return False
         module = item if isinstance(item, ModuleType) else sys.modules.get(package)
-        return package in self._packages or not _is_installed(getattr(module, "__file__", None))
+        return package in self._packages or not is_installed(getattr(module, "__file__", None))
 
     def _value_of(self, variable: _Variable) -> Any:
         """A variable that running code may change counts as it was when this process first looked at it."""
@@ -242,7 +242,8 @@ def _writes_files(names: set[str], texts: set[str]) -> bool:
 
 
 @cache
-def _is_installed(file: str | None) -> bool:
+def is_installed(file: str | None) -> bool:
+    """Whether `file` belongs to Python or to an installed library."""
     if file is None:
         return False
     path = Path(file).resolve()
@@ -267,6 +268,6 @@ def _imported_inside(function: FunctionType, instructions: list[dis.Instruction]
             with suppress(ImportError):  # the function will say so itself
                 name = resolve_name("." * level.argval + step.argval, scope.get("__package__"))
                 top = name.partition(".")[0]
-                if (top == _package_of(function) or not _is_installed(file)) and PathFinder.find_spec(top, [str(home)]):
+                if (top == _package_of(function) or not is_installed(file)) and PathFinder.find_spec(top, [str(home)]):
                     allow_modules([top])
                     yield __import__(name, fromlist=imported_names.argval)

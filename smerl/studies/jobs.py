@@ -70,7 +70,7 @@ class TrainingJob:
     @cached_property
     def name(self) -> str:
         record = self.record
-        # A config ends with the method's own settings, which say the most.
+        # A config ends with the method's settings, which say the most.
         settings = [_slug(setting) for setting in reversed(record.variant.split())]
         shown = "_".join(settings[: sum(length <= 50 for length in accumulate(len(s) + 1 for s in settings))])
         words = record.problem.rpartition("/")[2], record.method, shown, self.key, f"seed{record.seed}"
@@ -143,9 +143,7 @@ class TrainingJob:
         if changed := changed_parts(self.record, now):
             raise InputError(f"Its {changed[0]} changed after the study had started.")
         if changed := sorted(differences(now.config, self.record.config).keys() - set(self.rules.path_settings)):
-            raise InputError(
-                f"Its worker has another default for {changed[0]}: the code differs from what was planned."
-            )
+            raise InputError(f"Its worker has another default for {changed[0]}, so its code is not as planned.")
         self.restate_paths()
         report = _labelled(self, report)
         train(now.method, out=self.folder.path, device=self.device, threads=self.threads, progress=report, **request)

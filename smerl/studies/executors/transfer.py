@@ -2,15 +2,16 @@
 
 import shutil
 import sys
-import sysconfig
 import tempfile
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
+from itertools import chain
 from pathlib import Path
 
 from smerl.classifiers.data.builtin.downloads import cache_folder
 from smerl.harness.study_rules import StudyRules
 from smerl.runs.checksums import files_in
+from smerl.runs.code import is_installed
 from smerl.runs.files import replacing
 from smerl.runs.folder import RunFolder
 
@@ -68,15 +69,14 @@ def carrier_of(path: Path, include: Sequence[str], rules: StudyRules) -> Path:
 
 def module_files(modules: Iterable[str], include: Sequence[str]) -> list[tuple[str, Path]]:
     """The files of `modules`, of what they have imported from beside themselves, and of `include`, unless installed."""
-    installed = [Path(sysconfig.get_path(name)).resolve() for name in ("stdlib", "purelib", "platlib")]
     homes: dict[str, list[Path]] = {}
     for name, module in list(sys.modules.items()):
         if "." not in name and name not in ("smerl", "__main__") and (spec := getattr(module, "__spec__", None)):
             places = spec.submodule_search_locations or ([spec.origin] if spec.has_location else [])
-            homes[name] = [p for p in map(Path, places) if not any(map(p.resolve().is_relative_to, installed))]
-    roots = {home.resolve().parent for name in modules for home in homes.get(name.partition(".")[0], [])}
+            homes[name] = [Path(place).resolve() for place in places if not is_installed(place)]
+    roots = {home.parent for name in modules for home in homes.get(name.partition(".")[0], [])}
     files: dict[str, Path] = {}
-    for path in (home.resolve() for paths in homes.values() for home in paths):
+    for path in chain.from_iterable(homes.values()):
         if path.parent in roots:
             files |= dict(files_in(path))
     for path in (Path(text).parent.resolve() / Path(text).name for text in include if roots):
