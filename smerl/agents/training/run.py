@@ -121,7 +121,8 @@ def _check_task(task: str, version: str) -> int:
     `version` is its fingerprint, so that a task which is registered anew is checked anew.
     """
     with make_env(task) as env:
-        return flatdim(env.observation_space)
+        space = env.observation_space
+    return flatdim(space)
 
 
 def _reference_from_run(run: str, record: RunRecord, task_version: str) -> Reference:
