@@ -57,6 +57,16 @@ def test_a_selector_in_a_file_selects_from_the_command_line_and_continues(runs):
     assert len(smerl.load("chosen")) == 1
 
 
+def test_a_study_takes_a_selector_from_a_file_beside_it():
+    Path("study_rule.py").write_text(GREEDY)
+    Path("study.toml").write_text(
+        f'seeds = [0]\n[[experiment]]\ntask = "{POINT}"\nmethods = ["smerl"]\nselector = "study_rule:Greedy"\n'
+        "episodes = 2\nshifts = { motor = [20] }\nconfig = { steps = 200, envs = 4, hidden = [8] }\n"
+    )
+    rows = smerl.run_study("study.toml", out="out", workers=1, progress=False)
+    assert any(row.selector == "study_rule:Greedy" and row.metric == "replayed_return" for row in rows)
+
+
 def test_a_class_gets_rows_and_curves_like_ours(runs):
     rows = smerl.evaluate(
         runs["smerl"], out="out", shifts={"motor": 20}, selector=[Last, "equal"], episodes=2, progress=False

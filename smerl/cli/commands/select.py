@@ -15,11 +15,11 @@ from smerl.errors import InputError
 
 
 @dataclass(frozen=True, kw_only=True)
-class Arguments(WorldArguments):
+class SelectArguments(WorldArguments):
     """Choose one of a run's candidates for one world: where --data is from, or where every --shift holds at once."""
 
     runs: Annotated[tyro.conf.Positional[list[Path]], tyro.conf.arg(metavar="RUN [RUN ...]")]
-    """The run to choose from, or several of classifiers; or, with --task, a folder of SB3 zips, or module:Name."""
+    """Choose from this run, several runs of classifiers, or, with --task, a folder of SB3 zips or module:Name."""
     out: Path
     """Save the chosen candidate in this folder, which is itself a run."""
     data: str | None = None
@@ -27,8 +27,7 @@ class Arguments(WorldArguments):
     head: int | None = None
     """Take this head, having looked at the report, and spend no labels."""
     minimum: float | None = None
-    """The return below which a policy does not work: by default, 3/4 of the way from random to unshifted. For a
-    classifier it is an accuracy from 0 to 1: by default, halfway from a guess to the validation accuracy."""
+    """Count a candidate as working above this return or accuracy. The default lies between random and unshifted."""
     cut_short: Flag = False
     """End probe episodes that are clearly lost."""
     by_hand: Flag = False
@@ -50,7 +49,7 @@ def ask_for_return(candidate: int, tried: int) -> float:
 
 
 def run(argv: Sequence[str]) -> None:
-    keywords = api_keywords(vars(parse("select", Arguments, argv)))
+    keywords = api_keywords(vars(parse("select", SelectArguments, argv)))
 
     from smerl.api.selection import select
     from smerl.harness import LabelsNeeded

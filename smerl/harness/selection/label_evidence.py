@@ -111,8 +111,8 @@ class LabelEvidence(Evidence):
             sentences.append("It is the default, which is kept without evidence against it.")
         if self.coverage < 1:
             sentences.append(
-                f"The labels come from the {100 * self.coverage:.2g}% of rows on which the candidates differ most, so "
-                "they cannot show that it works. The selector random can."
+                f"The labels come from the {100 * self.coverage:.2g}% of rows that the selector favours, so they "
+                "cannot show that it works. The selector random can."
             )
         return " ".join(sentences)
 
