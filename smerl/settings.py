@@ -34,7 +34,7 @@ class SettingGroup:
 
 def groups_of(config_class: type) -> dict[str | None, dict[str, bool]]:
     """The config's fields under their groups' titles, or under None, each with whether `--help` shows it."""
-    places = {}
+    places: dict[str, tuple[str | None, bool]] = {}
     for base in reversed(config_class.__mro__):
         title, everyday = vars(base).get("_group", (None, ()))
         for name in inspect.get_annotations(base):

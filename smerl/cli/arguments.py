@@ -7,7 +7,6 @@ from typing import Annotated, Any
 
 import tyro
 
-from smerl.cli.parsing import parse as parse
 from smerl.harness.shift_requests import parse_options, parse_shifts
 from smerl.settings import SettingGroup, names_of
 
@@ -25,6 +24,10 @@ TrainedOn = Annotated[tuple[str, ...], _described("Find the run's training data 
 Attributes = Annotated[Path | None, _described("Give the detector prime a table with the columns class and attribute.")]
 TextModel = Annotated[str | None, _described("Match attributes to images with this model. The default is SigLIP.")]
 
+_SELECTOR_HELP = (
+    "Select policies by contenders (the default) or equal, and classifiers by disagreement (the default), active or "
+    "random. Name your own selector as module:Name."
+)
 _COMMA_LISTS = ("columns", "drop", "categorical", "numeric", "text", "hold_out", "augment")
 
 
@@ -34,6 +37,9 @@ def api_keywords(values: Mapping[str, Any]) -> dict[str, Any]:
     for name in _COMMA_LISTS:
         if isinstance(words := keywords.get(name), tuple) and len(words) == 1 and isinstance(words[0], str):
             keywords[name] = tuple(map(str.strip, words[0].split(",")))
+    for name in ("quality", "detect"):  # no name of these holds a comma, so every word is split
+        if isinstance(keywords.get(name), tuple):
+            keywords[name] = [part for word in keywords[name] for part in word.split(",")]
     if "shift_option" in keywords:
         texts = keywords.pop("shift")
         keywords["shifts"] = parse_shifts(texts) if texts else None
@@ -41,7 +47,7 @@ def api_keywords(values: Mapping[str, Any]) -> dict[str, Any]:
     if "trained_on" in keywords:
         keywords["trained_on"] = list(keywords["trained_on"]) or None
     if "reading" in keywords:
-        keywords["data_options"] = keywords.pop("reading").given()
+        keywords["data_options"] = keywords.pop("reading").overrides()
     return keywords
 
 
@@ -70,7 +76,7 @@ class DataOptions(SettingGroup, title="data reading", everyday=["label"]):
     image: str | None = None
     """Find images by this column of paths, or by a pattern such as test/{id}.jpg."""
 
-    def given(self) -> dict[str, Any] | None:
+    def overrides(self) -> dict[str, Any] | None:
         """The options that the user set, or None if there are none."""
         return api_keywords({name: value for name, value in vars(self).items() if value is not None}) or None
 
@@ -89,9 +95,7 @@ class WorldArguments(
 ):
     budget: int | None = None
     """Let the selector spend this much in each shifted world. The default is 10 episodes, or 16 labels."""
-    selector: str | None = None
-    """Select policies by contenders (the default) or equal, and classifiers by disagreement (the default), active or
-    random. Name your own selector as module:Name."""
+    selector: Annotated[str | None, _described(_SELECTOR_HELP)] = None
     seed: int = 0
     """Seed the episodes' initial states, or the choice of rows to label."""
     task: OtherTask = None

@@ -10,7 +10,6 @@ from typing import Annotated, Any, ClassVar, TypeVar, Union, get_args, get_origi
 
 import tyro
 
-from smerl.cli.printing import wrapped
 from smerl.settings import groups_of, names_of
 
 T = TypeVar("T")
@@ -60,15 +59,15 @@ def parse_configs(
                 section = Annotated[_section(config, shown), tyro.conf.arg(name=title or default_title)]  # type: ignore[valid-type]
                 sections.append((bool(title), section))
             is_abridged |= shown != names
-    paragraphs = [(description or "").partition("\n\n")[0]]
+    description = (description or "").partition("\n\n")[0]
     if is_abridged:
-        paragraphs.append(f"These are the everyday options. `smerl {command} --help-all` shows them all, by group.")
+        description += f"\n\nThese are the everyday options. `smerl {command} --help-all` shows them all, by group."
     sections.sort(key=lambda section: section[0])
     parsed: Any = tyro.cli(
         make_dataclass("Sections", [(f"section{place}", section) for place, (_, section) in enumerate(sections)]),
         args=["--help"] if "--help-all" in argv else argv,
         prog=f"smerl {command}",
-        description="\n\n".join(wrapped(" ".join(paragraph.split())) for paragraph in paragraphs),
+        description=description.strip(),
         config=[tyro.conf.OmitArgPrefixes],
     )
     return {name: value for section in vars(parsed).values() for name, value in vars(section).items()}

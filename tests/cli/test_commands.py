@@ -3,6 +3,7 @@ import re
 import subprocess
 import sys
 
+import numpy as np
 import pytest
 import torch
 from toys import CHEETAH, POINT
@@ -12,6 +13,7 @@ from smerl.api.training import setting_names
 from smerl.cli import COMMANDS, main
 from smerl.harness.results import read_results
 from smerl.registry import DETECTORS, METHODS
+from smerl.settings import groups_of
 
 
 def test_help_and_lists_answer_without_torch():
@@ -33,8 +35,9 @@ def flags_in(text):
     return list(dict.fromkeys(re.findall(r"--([a-z][a-z0-9-]*)", text)))
 
 
-@pytest.mark.parametrize("method", METHODS)
-def test_a_methods_help_is_short_and_says_how_to_see_the_rest(capsys, method):
+@pytest.mark.parametrize("family", METHODS.families)
+def test_the_longest_help_in_a_family_is_short_and_says_how_to_see_the_rest(capsys, family):
+    method = max(METHODS.families[family], key=lambda name: len(groups_of(METHODS[name].Config)[None]))
     printed = printed_help(capsys, f"train {method} --help")
     assert len(flags_in(printed)) <= 30
     assert {"out", "steps"} <= set(flags_in(printed))
@@ -45,6 +48,7 @@ def test_help_starts_with_the_methods_flags_and_includes_what_it_needs(capsys):
     printed = printed_help(capsys, "train divdis --help")
     assert flags_in(printed)[:5] == ["help-all", "help", "heads", "mi-weight", "prior-weight"]
     assert printed.index("divdis options") < printed.index("--heads")
+    assert len(flags_in(printed)) <= 30
     assert "exposure" not in flags_in(printed)
     assert "exposure" in flags_in(printed_help(capsys, "train outlier-exposure --help"))
 
@@ -55,6 +59,13 @@ def test_the_full_help_has_every_setting(capsys, method):
     assert set(setting_names(method)) - {"shifts", "shift_options"} <= flags
 
 
+def test_groups_keep_their_order_and_leave_a_methods_fields_to_it():
+    groups = groups_of(METHODS["divdis"].Config)
+    assert list(groups.pop(None)) == ["heads", "mi_weight", "prior_weight", "checkpoint"]
+    assert list(groups)[:3] == ["optimisation", "model", "pretrained encoder"]
+    assert groups["warm start"] == {"start_from": False, "freeze_trunk": False}
+
+
 def test_help_shows_the_problems_defaults(capsys):
     assert "0.003" in printed_help(capsys, "train erm --data toy --help")
 
@@ -63,6 +74,39 @@ def test_a_misspelt_flag_gets_a_suggestion_even_if_help_hides_it(capsys):
     with pytest.raises(SystemExit, match="2"):
         main(["train", "divdis", "--data", "toy", "--out", "run", "--weight-decy", "1"])
     assert "--weight-decay" in capsys.readouterr().err
+
+
+def test_a_users_generator_trains_with_its_own_flags(tmp_path, capsys):
+    (tmp_path / "my_gans.py").write_text(
+        "from dataclasses import dataclass\n"
+        "from smerl.classifiers.generators.style_gan import StyleGan\n"
+        "class MyGan(StyleGan):\n"
+        "    @dataclass(frozen=True, kw_only=True)\n"
+        "    class Config(StyleGan.Config):\n"
+        "        glow: float = 0.1\n"
+    )
+    np.savez("images.npz", x=np.random.default_rng(0).integers(0, 255, (40, 1, 8, 8), np.uint8), y=np.arange(40) % 2)
+    assert (
+        main(
+            [
+                "train",
+                "my_gans:MyGan",
+                "--data",
+                "images.npz",
+                "--out",
+                "run",
+                "--steps",
+                "1",
+                "--width",
+                "2",
+                "--glow",
+                "0.5",
+            ]
+        )
+        == 0
+    )
+    assert smerl.load("run", allow=["my_gans"]).config.glow == 0.5
+    assert "samples.png" in capsys.readouterr().out
 
 
 def test_list_names_everything_by_family_within_the_terminal(capsys, monkeypatch):

@@ -19,8 +19,7 @@ SIGNIFICANCE, MOST_LINES = 0.01, 8
 
 @dataclass(frozen=True, kw_only=True)
 class DiagnoseArguments:
-    """Before training, test --data against --target for covariate shift and label shift, look for columns that leak
-    the label, and measure how much a random split overstates accuracy."""
+    """Test --data against --target for shift, find label leaks, and measure how optimistic a random split is."""
 
     data: Annotated[list[str], tyro.conf.arg(metavar="NAME | PATH [...]")]
     """Diagnose this training data, given as to `smerl train`."""

@@ -47,8 +47,7 @@ class EvaluateArguments(ClassifierArguments, WorldArguments):
     out: Path
     """Write results.csv and report.html to this folder."""
     shift: Annotated[Repeatable, tyro.conf.arg(metavar="NAME=LEVELS")] = field(default_factory=list)
-    """Sweep a shift, as in obstacle=0.1,0.2, or your own as module:Name=LEVELS. Repeat the flag for more sweeps.
-    Without it, the problem's default shifts are swept; see `smerl list shifts`."""
+    """Sweep a shift, as in obstacle=0.1,0.2 or module:Name=1,2. Repeat for more, or omit for the problem's defaults."""
     episodes: int = 20
     """Score each policy on this many fresh episodes at each level."""
     overwrite: Flag = False
@@ -62,8 +61,6 @@ def evaluate(argv: Sequence[str]) -> None:
 
     keywords = api_keywords(vars(arguments))
     keywords |= {"data": list(arguments.data), "outliers": list(arguments.outliers)}
-    if arguments.detect is not None:
-        keywords["detect"] = [name for text in arguments.detect for name in text.split(",")]
     print_comparisons(compare(smerl.evaluate(keywords.pop("runs"), **keywords)), arguments.out)
 
 

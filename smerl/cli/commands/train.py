@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Annotated, Any, NamedTuple
+from typing import Annotated, Any
 
 import tyro
 
@@ -62,40 +62,13 @@ class OnLogs(RunArguments, title="run", everyday=["data", "task", "over"]):
     """Try several values of a setting, as in beta=1,3. Each combination trains in full, and adds candidates."""
 
 
-def _online_defaults(method: Any, task: str, data: None) -> list[Any]:
-    from smerl.agents.defaults import default_config
-
-    return [default_config(method, task)]
-
-
-def _supervised_defaults(method: Any, task: None, data: str | None) -> list[Any]:
-    from smerl.classifiers.data.request import builtin_named, default_spec
-    from smerl.classifiers.defaults import default_config
-
-    return [default_config(method, builtin_named(data)), default_spec(builtin_named(data))]
-
-
-def _generator_defaults(method: Any, task: None, data: str | None) -> list[Any]:
-    from smerl.classifiers.data.request import builtin_named, default_spec
-
-    return [method.Config(), default_spec(builtin_named(data))]
-
-
-class _Frontend(NamedTuple):
-    """What the command line adds to a kind of run."""
-
-    arguments: type
-    defaults: Callable[..., list[Any]]
-    """Given the method, the task and the data, it returns the configs whose fields become flags."""
-    print_result: Callable[[Any], None]
-
-
-_FRONTENDS = {
-    Kind.ONLINE: _Frontend(OnTask, _online_defaults, print_summary),
-    Kind.OFFLINE: _Frontend(OnLogs, lambda method, task, data: [method.Config()], print_offline_summary),
-    Kind.SUPERVISED: _Frontend(OnData, _supervised_defaults, print_classifiers),
-    Kind.GENERATOR: _Frontend(OnData, _generator_defaults, lambda generator: None),
+_FRONTENDS: dict[Kind, tuple[type, Callable[[Any], None]]] = {
+    Kind.ONLINE: (OnTask, print_summary),
+    Kind.OFFLINE: (OnLogs, print_offline_summary),
+    Kind.SUPERVISED: (OnData, print_classifiers),
+    Kind.GENERATOR: (OnData, lambda generator: None),
 }
+"""For each kind of run, the flags that name its problem, and the function that prints its result."""
 
 
 def run(argv: Sequence[str]) -> None:
@@ -105,25 +78,27 @@ def run(argv: Sequence[str]) -> None:
         print(USAGE)
         return print_names(METHODS.families)
 
+    from smerl.api.kinds import kind_of_method
     from smerl.api.training import plan, train
     from smerl.runs.folder import RunFolder
 
     # Which flags exist depends on the method, and their defaults depend on the problem.
     name, *flags = argv
-    method, problem = METHODS[name], vars(peek(flags))
-    frontend = _FRONTENDS[method.kind]
-    if any(value and flag not in names_of(frontend.arguments) for flag, value in problem.items()):
+    method = METHODS[name]
+    problem = vars(peek(flags))
+    arguments_class, print_result = _FRONTENDS[method.kind]
+    if any(value and flag not in names_of(arguments_class) for flag, value in problem.items()):
         plan(name, **problem)  # its error says whether the method takes a task or data
-    configs = [(name, config) for config in (frontend.arguments, *frontend.defaults(method, **problem))]
+    configs = [(name, config) for config in (arguments_class, *kind_of_method(name).default_configs(method, **problem))]
     needed = [flag for need in getattr(method, "needs", ()) for flag in re.findall(r"--(\w+)", need.value)]
     settings = api_keywords(
         parse_configs(
             f"train {name}", method.__doc__, configs, flags, without=["shifts", "shift_options"], everyday=needed
         )
     )
-    if "over" in names_of(frontend.arguments):
+    if "over" in names_of(arguments_class):
         settings["over"] = {key.replace("-", "_"): values for key, values in parse_shifts(settings["over"]).items()}
-    frontend.print_result(train(name, **settings))
+    print_result(train(name, **settings))
     if (samples := RunFolder(settings["out"]).samples).exists():
         print(f"Look at {samples} before you rely on it.")
     print(f"Saved in {settings['out']}.")

@@ -38,8 +38,7 @@ class PredictArguments:
     head: int | None = None
     """Predict with this head, if the run has several."""
     prior: Annotated[str | None, tyro.conf.arg(metavar="em | confusion | uniform | A=0.9,B=0.1 | PATH")] = None
-    """Correct for label shift. Estimate the class prior from the data (em, confusion), state it, or read it from a
-    table of shares or of labelled rows."""
+    """Correct for label shift, with a class prior that is estimated, stated, or read from shares or labelled rows."""
     context: Annotated[str | None, tyro.conf.arg(metavar="COLUMN")] = None
     """Use a separate class prior for each value of this column, such as a place or a season."""
     abstain: Annotated[float | None, tyro.conf.arg(metavar="ACCURACY")] = None
@@ -127,8 +126,7 @@ class CollectArguments(ShiftArguments):
 
 def collect(argv: Sequence[str]) -> None:
     arguments = parse("collect", CollectArguments, argv)
-    qualities = [name for text in arguments.quality for name in text.split(",")]
-    logs = smerl.collect(**api_keywords(vars(arguments)) | {"quality": qualities})
+    logs = smerl.collect(**api_keywords(vars(arguments)))
     lines = [["behaviour", "episodes", "steps", "mean return"]]
     for behaviour, episodes in logs.episodes.items():
         lengths, returns = zip(*episodes, strict=True)
@@ -149,8 +147,7 @@ class InvertArguments:
     out: Path
     """Write the images, sheet.png and psnr.csv to this folder."""
     way: str | None = None
-    """Invert by sphinx, styles or styles-and-noise. The default is sphinx, or styles with --mask, --compress or
-    --samples."""
+    """Invert by sphinx (the default), styles (the default with --mask, --compress or --samples) or styles-and-noise."""
     steps: int = 300
     """Optimise each image for this many Adam steps."""
     mask: Annotated[float | str | None, tyro.conf.arg(metavar="SHARE | IMAGE")] = None
