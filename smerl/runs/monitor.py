@@ -20,7 +20,7 @@ def progress_bars(show: bool | Reporter = True) -> Iterator[Reporter]:
     if callable(show):
         yield show
         return
-    console = Console(stderr=True, quiet=not show, markup=False, highlight=False)
+    console = Console(stderr=True, quiet=not show, markup=False, highlight=False, emoji=False)
     label_column, note_column = (TextColumn(f"{{task.{x}}}", markup=False) for x in ("description", "fields[note]"))
     columns = label_column, BarColumn(), MofNCompleteColumn(), TimeRemainingColumn(), note_column
     live = bool(show) and (console.is_terminal or console.is_jupyter)

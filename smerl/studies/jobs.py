@@ -97,11 +97,6 @@ class TrainingJob:
         """The user's modules that a worker must import, including those of the runs that this one uses."""
         return self.record.modules.union(self.allow, *(job.modules for job in self.needs))
 
-    @property
-    def planned_fingerprints(self) -> dict[str, str]:
-        """The fingerprints of the user's shifts that it trains under, by name."""
-        return {part.split()[1]: value for part, value in self.record.fingerprints.items() if part.startswith("shift ")}
-
     def done(self) -> bool:
         if not all(path.exists() for path in (self.folder.record, self.folder.weights, self.folder.summary)):
             return False

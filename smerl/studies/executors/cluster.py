@@ -23,7 +23,7 @@ from smerl.runs.checksums import digest, files_in, fingerprint
 from smerl.runs.monitor import Reporter
 from smerl.studies.executors.executor import Failure, attempt
 from smerl.studies.executors.transfer import Changes, apply, cached, carrier_of, module_files, pack, run_files, unpack
-from smerl.studies.jobs import Job, input_paths
+from smerl.studies.jobs import EvaluationJob, Job, input_paths
 
 try:
     import ray
@@ -169,7 +169,7 @@ def _work(job: Job, run: Parcel, modules: Parcel, inputs: dict[str, tuple[Parcel
     """Run `job` on a node. Each message has its progress, the changed files, whether it has ended, and its result."""
     if (code := str(cached(modules.key, map(ray.get, modules.batches)))) not in sys.path:
         sys.path.insert(0, code)
-    take_as_planned(job.training.record, job.planned_fingerprints)
+    take_as_planned(job.training.record, job.planned_fingerprints if isinstance(job, EvaluationJob) else {})
     places = {path: cached(p.key, map(ray.get, p.batches)) / place for path, (p, place) in inputs.items()}
     latest: deque[tuple[Any, ...]] = deque([()], maxlen=1)
 
