@@ -88,7 +88,7 @@ def assert_batch_matches(task, shifts, mode=AutoresetMode.NEXT_STEP):
 
 def test_every_shift_is_under_contract_and_has_a_wrapper():
     assert set(BITING) == set(CONTROL_SHIFTS)
-    assert {wrapper.kind for wrapper in NamedWrapper.__subclasses__()} == set(map(type, BITING.values()))
+    assert {wrapper.shift_class for wrapper in NamedWrapper.__subclasses__()} == set(map(type, BITING.values()))
 
 
 @pytest.mark.parametrize(
@@ -172,7 +172,7 @@ def test_physics_shifts_give_the_same_world_in_any_order(schedule):
 def test_copies_keep_every_shift(schedule):
     env = gym.make(CHEETAH)
     for wrapper in NamedWrapper.__subclasses__():
-        [shift] = (shift for shift in BITING.values() if type(shift) is wrapper.kind)
+        [shift] = (shift for shift in BITING.values() if type(shift) is wrapper.shift_class)
         env = wrapper(env, **asdict(schedule(shift)))
     rollout(env, 3)
     copies = [copy.deepcopy(env), pickle.loads(pickle.dumps(env)), gym.make(env.spec)]

@@ -15,7 +15,6 @@ from smerl.registry import CLASSIFIER_SHIFTS
 
 EVERY_CORRUPTION = "corruptions"
 STRESSES = (EVERY_CORRUPTION, *CLASSIFIER_SHIFTS)
-LABEL_SHIFT = "label-shift"
 
 
 @dataclass(frozen=True)
