@@ -230,5 +230,5 @@ class Classifiers(Sequence["Classifiers"]):
                 network.load_state_dict({name: torch.tensor(array) for name, array in arrays.items()})
             except RuntimeError as error:
                 raise InputError(f"The weights in {path} do not fit the model {config.model or ''}: {error}") from None
-            fields = {name: notes[name] for name in _STORED_FIELDS} | {"heads": tuple(notes["heads"])}
-            return cls(network, preparation, DataSpec(**notes["spec"]), **fields)
+            notes["heads"] = tuple(notes["heads"])
+            return cls(network, preparation, DataSpec(**notes["spec"]), **{key: notes[key] for key in _STORED_FIELDS})

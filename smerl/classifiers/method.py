@@ -81,6 +81,7 @@ class TrainingData:
     validation: Rows
     classes: int
     groups: int
+    """The number of classes, and of groups, in the training rows."""
     target: Inputs | None = None
     labelled: Rows | None = None
     outliers: Inputs | None = None

@@ -38,13 +38,7 @@ class NamedGenerator:
     """
 
     def __init__(
-        self,
-        kind: str,
-        path: str,
-        source: Source,
-        data: DataOrigin,
-        planned: RunRecord | None,
-        allow: Collection[str] = (),
+        self, kind: str, path: str, source: Source, data: DataOrigin, planned: RunRecord | None, allow: Collection[str]
     ) -> None:
         allowed = {allow} if isinstance(allow, str) else set(allow)
         if ":" in kind:

@@ -1,4 +1,4 @@
-"""From a problem to what a method is allowed to see of it, as tensors on the device."""
+"""Assembling what a method may see of a problem, as tensors on the device."""
 
 from collections.abc import Collection
 from dataclasses import replace

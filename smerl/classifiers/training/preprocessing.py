@@ -1,4 +1,4 @@
-"""From rows as the user gave them to a model's inputs. It is fitted on the training rows, and saved with the run."""
+"""Preprocessing of the user's rows into a model's inputs. It is fitted on the training rows, and saved with the run."""
 
 import copy
 import math

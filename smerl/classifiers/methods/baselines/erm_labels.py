@@ -20,7 +20,10 @@ class ErmLabelsConfig(AdaptingConfig):
 
 
 class ErmLabels(Method[ErmLabelsConfig]):
-    """ERM with a few target labels in its loss: the alternative to spending them on selection."""
+    """ERM with a few target labels in its loss: the alternative to spending them on selection.
+
+    It minimises (1 - s) · source cross-entropy + s · cross-entropy on the labelled target rows.
+    """
 
     needs = (Need.TARGET_LABELS,)
 

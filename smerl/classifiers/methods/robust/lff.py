@@ -37,7 +37,7 @@ class Lff(Method[LffConfig]):
         return (weight * debiased).mean() + ((1 - (-self.q * biased).exp()) / self.q).mean()
 
     def weights(self, losses: Tensor, batch: Batch) -> Tensor:
-        """As in the authors' code, each loss is smoothed over time and divided by the largest in its class."""
+        """Weigh the rows. As in the authors' code, losses are smoothed and divided by the largest in their class."""
         before = self.remembered[:, batch.index]
         losses = torch.where(before < 0, losses, losses.lerp(before, self.config.smoothing))
         self.remembered[:, batch.index] = losses

@@ -67,6 +67,7 @@ class Anchored(nn.Module):
         self.register_buffer("labels", torch.zeros(count))
 
     def about(self, anchor: Tensor, x: Tensor) -> Tensor:
+        """Return the features of `x` relative to `anchor`."""
         return self.inner(torch.cat([anchor.expand_as(x), x - anchor], 1))
 
     def each(self, x: Tensor) -> Tensor:
@@ -119,13 +120,16 @@ class Member(nn.Module):
         self.heads = nn.Linear(width, heads * classes)
 
     def use_cosines(self) -> None:
+        """Turn the heads into `Cosine` heads with the same weights, as LDAM needs."""
         weight, self.heads = self.heads.weight, Cosine(self.heads.in_features, self.heads.out_features)
         self.heads.weight, self.heads.bias = weight, nn.Parameter(weight.new_zeros(len(weight)), requires_grad=False)
 
     def features(self, x: Tensor) -> Tensor:
+        """Return the trunk's features for the inputs `x`: (batch, width)."""
         return self.trunk(self.stem(x))
 
     def logits(self, features: Tensor) -> Tensor:
+        """Apply every head to the trunk's `features`."""
         return self.heads(features).unflatten(1, (-1, self.classes)).transpose(0, 1)
 
     def after_stem(self, x: Tensor) -> Tensor:

@@ -79,7 +79,7 @@ class ImageEncoder(Encoder):
     """The last layer's mean over places, after a transformer's first token. Inputs are pixels from 0 to 1."""
 
     def __init__(self, model: Any, processing: ImageProcessing, size: tuple[int, int] | None = None) -> None:
-        """Inputs of height and width `size` are resized as the processor does it. Without one, it has done so."""
+        """With a `size`, inputs of that height and width are resized here as the processor would resize them."""
         super().__init__(model)
         self.processing, self.resize = processing, Resize(processing, size) if size else nn.Identity()
         self.signature = repr((processing.fingerprint, size))
@@ -129,7 +129,7 @@ def library() -> Any:
 
 @contextmanager
 def loading(name: str) -> Iterator[None]:
-    """Some models fetch kernels from the Hub as they are built, and only the environment can stop those."""
+    """Guard the loading of `name`. Only an environment variable stops some models from fetching Hub kernels."""
     before, os.environ["USE_HUB_KERNELS"] = os.environ.get("USE_HUB_KERNELS"), "NO"
     try:
         with torch.random.fork_rng([]):

@@ -57,7 +57,7 @@ class Standardise(nn.Module):
             self._fit(sample.cpu().transpose(0, 1).flatten(1))
 
     def _fit(self, values: Tensor) -> None:
-        """`values` is (features, rows)."""
+        """Fit to `values`, of shape (features, rows)."""
         mean, scale, strays = self.mean.view(-1), self.scale.view(-1), self.strays.view(2, -1)
         for feature, column in enumerate(values[: self.leading].numpy()):
             centre, spread = _centre_and_spread(column.astype(np.float64), self.reads_images)
