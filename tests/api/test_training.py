@@ -12,7 +12,7 @@ from toys import CHEETAH, POINT, QUICK, TASKS, Counter
 
 import smerl
 from smerl import InputError, TrainingDiverged
-from smerl.agents.training.feasible import LastFeasible
+from smerl.agents.training.kept_actors import LastFeasible
 from smerl.agents.training.trainer import OnlineTrainer
 from smerl.api.training import plan
 
