@@ -14,6 +14,7 @@ from smerl import InputError
 from smerl.cli import main
 from smerl.harness import Deployment, EpisodeSelector, LabelSelector, LabelsNeeded, Selector
 from smerl.harness.config import EvaluationConfig
+from smerl.harness.results import read_results
 from smerl.harness.selection.probes import LabelProbes, SelectorSpec
 
 GREEDY = """
@@ -63,7 +64,8 @@ def test_a_study_takes_a_selector_from_a_file_beside_it():
         f'seeds = [0]\n[[experiment]]\ntask = "{POINT}"\nmethods = ["smerl"]\nselector = "study_rule:Greedy"\n'
         "episodes = 2\nshifts = { motor = [20] }\nconfig = { steps = 200, envs = 4, hidden = [8] }\n"
     )
-    rows = smerl.run_study("study.toml", out="out", workers=1, progress=False)
+    smerl.run_study("study.toml", out="out", workers=1, progress=False)
+    rows = read_results(Path("out/results.csv"))
     assert any(row.selector == "study_rule:Greedy" and row.metric == "replayed_return" for row in rows)
 
 

@@ -284,7 +284,7 @@ def test_divdis_beats_erm_on_coloured_digits_at_any_level():
         ("evaluate run --selector equal", "Choose from: disagreement"),
         ("select run", "give --data"),
         ("select run --head 3", "from 0 to 2"),
-        ("select run --by-hand", "holds classifiers"),
+        ("select run --by-hand", "are for policies"),
         ("predict run --head 0 --data absent.csv", "no file or folder"),
     ],
 )
