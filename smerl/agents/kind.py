@@ -7,7 +7,9 @@ from typing import Any
 
 from smerl.errors import InputError
 from smerl.harness.config import EvaluationConfig
+from smerl.harness.evaluation import Evaluation
 from smerl.harness.kind import RunKind, TrainingPlan, TrainingRequest
+from smerl.harness.selection.saved import Selection, SelectionRequest
 from smerl.harness.study_rules import StudyRules
 from smerl.registry import METHODS
 from smerl.runs.checksums import digest
@@ -30,12 +32,12 @@ class PolicyKind(RunKind):
         check_alike(record.task or task, task)
         check_protocol(task, METHODS[record.method].Config(**record.config).policies, config)
 
-    def evaluation(self, folder: RunFolder, record: RunRecord, config: EvaluationConfig) -> Any:
+    def evaluation(self, folder: RunFolder, record: RunRecord, config: EvaluationConfig) -> Evaluation:
         from smerl.agents.evaluation.job import run_job
 
         return run_job(folder.path, record, config)
 
-    def selection(self, runs: Sequence[Path], request: Any) -> Any:
+    def selection(self, runs: Sequence[Path], request: SelectionRequest) -> Selection:
         from smerl.agents.evaluation.selection import PolicySelection
 
         if len(runs) > 1:

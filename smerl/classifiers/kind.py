@@ -7,7 +7,9 @@ from typing import Any
 from smerl.classifiers.data.spec import FEATURE_FLAGS, DataSpec
 from smerl.errors import InputError
 from smerl.harness.config import EvaluationConfig
+from smerl.harness.evaluation import Evaluation
 from smerl.harness.kind import RunKind, TrainingPlan, TrainingRequest
+from smerl.harness.selection.saved import Selection, SelectionRequest
 from smerl.harness.study_rules import StudyRules
 from smerl.runs.checksums import digest
 from smerl.runs.folder import RunFolder
@@ -51,7 +53,7 @@ class SupervisedKind(RunKind):
 
         check_protocol(record, config)
 
-    def evaluation(self, folder: RunFolder, record: RunRecord, config: EvaluationConfig) -> Any:
+    def evaluation(self, folder: RunFolder, record: RunRecord, config: EvaluationConfig) -> Evaluation:
         from smerl.classifiers.evaluation.job import run_job
 
         return run_job(folder.path, record, config)
@@ -72,7 +74,7 @@ class SupervisedKind(RunKind):
             checksums["contents of the training data"] = digest(contents)
         return checksums
 
-    def selection(self, runs: Sequence[Path], request: Any) -> Any:
+    def selection(self, runs: Sequence[Path], request: SelectionRequest) -> Selection:
         from smerl.classifiers.evaluation.pool import CandidatePool
         from smerl.classifiers.evaluation.selection import ClassifierSelection
 

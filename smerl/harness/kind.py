@@ -8,6 +8,8 @@ from typing import Any
 
 from smerl.errors import InputError
 from smerl.harness.config import EvaluationConfig
+from smerl.harness.evaluation import Evaluation
+from smerl.harness.selection.saved import Selection, SelectionRequest
 from smerl.harness.study_rules import StudyRules
 from smerl.runs.folder import RunFolder
 from smerl.runs.monitor import Reporter
@@ -69,11 +71,11 @@ class RunKind(ABC):
         """Refuse a `config` that could not evaluate the run, which need not exist yet."""
         raise InputError(f"A run of {record.method} has no score.")
 
-    def evaluation(self, folder: RunFolder, record: RunRecord, config: EvaluationConfig) -> Any:
+    def evaluation(self, folder: RunFolder, record: RunRecord, config: EvaluationConfig) -> Evaluation:
         """The checked evaluation of the run's candidates."""
         raise InputError(f"A run of {record.method} has no score.")
 
-    def selection(self, runs: Sequence[Path], request: Any) -> Any:
+    def selection(self, runs: Sequence[Path], request: SelectionRequest) -> Selection:
         """The checked selection among the candidates of `runs`, of which the first is of this kind."""
         raise InputError(f"{runs[0]} has no candidates to choose among.")
 

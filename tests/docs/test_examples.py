@@ -100,7 +100,8 @@ def test_the_examples_of_a_page_run(page, tmp_path, monkeypatch):
         monkeypatch.setitem(gym.registry, task, replace(gym.spec(task), max_episode_steps=12))
     script, examples = ModuleType("example"), blocks(page)
     vars(script).update(readers_names(), __file__=str(ROOT / "envs" / "example.py"))  # beside crawler.xml
-    monkeypatch.setitem(sys.modules, "example", script)
+    for module in ("example", "my_selectors"):  # as which the pages tell a reader to save their Python
+        monkeypatch.setitem(sys.modules, module, script)
     for number, (language, block) in enumerate(examples):
         (tmp_path / str(number)).mkdir()
         monkeypatch.chdir(tmp_path / str(number))
