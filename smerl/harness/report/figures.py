@@ -9,23 +9,9 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
-from smerl.harness.report import aggregates
+from smerl.harness.report import aggregates, drawing
 from smerl.harness.report.comparison import PLAIN, Comparison, Series, World
-from smerl.harness.report.drawing import (
-    BARS,
-    MOST_LINES,
-    Chart,
-    as_points,
-    cap_percent,
-    colour,
-    fit,
-    leading,
-    legend,
-    legend_key,
-    plot_bars,
-    plot_grid,
-    set_ticks,
-)
+from smerl.harness.report.drawing import BARS, MOST_LINES, Chart, as_points, colour, fit, leading, legend, legend_key
 from smerl.harness.report.scales import Line, PooledScores
 from smerl.harness.report.statistics import Estimate
 from smerl.harness.report.tables import worlds_note
@@ -51,13 +37,13 @@ def shifts(comparison: Comparison) -> Chart | None:
         note += f" For one seed they are two standard errors over its {domain.scored}, and say nothing of another seed."
 
     def draw() -> Figure:
-        figure, grid = plot_grid(len(cells), sharey="all" if len(metrics) == 1 else "col")
+        figure, grid = drawing.plot_grid(len(cells), sharey="all" if len(metrics) == 1 else "col")
         for place, (axes, (levels, metric)) in enumerate(zip(grid, cells, strict=True)):
             _plot_shift(axes, comparison, everyone, levels, metric)
             if len(metrics) > 1 or place % 2 == 0:
                 axes.set_ylabel(domain.axis(metric))
         if domain.percent:
-            cap_percent(grid)
+            drawing.cap_percent(grid)
         keys = {series.key: legend_key(number) for number, series in enumerate(everyone)}
         if _referenced(everyone):
             keys |= {name: Line2D([], [], color="#555", linestyle=dashes) for name, dashes in REFERENCES.items()}
@@ -86,9 +72,8 @@ def _plot_shift(axes: Axes, comparison: Comparison, everyone: list[Series], leve
 
     for number, series in enumerate(everyone):
         x = np.arange(len(worlds)) + (0.2 if sweep else 0.5) * ((number + 0.5) / len(everyone) - 0.5)
-        plot_bars(
-            axes, x, as_points([point(series, w) for w in worlds], domain.percent), number, ls="-" if sweep else ""
-        )
+        points = as_points([point(series, world) for world in worlds], domain.percent)
+        drawing.plot_bars(axes, x, points, number, ls="-" if sweep else "")
         for name, dashes in REFERENCES.items() if series in _referenced(everyone) else ():
             y = as_points([series.runs.mean(name, metric, [world]) for world in worlds], domain.percent)[0]
             if sweep:
@@ -96,10 +81,12 @@ def _plot_shift(axes: Axes, comparison: Comparison, everyone: list[Series], leve
             else:
                 axes.hlines(y, x - 0.1, x + 0.1, colour(number), dashes, lw=1)
     if sweep:
-        set_ticks(axes, range(len(worlds)), ["none", *(f"{level:g}" for _, level in levels)])
+        drawing.set_ticks(axes, range(len(worlds)), ["none", *(f"{level:g}" for _, level in levels)])
         axes.set(title=fit(shift, 50), xlabel=fit(comparison.units.get(shift, "level"), 60))
     else:
-        set_ticks(axes, range(len(worlds)), [fit(comparison.name(world), 66 // len(worlds), 3) for world in worlds])
+        drawing.set_ticks(
+            axes, range(len(worlds)), [fit(comparison.name(world), 66 // len(worlds), 3) for world in worlds]
+        )
         axes.set(title="data sets", xlim=(-0.5, len(worlds) - 0.5))
 
 
@@ -121,7 +108,7 @@ def budgets(pool: PooledScores) -> Chart | None:
     steps = sorted({budget for curve in curves for budget in curve.scores} | ({_spent(pool, x) for x in lone} - {0}))
 
     def draw() -> Figure:
-        figure, grid = plot_grid(2 * len(metrics))
+        figure, grid = drawing.plot_grid(2 * len(metrics))
         keys: dict[str, Artist] = {}
         for metric, left, right in zip(metrics, grid[::2], grid[1::2], strict=True):
             for place, (first, number) in enumerate(zip(curves, numbers, strict=False)):
@@ -129,20 +116,20 @@ def budgets(pool: PooledScores) -> Chart | None:
                 curve = by_metric[metric].get(names[place])
                 for axes, points in [(left, curve.scores), (right, curve.regrets)] if curve else ():
                     x = np.log1p(list(points)) + 0.1 * ((place + 0.5) / len(curves) - 0.5)
-                    plot_bars(axes, x, as_points(list(points.values()), domain.percent), number)
+                    drawing.plot_bars(axes, x, as_points(list(points.values()), domain.percent), number)
             for line, number in zip(lone, numbers[len(curves) :], strict=True):
-                if score := _mean(pool, line, metric):
+                if score := pool.mean(line, metric):
                     name, point = f"{line.method} · {line.checkpoint}", as_points([score], domain.percent)
                     if spent := _spent(pool, line):
-                        keys[name] = plot_bars(left, np.log1p([spent]), point, number, ls="")
+                        keys[name] = drawing.plot_bars(left, np.log1p([spent]), point, number, ls="")
                     else:
                         keys[name] = left.axhline(point[0, 0], color=colour(number), lw=1.2, ls="-.")
             right.axhline(0, color="#555", lw=1, ls="--")
             for axes, label in [(left, pool.axis(metric)), (right, "regret against the oracle")]:
-                set_ticks(axes, np.log1p(steps), list(map(str, steps)))
+                drawing.set_ticks(axes, np.log1p(steps), list(map(str, steps)))
                 axes.set(xlabel=f"budget ({domain.cost})", ylabel=label)
         if domain.percent:
-            cap_percent(grid[::2])
+            drawing.cap_percent(grid[::2])
         legend(figure, keys, "method, selector · checkpoint rule")
         return figure
 
@@ -154,11 +141,11 @@ def budgets(pool: PooledScores) -> Chart | None:
 
 def profiles(pool: PooledScores) -> Chart:
     """Performance profiles: the share of each method's runs that score above each value."""
-    lines, note = leading(pool.lines, lambda line: _mean(pool, line, pool.metrics[0]), pool.baseline)
+    lines, note = leading(pool.lines, lambda line: pool.mean(line, pool.metrics[0]), pool.baseline)
     factor = 100 if pool.domain.percent else 1
 
     def draw() -> Figure:
-        figure, grid = plot_grid(len(pool.metrics), sharey="all")
+        figure, grid = drawing.plot_grid(len(pool.metrics), sharey="all")
         for axes, metric in zip(grid, pool.metrics, strict=True):
             by_line = {number: scores for number, line in enumerate(lines) if (scores := pool.scores(line, metric))}
             steps = np.unique([score for scores in by_line.values() for runs in scores for score in runs])
@@ -175,10 +162,6 @@ def profiles(pool: PooledScores) -> Chart:
     lead = "Each step is a run, and further right is better. These curves have no intervals. "
     lead += worlds_note(pool, pool.metrics)
     return Chart("profiles", "Performance profiles", lead + note, draw, len(pool.metrics))
-
-
-def _mean(pool: PooledScores, line: Line, metric: str) -> Estimate | None:
-    return aggregates.mean(scores) if (scores := pool.scores(line, metric)) else None
 
 
 def _spent(pool: PooledScores, line: Line) -> int:

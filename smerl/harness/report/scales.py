@@ -83,6 +83,9 @@ class PooledScores:
         scores = [s.by_seed(metric, p.scored(metric)) for s, p in zip(line.series, self.problems, strict=True)]
         return self._normalised(scores) if all(scores) else None
 
+    def mean(self, line: Line, metric: str) -> Estimate | None:
+        return mean(scores) if (scores := self.scores(line, metric)) else None
+
     def curves(self, metric: str) -> Iterator[Curve]:
         for line in {line.method: line for line in self.lines}.values():  # its selections share one set of curves
             scored = [(s.runs, problem.scored(metric)) for s, problem in zip(line.series, self.problems, strict=True)]
