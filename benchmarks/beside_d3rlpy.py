@@ -20,7 +20,7 @@ import tyro
 
 from smerl.agents.evaluation.rollouts import Act, play, returns_of
 from smerl.agents.offline.datasets.dataset import open_source, read_logs
-from smerl.agents.offline.datasets.source import Source
+from smerl.agents.offline.datasets.source import LogSource
 from smerl.agents.offline.trainer import OfflineTrainer
 from smerl.harness.report.statistics import estimate
 from smerl.registry import METHODS
@@ -29,7 +29,7 @@ TIMED_STEPS = {"bc": 1000, "td3-bc": 500, "iql": 500, "cql": 150}
 TURNS, SEEDS, EPISODES, SCORED_STEPS = 3, (20, 21, 22), 20, 25_000
 
 
-def write_for_peer(source: Source, path: Path) -> None:
+def write_for_peer(source: LogSource, path: Path) -> None:
     """Without each episode's last observation, for which d3rlpy has no place."""
     logs = read_logs(source)
     rows = torch.cat([first + torch.arange(steps) for first, steps in zip(logs.first_rows, logs.lengths, strict=True)])
@@ -38,7 +38,7 @@ def write_for_peer(source: Source, path: Path) -> None:
     np.savez(path, **columns, terminals=terminals, timeouts=last & ~terminals)
 
 
-def ours(source: Source, method: str, seed: int, **settings: int) -> tuple[float, Act]:
+def ours(source: LogSource, method: str, seed: int, **settings: int) -> tuple[float, Act]:
     kind = METHODS[method]
     trainer = OfflineTrainer(kind, kind.Config(**settings), source, seed, torch.device("cpu"))
     start = time.process_time()
@@ -54,7 +54,7 @@ def theirs(python: Path, logs: Path, method: str, seed: int, **settings: int) ->
     return rate, lambda seen, _: policy(torch.tensor(seen, dtype=torch.float32)).numpy()
 
 
-def score(source: Source, act: Act) -> float:
+def score(source: LogSource, act: Act) -> float:
     assert source.task and source.random_return is not None and source.expert_return is not None
     found = returns_of(play(source.task, (), act, 1, range(10**6, 10**6 + EPISODES))).mean()
     return 100 * (found - source.random_return) / (source.expert_return - source.random_return)

@@ -17,7 +17,7 @@ from typing import Any
 import numpy as np
 
 import smerl
-from smerl.classifiers.data.splitting.splits import divide
+from smerl.classifiers.data.splitting.splits import split_world
 from smerl.classifiers.evaluation.trial import SupervisedTrial, read_trials
 from smerl.harness.selection.probes import SelectorSpec
 from smerl.runs.folder import RunFolder
@@ -64,7 +64,7 @@ def trial_of(method: str, keywords: dict[str, Any], seed: int, out: Path) -> Sup
     heads = smerl.train(method, out=out, seed=seed, progress=False, **keywords)
     if "target" not in keywords:
         return read_trials(RunFolder(out).held_out)[1]
-    world = divide(heads.reader().labelled(keywords["target"]), 0)[1]
+    world = split_world(heads.reader().labelled(keywords["target"]), 0)[1]
     return SupervisedTrial.of(heads, world, "target", 1)
 
 

@@ -7,10 +7,10 @@ from statistics import fmean
 import numpy as np
 import tyro
 
-from smerl.harness.report.aggregates import mean
 from smerl.harness.report.comparison import PLAIN, Comparison, Series, compare
-from smerl.harness.report.scales import Scale, scale_of
-from smerl.harness.report.statistics import Estimate, difference, estimate
+from smerl.harness.report.domains import Scale
+from smerl.harness.report.scales import scale_of
+from smerl.harness.report.statistics import Estimate, difference, estimate, mean
 from smerl.harness.results import BLIND, ORACLE, read_results
 
 ON_EVERY_ROBOT = ("sac", "sac-latent", "smerl", "restarts")

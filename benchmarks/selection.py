@@ -18,7 +18,8 @@ from smerl.agents.evaluation.rollouts import play, returns_of
 from smerl.harness import Deployment
 from smerl.harness.folder import ResultsFolder
 from smerl.harness.report.comparison import compare
-from smerl.harness.report.scales import Scale, scale_of
+from smerl.harness.report.domains import Scale
+from smerl.harness.report.scales import scale_of
 from smerl.harness.results import UNSHIFTED, read_results
 from smerl.harness.selection.probes import EpisodeProbes, SelectorSpec
 from smerl.runs.folder import RunFolder

@@ -23,7 +23,7 @@ from smerl.api.training import train
 out, task, steps, *seeds = sys.argv[1:]
 for seed in seeds:
     train("sac", task=task, out=f"{out}/{seed}", seed=int(seed), steps=int(steps), device="cpu", progress=False)
-    make_job(f"{out}/{seed}", Protocol()).run(lambda *_: None)
+    make_job(f"{out}/{seed}", EvaluationConfig()).run(lambda *_: None)
 """
 
 

@@ -14,7 +14,7 @@ from torch import nn
 from smerl.classifiers.config import TrainConfig
 from smerl.classifiers.data.inputs import InMemory
 from smerl.classifiers.method import Rows, TrainingData
-from smerl.classifiers.methods.baselines.erm import Erm
+from smerl.classifiers.methods.baselines import Erm
 from smerl.classifiers.training.models.networks import make_network, make_trunk
 from smerl.classifiers.training.trainer import SupervisedTrainer
 from smerl.runs.fit import fit

@@ -17,8 +17,7 @@ from torch.nn.functional import avg_pool2d
 import smerl
 from smerl.api.inverting import Inversions
 from smerl.classifiers.data.request import DataRequest
-from smerl.classifiers.generators.inversion import WAYS, psnr
-from smerl.classifiers.generators.versions import EDITS
+from smerl.classifiers.generators.inversion import EDITS, WAYS, psnr
 from smerl.harness.report.statistics import estimate
 
 IMAGES, EDITED, INVERTED, SAMPLES = 16, 8, 200, 2000

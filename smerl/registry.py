@@ -87,10 +87,10 @@ OFFLINE_METHODS = Registry("method", ["smerl.agents.offline.method:OfflineMethod
 
 SUPERVISED_METHODS = Registry("method", ["smerl.classifiers.method:Method"], {
     "Baselines": {
-        "erm": "smerl.classifiers.methods.baselines.erm:Erm",
-        "erm-labels": "smerl.classifiers.methods.baselines.erm_labels:ErmLabels",
-        "class-resampling": "smerl.classifiers.methods.baselines.resampling:ClassResampling",
-        "group-resampling": "smerl.classifiers.methods.baselines.resampling:GroupResampling",
+        "erm": "smerl.classifiers.methods.baselines:Erm",
+        "erm-labels": "smerl.classifiers.methods.baselines:ErmLabels",
+        "class-resampling": "smerl.classifiers.methods.baselines:ClassResampling",
+        "group-resampling": "smerl.classifiers.methods.baselines:GroupResampling",
     },
     "Diverse candidates": {
         "divdis": "smerl.classifiers.methods.diversity.divdis:DivDis",
@@ -169,11 +169,11 @@ CONTROL_SHIFTS = Registry("shift", ["smerl.envs:Shift"], {
     "Shifts of actions and observations": {
         "weak-motors": "smerl.envs.shifts.motors:WeakMotorsShift",
         "stuck-motors": "smerl.envs.shifts.motors:StuckMotorsShift",
-        "action-delay": "smerl.envs.shifts.actions:ActionDelayShift",
-        "action-noise": "smerl.envs.shifts.actions:ActionNoiseShift",
-        "observation-noise": "smerl.envs.shifts.observations:ObservationNoiseShift",
-        "observation-delay": "smerl.envs.shifts.observations:ObservationDelayShift",
-        "dropped-sensors": "smerl.envs.shifts.observations:DroppedSensorsShift",
+        "action-delay": "smerl.envs.shifts.signals:ActionDelayShift",
+        "action-noise": "smerl.envs.shifts.signals:ActionNoiseShift",
+        "observation-noise": "smerl.envs.shifts.signals:ObservationNoiseShift",
+        "observation-delay": "smerl.envs.shifts.signals:ObservationDelayShift",
+        "dropped-sensors": "smerl.envs.shifts.signals:DroppedSensorsShift",
     },
 })
 
@@ -220,10 +220,10 @@ LABEL_SELECTORS = Registry("selector", ["smerl.harness.selection.labels:LabelSel
 
 DETECTORS = Registry("detector", ["smerl.classifiers.detection.detector:Detector"], {
     "Detectors of mistakes and outliers": {
-        "max-softmax": "smerl.classifiers.detection.outputs:MaxSoftmax",
-        "max-logit": "smerl.classifiers.detection.outputs:MaxLogit",
-        "energy": "smerl.classifiers.detection.outputs:Energy",
-        "disagreement": "smerl.classifiers.detection.outputs:DisagreementDetector",
+        "max-softmax": "smerl.classifiers.detection.detector:MaxSoftmax",
+        "max-logit": "smerl.classifiers.detection.detector:MaxLogit",
+        "energy": "smerl.classifiers.detection.detector:Energy",
+        "disagreement": "smerl.classifiers.detection.detector:DisagreementDetector",
         "vim": "smerl.classifiers.detection.vim:Vim",
         "likelihood-ratio": "smerl.classifiers.detection.likelihood_ratio:LikelihoodRatio",
         "prime": "smerl.classifiers.detection.prime:Prime",

@@ -3,7 +3,7 @@
 import numpy as np
 from scipy import stats
 
-from smerl.harness.report import aggregates
+from smerl.harness.report import statistics
 from smerl.harness.report.statistics import difference, estimate
 
 PROBLEMS = {1: ([0], [1]), 3: ([0, 1, 3], [1, 0.5, 2])}
@@ -46,14 +46,14 @@ def coverage(shape, problems, seeds, studies, slow_studies):
         return np.mean([low <= truth <= high for _, (low, high) in found])
 
     if len(many) > 1:
-        held = {"mean": within(map(aggregates.mean, ours[:slow_studies]), np.mean(problems[0]))}
+        held = {"mean": within(map(statistics.mean, ours[:slow_studies]), np.mean(problems[0]))}
     else:
         pairs = [(dict(enumerate(a)), b) for a, b in zip(ours[:, 0].tolist(), theirs[:, 0].tolist(), strict=True)]
         held = {"mean": within((estimate(a.values()) for a, _ in pairs), problems[0][0])}
         for name, first_seed in [("paired", 0), ("Welch", seeds)]:
             held[name] = within((difference(a, dict(enumerate(b, first_seed))) for a, b in pairs[:slow_studies]), 0)
-    held["IQM"] = between(map(aggregates.iqm, ours[:slow_studies]), stats.trim_mean(many, 0.25, axis=None))
-    chances = map(aggregates.improvement, ours[:slow_studies] + 0.5, theirs)
+    held["IQM"] = between(map(statistics.iqm, ours[:slow_studies]), stats.trim_mean(many, 0.25, axis=None))
+    chances = map(statistics.improvement, ours[:slow_studies] + 0.5, theirs)
     return held | {"improvement": between(chances, np.mean(many + 0.5 > others))}
 
 

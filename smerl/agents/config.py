@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
-from smerl.envs.shift import Shift
+from smerl.envs.shifts.base import Shift
 from smerl.errors import InputError, check_number
 from smerl.settings import SettingGroup, within
 

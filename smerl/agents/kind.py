@@ -21,21 +21,21 @@ class PolicyKind(RunKind):
     """However policies were trained, they load, play and export alike."""
 
     def load(self, folder: RunFolder, record: RunRecord) -> Any:
-        from smerl.agents.evaluation.loading import open_policies
+        from smerl.agents.evaluation.policies import open_policies
 
-        return open_policies(folder, record.problem)
+        return open_policies(folder, record)
 
     def check_evaluation(self, record: RunRecord, config: EvaluationConfig) -> None:
-        from smerl.agents.evaluation.job import check_alike, check_protocol, task_for
+        from smerl.agents.evaluation.evaluating import check_alike, check_config, task_for
 
         task = task_for(record, config.task)
         check_alike(record.task or task, task)
-        check_protocol(task, METHODS[record.method].Config(**record.config).policies, config)
+        check_config(task, METHODS[record.method].Config(**record.config).policies, config)
 
     def evaluation(self, folder: RunFolder, record: RunRecord, config: EvaluationConfig) -> Evaluation:
-        from smerl.agents.evaluation.job import run_job
+        from smerl.agents.evaluation.evaluating import evaluation_of_run
 
-        return run_job(folder.path, record, config)
+        return evaluation_of_run(folder.path, record, config)
 
     def selection(self, runs: Sequence[Path], request: SelectionRequest) -> Selection:
         from smerl.agents.evaluation.selection import PolicySelection
@@ -54,11 +54,11 @@ class OnlineKind(PolicyKind):
     """Policies that learn by playing a task."""
 
     def plan(self, request: TrainingRequest) -> TrainingPlan:
-        from smerl.agents.training.run import ControlTraining
+        from smerl.agents.training.run import OnlineTraining
 
         if request.task is None or request.data is not None:
             raise InputError(f"{request.name} is a control method: give it a --task, and no --data.")
-        return ControlTraining(request.name, request.method, request.task, request.seed, request.settings)
+        return OnlineTraining(request.name, request.method, request.task, request.seed, request.settings)
 
     def default_configs(self, method: Any, task: str | None = None, data: Any = None) -> list[Any]:
         from smerl.agents.defaults import default_config

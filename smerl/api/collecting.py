@@ -8,10 +8,10 @@ from typing import Any
 
 import torch
 
-from smerl.agents.evaluation.loading import open_policies, task_for
+from smerl.agents.evaluation.policies import open_policies, task_for
 from smerl.agents.evaluation.rollouts import Episode
 from smerl.agents.evaluation.selection import one_world
-from smerl.agents.offline.datasets.collecting import behaviours, logged
+from smerl.agents.offline.datasets.collecting import behaviours, logged_episodes
 from smerl.agents.offline.datasets.minari_sets import write_minari
 from smerl.agents.offline.datasets.source import MOST_TRANSITIONS, from_extra
 from smerl.envs.making import make_env
@@ -78,7 +78,7 @@ def collect(
     if out.exists():
         raise InputError(f"{out} already exists. Choose a new folder.")
     from_extra("minari")
-    policies = open_policies(RunFolder(run), record.problem)
+    policies = open_policies(RunFolder(run), record)
     task = task_for(record, task)
     world = one_world(task, shifts or {}, shift_options)
     with make_env(task, world) as env:
@@ -94,7 +94,7 @@ def collect(
         tally = defaultdict(list)
 
         def episodes() -> Iterator[tuple[str, Episode]]:
-            for name, episode in logged(actors, task, world, steps, seed, report):
+            for name, episode in logged_episodes(actors, task, world, steps, seed, report):
                 tally[name].append((episode.steps, episode.total))
                 yield name, episode
 

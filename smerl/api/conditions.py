@@ -7,8 +7,8 @@ from typing import Any
 
 from smerl.api.fingerprints import task_fingerprint
 from smerl.api.kinds import kind_of_run
+from smerl.classifiers.data.checksums import content_checksum
 from smerl.classifiers.data.problems import names_of_sources
-from smerl.classifiers.data.splitting.contents import content_checksum
 from smerl.classifiers.detection.outliers import is_builtin
 from smerl.harness.conditions import EPISODES, SEED, Conditions
 from smerl.harness.config import EvaluationConfig

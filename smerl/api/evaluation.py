@@ -32,14 +32,14 @@ def _is_torch_classifier(run: Any, config: EvaluationConfig) -> bool:
     return not config.task and (isinstance(run, nn.Module) or (named and bool(config.data)))
 
 
-def make_job(run: Any, config: EvaluationConfig) -> Evaluation:
+def make_evaluation(run: Any, config: EvaluationConfig) -> Evaluation:
     """Return the checked evaluation of `run`: a run's folder, a torch classifier, or external policies."""
     if _is_torch_classifier(run, config):
         from smerl.classifiers.evaluation.external import model_evaluation
 
         return model_evaluation(run, config)
     if is_external(run):
-        from smerl.agents.evaluation.job import external_evaluation
+        from smerl.agents.evaluation.evaluating import external_evaluation
 
         return external_evaluation(run, config)
     record = open_record(run, config.allow)
@@ -195,7 +195,7 @@ def evaluate(
         show_examples=show_examples,
     )  # fmt: skip
     if pool:
-        from smerl.classifiers.evaluation.pooled_evaluation import pooled_evaluations
+        from smerl.classifiers.evaluation.evaluating import pooled_evaluations
 
         if any(map(is_external, runs)):
             raise InputError("Only runs of classifiers can be pooled.")
@@ -237,7 +237,7 @@ def _sources(data: Any) -> list[Any]:
 
 
 def _evaluations(runs: Sequence[Any], config: EvaluationConfig) -> list[Evaluation]:
-    evaluations = [make_job(run, config) for run in runs]
+    evaluations = [make_evaluation(run, config) for run in runs]
     methods = [evaluation.key.method for evaluation in evaluations]
     first_with_key: dict[Row, int] = {}
     for number, (run, evaluation) in enumerate(zip(runs, evaluations, strict=True)):

@@ -10,18 +10,25 @@ import torch
 from torch import Tensor
 
 from smerl.classifiers.config import TrainConfig
+from smerl.classifiers.data.checksums import checksum
 from smerl.classifiers.data.images.files import ImageFiles
 from smerl.classifiers.data.images.pixel_scale import PixelScale
-from smerl.classifiers.data.problems import checksum
 from smerl.classifiers.data.sources import Reader, is_path
 from smerl.classifiers.data.spec import DataSpec, Source
 from smerl.classifiers.evaluation.label_files import write_csv
-from smerl.classifiers.generators.advin import styles_like
-from smerl.classifiers.generators.inversion import WAYS, Measure, NearStyles, Search, psnr
-from smerl.classifiers.generators.loop import write_sheet
-from smerl.classifiers.generators.run import open_generator
+from smerl.classifiers.generators.inversion import (
+    EDITS,
+    WAYS,
+    Measure,
+    NearStyles,
+    Search,
+    compressed,
+    masked,
+    psnr,
+    styles_like,
+)
+from smerl.classifiers.generators.run import open_generator, write_sheet
 from smerl.classifiers.generators.style_gan import AT_ONCE, StyleGan
-from smerl.classifiers.generators.versions import EDITS, compressed, masked
 from smerl.classifiers.training.preprocessing import Preparation
 from smerl.errors import InputError, check_number, unknown
 from smerl.learning.devices import choose_device, seeded

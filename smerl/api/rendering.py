@@ -12,7 +12,7 @@ from itertools import chain
 from pathlib import Path
 from typing import Any
 
-from smerl.agents.evaluation.loading import task_for
+from smerl.agents.evaluation.policies import task_for
 from smerl.api.loading import load
 from smerl.errors import InputError, check_number
 from smerl.imports import python_command

@@ -17,9 +17,6 @@ from smerl.runs.record import RunRecord
 from smerl.runs.variants import work_remains
 from smerl.seeds import check_seed
 
-PATH_SETTINGS = ("reference", "start_from", "generator", "target", "labelled", "exposure")
-"""Settings whose text may be a path."""
-
 
 def setting_names(method: str) -> list[str]:
     """The keywords that `train` takes for `method`, beside those that every method has."""

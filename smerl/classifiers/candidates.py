@@ -13,7 +13,7 @@ from torch import Tensor, nn
 from smerl.classifiers.config import TrainConfig
 from smerl.classifiers.data.examples import Raw
 from smerl.classifiers.data.inputs import Inputs
-from smerl.classifiers.data.label_types import LabelType, typed
+from smerl.classifiers.data.labels import LabelType, typed_classes
 from smerl.classifiers.data.sources import Reader
 from smerl.classifiers.data.spec import DataSpec, Source
 from smerl.classifiers.method import outputs
@@ -139,7 +139,7 @@ class Classifiers(Sequence["Classifiers"]):
     @property
     def classes_(self) -> np.ndarray:
         """The classes in the order of `predict_proba`'s columns, with the dtype that the labels came in."""
-        return typed(self.names, self.label_type)
+        return typed_classes(self.names, self.label_type)
 
     @property
     def device(self) -> torch.device:

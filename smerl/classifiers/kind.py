@@ -49,14 +49,14 @@ class SupervisedKind(RunKind):
         return open_classifiers(folder, record)
 
     def check_evaluation(self, record: RunRecord, config: EvaluationConfig) -> None:
-        from smerl.classifiers.evaluation.job import check_protocol
+        from smerl.classifiers.evaluation.evaluating import check_config
 
-        check_protocol(record, config)
+        check_config(record, config)
 
     def evaluation(self, folder: RunFolder, record: RunRecord, config: EvaluationConfig) -> Evaluation:
-        from smerl.classifiers.evaluation.job import run_job
+        from smerl.classifiers.evaluation.evaluating import evaluation_of_run
 
-        return run_job(folder.path, record, config)
+        return evaluation_of_run(folder.path, record, config)
 
     def study_rules(self) -> StudyRules:
         from smerl.classifiers.study_rules import SupervisedStudyRules

@@ -9,13 +9,12 @@ from smerl.classifiers.data.examples import Problem
 from smerl.classifiers.data.request import DataRequest
 from smerl.classifiers.data.sources import METADATA, Reader
 from smerl.classifiers.data.spec import FEATURE_FLAGS, DataSpec
-from smerl.classifiers.evaluation.job import has_shifts
+from smerl.classifiers.evaluation.evaluating import PooledEvaluation, has_shifts, pooled_key
 from smerl.classifiers.evaluation.pool import PooledRun, check_unspent
-from smerl.classifiers.evaluation.pooled_evaluation import PooledJob, pooled_key
 from smerl.classifiers.generators.use import generator_settings
 from smerl.classifiers.loading import open_finished
 from smerl.classifiers.method import Need
-from smerl.classifiers.shifts.stresses import is_stress
+from smerl.classifiers.shifts.sweeps import is_stress
 from smerl.classifiers.training.assembly import check_needs
 from smerl.classifiers.training.run import RUN_SETTINGS
 from smerl.errors import InputError, unknown
@@ -143,4 +142,4 @@ class SupervisedStudyRules(DataStudyRules):
             check_unspent(start, open_finished(*start))
 
     def assess_pool(self, runs: Sequence[Path], config: EvaluationConfig) -> Assessment:
-        return PooledJob(runs, config).run(lambda *_, **__: None)
+        return PooledEvaluation(runs, config).run(lambda *_, **__: None)

@@ -2,7 +2,6 @@
 
 from smerl.envs.batched import BatchedEnv
 from smerl.envs.registering import register_task
-from smerl.envs.shift import Combined, Reading, Shift, Step, World
 from smerl.envs.shift_control import set_episode, set_forces
 from smerl.envs.shift_wrappers import (
     ActionDelay,
@@ -24,14 +23,20 @@ from smerl.envs.shift_wrappers import (
     Terrain,
     WeakMotors,
 )
-from smerl.envs.shifts.actions import ActionDelayShift, ActionNoiseShift
+from smerl.envs.shifts.base import Combined, Reading, Shift, Step, World
 from smerl.envs.shifts.forces import ExternalForces, PushShift
 from smerl.envs.shifts.goal import GoalShift
 from smerl.envs.shifts.ground import ObstacleShift, TerrainShift, WallShift
 from smerl.envs.shifts.motors import MotorShift, StuckMotorsShift, WeakMotorsShift
-from smerl.envs.shifts.observations import DroppedSensorsShift, ObservationDelayShift, ObservationNoiseShift
 from smerl.envs.shifts.physics import DampingShift, FrictionShift, GravityShift, MassShift, PayloadShift, SlopeShift
 from smerl.envs.shifts.scheduled import ScheduledShift
+from smerl.envs.shifts.signals import (
+    ActionDelayShift,
+    ActionNoiseShift,
+    DroppedSensorsShift,
+    ObservationDelayShift,
+    ObservationNoiseShift,
+)
 from smerl.envs.tasks import Motion, Task
 from smerl.envs.wrappers import Shifted
 from smerl.harness.shift_requests import Level

@@ -5,7 +5,7 @@ from functools import partial
 
 import numpy as np
 
-from smerl.envs.shift import Draw, Reading, Shift, Step, World, parts, uses
+from smerl.envs.shifts.base import Draw, Reading, Shift, Step, World, parts, uses
 
 
 class ActiveShifts:

@@ -22,7 +22,7 @@ from smerl.envs.physics.models import (
     ready_for_shifts,
     shifted_spec,
 )
-from smerl.envs.shift import Combined, Shift, Step, as_floats, world_of
+from smerl.envs.shifts.base import Combined, Shift, Step, as_floats, world_of
 from smerl.envs.tasks import Motion, Task, task_named
 from smerl.errors import InputError, check_number
 

@@ -14,7 +14,7 @@ from smerl.envs.guards.guarded import Guarded, declared_limit
 from smerl.envs.guards.repeatable import Memory, seeded, seeded_globals
 from smerl.envs.guards.running_normalisers import fix_normalisers, measure, running_normalisers
 from smerl.envs.physics.models import quiet_mujoco
-from smerl.envs.shift import Combined, Shift
+from smerl.envs.shifts.base import Combined, Shift
 from smerl.envs.wrappers import Shifted
 from smerl.errors import InputError, unknown
 from smerl.imports import import_named

@@ -6,14 +6,19 @@ from typing import Any, ClassVar
 import gymnasium as gym
 from gymnasium.utils import RecordConstructorArgs
 
-from smerl.envs.shifts.actions import ActionDelayShift, ActionNoiseShift
 from smerl.envs.shifts.forces import PushShift
 from smerl.envs.shifts.goal import GoalShift
 from smerl.envs.shifts.ground import ObstacleShift, TerrainShift
 from smerl.envs.shifts.motors import MotorShift, StuckMotorsShift, WeakMotorsShift
-from smerl.envs.shifts.observations import DroppedSensorsShift, ObservationDelayShift, ObservationNoiseShift
 from smerl.envs.shifts.physics import DampingShift, FrictionShift, GravityShift, MassShift, PayloadShift, SlopeShift
 from smerl.envs.shifts.scheduled import ScheduledShift
+from smerl.envs.shifts.signals import (
+    ActionDelayShift,
+    ActionNoiseShift,
+    DroppedSensorsShift,
+    ObservationDelayShift,
+    ObservationNoiseShift,
+)
 from smerl.envs.wrappers import Shifted
 from smerl.errors import InputError, unknown
 from smerl.settings import names_of

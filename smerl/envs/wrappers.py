@@ -26,7 +26,7 @@ from smerl.envs.physics.models import (
 )
 from smerl.envs.physics.stored_ids import refresh_stored_ids
 from smerl.envs.physics.viewing import use_own_context
-from smerl.envs.shift import Shift, Step, World, as_floats, parts, uses, world_of
+from smerl.envs.shifts.base import Shift, Step, World, as_floats, parts, uses, world_of
 from smerl.envs.shifts.physics import FrictionShift
 from smerl.envs.single import TaskEnv
 from smerl.errors import InputError

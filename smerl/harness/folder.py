@@ -9,7 +9,6 @@ from typing import Any
 import numpy as np
 
 from smerl.harness.panels import Panel, panel_to_json, shareable_panels
-from smerl.harness.redaction import without_quoted_cells
 from smerl.harness.results import Row, write_results
 from smerl.harness.trial import Outcome
 from smerl.runs.files import (
@@ -22,7 +21,7 @@ from smerl.runs.files import (
     write_arrays,
     write_json,
 )
-from smerl.runs.upgrades import FORMAT, check_format
+from smerl.runs.upgrades import FORMAT, check_format, without_quoted_cells
 
 RunKey = tuple[str, str, str, int]
 """Method, variant, problem and seed: the first four columns of the table."""

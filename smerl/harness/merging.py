@@ -8,7 +8,7 @@ from pathlib import Path
 from smerl.errors import InputError
 from smerl.harness.conditions import check_comparable, combined, conditions_in
 from smerl.harness.folder import ResultsFolder, RunDetails, RunKey
-from smerl.harness.report.comparison import REPLAYED, who_of
+from smerl.harness.report.comparison import REPLAYED, chooser_of
 from smerl.harness.results import ORACLE, Row, read_results
 from smerl.runs.files import reading, short_path, write_json, writing_to
 
@@ -64,7 +64,7 @@ def merge_rows(sources: Sequence[Source]) -> list[Row]:
 
 
 def _identity(row: Row) -> tuple[object, ...]:
-    return *row[:6], who_of(row), row.metric
+    return *row[:6], chooser_of(row), row.metric
 
 
 def _from_probes(row: Row) -> bool:

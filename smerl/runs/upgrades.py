@@ -1,5 +1,6 @@
 """The format of stored files, and the upgrades that bring an earlier release's files up to it as they are read."""
 
+import re
 from pathlib import Path
 from typing import Any
 
@@ -43,3 +44,17 @@ def upgrade_regression_trials(arrays: dict[str, np.ndarray]) -> dict[str, np.nda
         upgraded[f"{world}.errors"] = np.abs(arrays[f"{world}.mean"] - arrays[f"{world}.truth"])
         upgraded[f"{world}.label_variance"] = np.array([arrays[f"{world}.truth"].var()])
     return upgraded
+
+
+_QUOTED = r"""(?:'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*")"""
+_QUOTATIONS = re.compile(
+    rf"(?<=unseen in training), such as {_QUOTED}"
+    rf"|(?<=skipped as a title): {_QUOTED}"
+    rf"|(?<=not column names): {_QUOTED}"
+    r"|(?<=are not images), such as .*(?=\.$)"
+)
+
+
+def without_quoted_cells(note: str) -> str:
+    """Remove any cell, line or file name that a note of 0.3.0 quotes from the data, since reports are handed on."""
+    return _QUOTATIONS.sub("", note)

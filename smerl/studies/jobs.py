@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from smerl.api.conditions import CODE, TASK, ConditionsReader, inputs_of, with_conditions
-from smerl.api.evaluation import make_job
+from smerl.api.evaluation import make_evaluation
 from smerl.api.kinds import kind_of_run
 from smerl.api.training import plan, train
 from smerl.errors import InputError
@@ -204,7 +204,7 @@ class EvaluationJob:
         self.training.restate_paths()
         if inputs_of(ConditionsReader()(self.config, self.training.record)) != inputs_of(self.conditions):
             raise InputError("Its task, data or code changed after the study had started.")
-        assessment = make_job(self.training.folder.path, self.config).run(_labelled(self, report))
+        assessment = make_evaluation(self.training.folder.path, self.config).run(_labelled(self, report))
         write_assessment(self.file, with_conditions(assessment, self.conditions))
 
 

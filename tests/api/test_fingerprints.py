@@ -60,7 +60,7 @@ gym.register("PlainSlider-v0", "slider:Plain", max_episode_steps=5)
 TASK = "slider:Slider-v0"
 OWN_CLASSIFIER = """
 from torch import nn
-from smerl.classifiers.methods.baselines.erm import Erm
+from smerl.classifiers.methods.baselines import Erm
 
 class Scaled(Erm):
     def loss(self, batch):

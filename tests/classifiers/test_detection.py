@@ -10,8 +10,8 @@ from scipy.special import log_softmax, softmax
 from scipy.stats import mannwhitneyu
 
 from smerl.classifiers.detection import calibration, metrics
+from smerl.classifiers.detection.detector import doubt
 from smerl.classifiers.detection.likelihood_ratio import LEVELS, Made
-from smerl.classifiers.detection.outputs import doubt
 from smerl.classifiers.detection.vim import Residual
 
 ROWS = st.lists(st.tuples(st.integers(0, 6), st.booleans()), min_size=2, max_size=30).map(

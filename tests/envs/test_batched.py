@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from toys import CHEETAH, POINT, TASKS
 
 from smerl.envs import FrictionShift, MotorShift, ObstacleShift, PushShift, Shift, Shifted
-from smerl.envs.sweeps.choosing import SWEEPS
+from smerl.envs.sweeps import SWEEPS
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -17,7 +17,7 @@ from smerl import InputError, envs
 from smerl.envs import Shifted, set_episode
 from smerl.envs.making import make_env, make_training_envs
 from smerl.envs.shift_wrappers import NamedWrapper
-from smerl.envs.sweeps.choosing import offered_sweeps
+from smerl.envs.sweeps import offered_sweeps
 from smerl.registry import CONTROL_SHIFTS
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*settotalmass")

@@ -17,7 +17,7 @@ from smerl import envs as s
 from smerl.envs import BatchedEnv, Combined, Shifted, Task, register_task
 from smerl.envs.physics.parts import moving_body
 from smerl.envs.single import TaskEnv
-from smerl.envs.sweeps.choosing import default_sweeps, offered_sweeps
+from smerl.envs.sweeps import default_sweeps, offered_sweeps
 
 
 class Still(Task):

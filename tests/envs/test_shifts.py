@@ -13,7 +13,7 @@ from toys import CHEETAH, POINT, TASKS
 from smerl import InputError, envs
 from smerl.envs import set_episode, set_forces
 from smerl.envs.making import make_env, make_training_envs
-from smerl.envs.sweeps.choosing import choose_sweeps
+from smerl.envs.sweeps import choose_sweeps
 from smerl.harness.shift_requests import parse_options, parse_shifts
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*settotalmass")

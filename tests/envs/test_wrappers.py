@@ -15,7 +15,7 @@ from toys import CHEETAH, POINT, TASKS
 
 from smerl import InputError
 from smerl.envs import Friction, MotorFailure, Obstacle, Push
-from smerl.envs.sweeps.choosing import SWEEPS
+from smerl.envs.sweeps import SWEEPS
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*settotalmass")
 

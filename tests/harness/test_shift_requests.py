@@ -18,7 +18,7 @@ from smerl.classifiers.data.table import Table
 from smerl.classifiers.shifts.space import InputSpace
 from smerl.cli import main
 from smerl.envs.making import make_env
-from smerl.envs.sweeps.choosing import choose_sweeps
+from smerl.envs.sweeps import choose_sweeps
 from smerl.harness.shift_requests import parse_options, parse_shifts, read_requests
 from smerl.imports import import_named, search_in
 

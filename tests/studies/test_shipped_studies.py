@@ -7,7 +7,7 @@ from toys import QUICK
 
 import smerl
 from smerl.envs.making import make_env
-from smerl.envs.sweeps.choosing import choose_sweeps
+from smerl.envs.sweeps import choose_sweeps
 from smerl.errors import InputError
 from smerl.studies.running import preview_study
 from smerl.studies.studyfile import read_suite

@@ -14,12 +14,12 @@ from smerl.agents.evaluation.summary import OnlineSummary
 from smerl.agents.networks.actor import Actor, ActorSet, read_actor
 from smerl.agents.networks.layout import Layout, LayoutEntry, describe, flatten, layout_of
 from smerl.agents.networks.stored_reach import with_reach
-from smerl.agents.offline.summary import OfflineSummary
+from smerl.agents.offline.summary import Candidate, OfflineSummary
 from smerl.envs.guards.guarded import layers
 from smerl.envs.guards.running_normalisers import Statistics
-from smerl.errors import InputError
+from smerl.errors import InputError, check_number
 from smerl.learning.devices import arrays_of
-from smerl.runs.files import read_arrays, reading, write_arrays
+from smerl.runs.files import read_arrays, read_json, reading, write_arrays
 from smerl.runs.folder import RunFolder
 from smerl.runs.record import RunRecord
 
@@ -179,3 +179,28 @@ class Policy:
         batch = observation.reshape(-1, math.prod(shape))
         actions = self.policies.act(batch, np.full(len(batch), self.index), deterministic)
         return (actions[0] if single else actions), None
+
+
+def open_policies(folder: RunFolder, record: RunRecord) -> Policies:
+    """Open the policies of the run in `folder`, once the user has allowed the modules in its `record`."""
+    policies = Policies.read(folder.weights, record)
+    policies = replace(policies, task=record.problem, folder=folder.path.resolve(), record=record)
+    if folder.summary.exists():
+        with reading(folder.summary):
+            content = read_json(folder.summary)
+            if "candidates" in content:
+                candidates = [Candidate(**fields) for fields in content["candidates"]]
+                policies.summary = OfflineSummary(**content | {"candidates": candidates})
+            else:
+                policies.summary = OnlineSummary(**content)
+                check_number(f"The returns in {folder.summary}", policies.summary.minimum)
+    return policies
+
+
+def task_for(record: RunRecord, requested: str | None) -> str:
+    """Return the task to play: the one `requested`, or else the run's own."""
+    if not (task := requested or record.task):
+        raise InputError(
+            f"The logs {record.problem} name no registered task. Give one with --task, or in a study, evaluate_task."
+        )
+    return task

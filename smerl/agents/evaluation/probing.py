@@ -14,8 +14,7 @@ from smerl.agents.evaluation.rollouts import Episode, blow_up_return, play_one
 from smerl.agents.external.policies import ExternalPolicies, Unflattened, as_trained, check_action
 from smerl.agents.external.vec_wrappers import layers_of
 from smerl.agents.offline.summary import OfflineSummary
-from smerl.envs.guards.cut_short import CutShort
-from smerl.envs.guards.guarded import Guarded
+from smerl.envs.guards.guarded import CutShort, Guarded
 from smerl.envs.guards.repeatable import Memory
 from smerl.envs.guards.running_normalisers import (
     Statistics,

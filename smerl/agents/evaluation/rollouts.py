@@ -15,8 +15,8 @@ from smerl.envs.guards.guarded import LARGEST, Guarded, declared_limit, is_finit
 from smerl.envs.guards.repeatable import Memory, seeded, seeded_globals
 from smerl.envs.guards.running_normalisers import Statistics, fix_normalisers
 from smerl.envs.making import MAX_EPISODE_STEPS, imposed_limit, is_batched, is_built_in, make_env, task_spec
-from smerl.envs.shift import Shift
 from smerl.envs.shift_control import set_episode
+from smerl.envs.shifts.base import Shift
 from smerl.errors import InputError
 
 MAX_ROBOTS = 256

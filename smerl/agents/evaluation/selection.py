@@ -11,15 +11,14 @@ from typing import Any
 
 import gymnasium as gym
 
-from smerl.agents.evaluation.loading import open_policies, task_for
-from smerl.agents.evaluation.policies import Policies, Policy
+from smerl.agents.evaluation.policies import Policies, Policy, open_policies, task_for
 from smerl.agents.evaluation.probing import player, spend_budget
 from smerl.agents.external.policies import ExternalPolicies, is_external, open_external
 from smerl.envs.fingerprints import task_fingerprint
 from smerl.envs.guards.repeatable import seeded_globals
 from smerl.envs.making import make_env
-from smerl.envs.shift import Shift
-from smerl.envs.sweeps.choosing import choose_sweeps
+from smerl.envs.shifts.base import Shift
+from smerl.envs.sweeps import choose_sweeps
 from smerl.errors import InputError
 from smerl.harness.selection.episodes import EPISODE_BUDGET, EpisodeSelector, make_selector
 from smerl.harness.selection.evidence import Choice
@@ -55,7 +54,7 @@ class PolicySelection(Selection):
         self.simulates = request.env is None and not request.by_hand
         self.policies: Any = source
         if self.path and not is_external(source):
-            self.policies = open_policies(RunFolder(source), open_record(source, request.allow).problem)
+            self.policies = open_policies(RunFolder(source), open_record(source, request.allow))
         elif self.path or (self.simulates and not isinstance(source, Policies)):
             self.policies = open_external(source, request.unpickle)
         self.task = self._task()

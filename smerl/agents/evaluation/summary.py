@@ -8,7 +8,7 @@ import numpy as np
 from scipy.spatial import KDTree
 
 from smerl.agents.evaluation.rollouts import Act, Episode, at_random, play, returns_of
-from smerl.envs.shift import Shift
+from smerl.envs.shifts.base import Shift
 from smerl.learning.normaliser import inverse_deviation
 from smerl.seeds import Use, episode_seeds
 

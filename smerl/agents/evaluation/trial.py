@@ -9,10 +9,10 @@ import numpy as np
 from smerl.agents.evaluation.policies import Policies
 from smerl.agents.evaluation.rollouts import Act, Episode, play, returns_of
 from smerl.agents.external.policies import ExternalPolicies
+from smerl.envs import ObstacleShift
 from smerl.envs.guards.running_normalisers import Statistics
 from smerl.envs.making import is_batched, task_spec
-from smerl.envs.shift import Combined, Shift, parts
-from smerl.envs.shifts import ObstacleShift
+from smerl.envs.shifts.base import Combined, Shift, parts
 from smerl.envs.tasks import task_named
 from smerl.harness.panels import GridPanel, Panel, PathsPanel
 from smerl.harness.results import UNSHIFTED

@@ -11,7 +11,7 @@ from PIL import Image, ImageDraw
 from smerl.agents.evaluation.policies import Policies
 from smerl.agents.evaluation.rollouts import MAX_EPISODE_STEPS
 from smerl.envs.making import is_mujoco, make_env
-from smerl.envs.shift import Shift
+from smerl.envs.shifts.base import Shift
 from smerl.errors import InputError
 
 FPS = 20

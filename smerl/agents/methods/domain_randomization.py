@@ -4,8 +4,8 @@ from dataclasses import dataclass
 
 from smerl.agents.config import AgentConfig
 from smerl.agents.method import Method
-from smerl.envs.shift import Shift
-from smerl.envs.shifts import FrictionShift, MassShift
+from smerl.envs import FrictionShift, MassShift
+from smerl.envs.shifts.base import Shift
 from smerl.errors import InputError
 from smerl.settings import within
 

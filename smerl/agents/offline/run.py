@@ -8,7 +8,7 @@ import torch
 from gymnasium.spaces import flatdim
 
 from smerl.agents.offline.datasets.dataset import open_source
-from smerl.agents.offline.datasets.source import Source
+from smerl.agents.offline.datasets.source import LogSource
 from smerl.agents.offline.method import OfflineMethod
 from smerl.agents.offline.trainer import OfflineTrainer
 from smerl.envs.making import make_env
@@ -67,7 +67,7 @@ class OfflineTraining(TrainingPlan):
         write_json(folder.summary, asdict(trainer.summary()))
 
 
-def _check_fits(source: Source, task: str) -> None:
+def _check_fits(source: LogSource, task: str) -> None:
     with make_env(task) as env:
         logged, observed = flatdim(source.observation_space), flatdim(env.observation_space)
         if logged != observed:

@@ -13,7 +13,7 @@ from smerl.agents.evaluation.policies import Policies
 from smerl.agents.networks.actor import Actor, ActorSet, load_tensors, under
 from smerl.agents.offline.config import OfflineConfig
 from smerl.agents.offline.datasets.dataset import layout_in, read_logs
-from smerl.agents.offline.datasets.source import Source
+from smerl.agents.offline.datasets.source import LogSource
 from smerl.agents.offline.method import Batch, OfflineMethod
 from smerl.agents.offline.summary import Candidate, OfflineSummary
 from smerl.agents.training.collector import require_finite
@@ -35,7 +35,7 @@ SHUFFLED = (
 
 class OfflineTrainer(PolicyTrainer):
     def __init__(
-        self, method: type[OfflineMethod], config: OfflineConfig, source: Source, seed: int, device: torch.device
+        self, method: type[OfflineMethod], config: OfflineConfig, source: LogSource, seed: int, device: torch.device
     ) -> None:
         self.config, self.source = config, source
         logs = read_logs(source)

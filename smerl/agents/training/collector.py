@@ -16,7 +16,7 @@ from smerl.envs.batched import BatchedEnv
 from smerl.envs.guards.repeatable import seed_generators, seeded_globals
 from smerl.envs.guards.running_normalisers import statistics_of
 from smerl.envs.making import is_built_in, make_training_envs
-from smerl.envs.shift import Shift
+from smerl.envs.shifts.base import Shift
 from smerl.errors import TrainingDiverged
 
 MOST_FAILED_ROUNDS = 20

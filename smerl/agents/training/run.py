@@ -32,7 +32,7 @@ from smerl.runs.variants import differences, variant_text
 from smerl.settings import updated
 
 
-class ControlTraining(TrainingPlan):
+class OnlineTraining(TrainingPlan):
     """A checked request to train `method`, which the user calls `name`, on `task`."""
 
     def __init__(self, name: str, method: type[Method], task: str, seed: int, settings: Mapping[str, Any]) -> None:

@@ -4,8 +4,8 @@ from smerl.agents.config import AgentConfig
 from smerl.agents.evaluation.policies import Policies
 from smerl.agents.networks.actor import Actor, ActorSet
 from smerl.envs.making import make_env
-from smerl.envs.shift import Shift
-from smerl.envs.sweeps.choosing import choose_sweeps
+from smerl.envs.shifts.base import Shift
+from smerl.envs.sweeps import choose_sweeps
 from smerl.errors import InputError, check_number
 from smerl.learning.normaliser import SLIGHT_REACH
 from smerl.runs.folder import RunFolder

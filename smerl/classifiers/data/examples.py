@@ -11,8 +11,7 @@ from PIL import Image
 from smerl.classifiers.data.images.decoding import samples_of
 from smerl.classifiers.data.images.files import ImageFiles
 from smerl.classifiers.data.inputs import Inputs, Subset
-from smerl.classifiers.data.label_types import as_array
-from smerl.classifiers.data.labels import MISSING, Names
+from smerl.classifiers.data.labels import MISSING, Names, as_array
 from smerl.classifiers.data.table import Table
 from smerl.errors import InputError
 

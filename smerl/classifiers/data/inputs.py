@@ -158,10 +158,10 @@ class EncodedTable:
         return EncodedTable(self.data.to(device), self.notes)
 
 
-def resident(inputs: Inputs) -> bool:
+def is_resident(inputs: Inputs) -> bool:
     """Return whether a batch is made on the device alone, by the same kernels each time."""
     if isinstance(inputs, Joined):
-        return all(map(resident, inputs.parts))
+        return all(map(is_resident, inputs.parts))
     if isinstance(inputs, EncodedTable):
         return isinstance(inputs.data, Tensor) or not len(inputs.data.words)
     return isinstance(inputs, InMemory)

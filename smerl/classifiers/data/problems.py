@@ -1,27 +1,22 @@
-"""A problem made of the user's own sources, and the checksums by which a run knows them again."""
+"""Making a problem of the user's own sources."""
 
-import hashlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
-from functools import lru_cache, partial
+from functools import partial
 from pathlib import Path
-from typing import Any
 
 import numpy as np
-from torch.utils.data import Dataset
 
-from smerl.classifiers.data.examples import Examples, Problem, ProblemShift, WorldData, first_of
-from smerl.classifiers.data.images.files import files_in
-from smerl.classifiers.data.label_types import as_array
+from smerl.classifiers.data.examples import Examples, Problem, ProblemShift, WorldData
 from smerl.classifiers.data.labels import Names, key_of
 from smerl.classifiers.data.parsing.cells import fold
-from smerl.classifiers.data.sources import METADATA, Reader, concat, is_path, name_of
+from smerl.classifiers.data.privacy import without_rare_names
+from smerl.classifiers.data.sources import Reader, concat, is_path, name_of
 from smerl.classifiers.data.spec import Source
 from smerl.classifiers.data.splitting.layout import NO_REPEATS, LabelledRows, Repeats, lay_out
-from smerl.classifiers.data.splitting.repeats import copies_in, joined
-from smerl.classifiers.data.splitting.splits import divide, periods_of
+from smerl.classifiers.data.splitting.repeats import copies_in, merge_units
+from smerl.classifiers.data.splitting.splits import periods_of, split_world
 from smerl.classifiers.data.table import Table
-from smerl.classifiers.evaluation.leakage.privacy import without_rare_names
 from smerl.errors import InputError, unknown
 
 
@@ -113,53 +108,9 @@ def leaving_out(problem: Problem, domain: str, seed: int, repeats: Repeats = NO_
         raise InputError(f"Without the domain {domain!r}, no row is left for training, validation or testing.")
     in_domain = [part.take((~mask).nonzero()[0]) for part, mask in zip(parts[:2], is_kept, strict=False)]
     left = concat([part for part in in_domain if len(part)])
-    together = joined(left.subject.codes if left.subject else None, copies_in(left) if repeats.copies else None)
+    together = merge_units(left.subject.codes if left.subject else None, copies_in(left) if repeats.copies else None)
     left = replace(left, subject=None) if repeats.subject else left
-    unlabelled, world = divide(left, seed, True, together)
+    unlabelled, world = split_world(left, seed, True, together)
     train, validation, test = (part.take(mask.nonzero()[0]) for part, mask in zip(parts, is_kept, strict=True))
     shifts = {f"left out: {domain}": ProblemShift(partial(_fixed_world, world))}
     return Problem(train, validation, test, left.inputs.take(unlabelled), shifts, problem.notes)
-
-
-def checksum(source: Source) -> str:
-    """Hash a file's bytes, a folder's names and sizes, or data in memory. A problem is named by this checksum.
-
-    `content_checksum` is slower, and also shows a change in an image.
-    """
-    if not is_path(source):
-        return _memory_checksum(source)
-    path = Path(source).resolve()
-    if not path.exists():
-        raise InputError(f"There is no file or folder {source}.")
-    if path.is_dir() and not (path / METADATA).is_file():
-        listing = [f"{file.relative_to(path).as_posix()} {file.stat().st_size}" for file in files_in(path)]
-        return _memory_checksum(listing)
-    path = path / METADATA if path.is_dir() else path
-    return _file_checksum(path, max(path.stat().st_mtime_ns, path.stat().st_ctime_ns), path.stat().st_size)
-
-
-@lru_cache
-def _file_checksum(path: Path, changed: int, size: int) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()[:16]
-
-
-def _memory_checksum(source: Any) -> str:
-    if isinstance(source, Dataset):
-        count = len(source) if hasattr(source, "__len__") else 0
-        items, again = ([source[row] for row in range(0, count, max(1, count // 200))] for _ in range(2))
-        pieces = [type(source).__name__, count, *(item[1:] for item in items if isinstance(item, tuple | list))]
-        inputs, repeated = (_memory_checksum(tuple(map(first_of, reading))) for reading in (items, again))
-        pieces += [inputs] if inputs == repeated else []  # they differ if they are augmented at random
-    elif isinstance(source, tuple):
-        pieces = list(source)
-    elif isinstance(source, Mapping) or hasattr(source, "columns"):
-        pieces = [(str(name), source[name]) for name in (source if isinstance(source, Mapping) else source.columns)]
-    else:
-        try:
-            array = np.ascontiguousarray(as_array(source) if hasattr(source, "detach") else source)
-        except (ValueError, TypeError, RuntimeError) as error:
-            raise InputError(f"The inputs do not make one array: {error}") from None
-        data = array.data if array.dtype.kind in "buif" else str(array.tolist()).encode()
-        return hashlib.sha256(data).hexdigest()[:16]
-    return hashlib.sha256(" ".join(map(_memory_checksum, pieces)).encode()).hexdigest()[:16]

@@ -13,11 +13,11 @@ from torch.utils.data import Dataset
 from smerl.classifiers.config import TrainConfig
 from smerl.classifiers.data.builtin import recipes
 from smerl.classifiers.data.builtin.problems import BUILTIN
+from smerl.classifiers.data.checksums import checksum, content_checksum, contents_digest
 from smerl.classifiers.data.examples import Examples, Problem
-from smerl.classifiers.data.problems import checksum, leaving_out, names_of_sources, problem_from_rows, read_rows
+from smerl.classifiers.data.problems import leaving_out, names_of_sources, problem_from_rows, read_rows
 from smerl.classifiers.data.sources import Reader, concat, is_path, name_of
 from smerl.classifiers.data.spec import FEATURE_FLAGS, DataSpec, Source
-from smerl.classifiers.data.splitting.contents import content_checksum, contents_digest
 from smerl.classifiers.data.splitting.layout import NO_REPEATS, LabelledRows, Repeats, notes_on_divided, repeats_of
 from smerl.classifiers.data.table import Table
 from smerl.classifiers.detection.outliers import identity, is_builtin
@@ -247,7 +247,7 @@ def recorded_request(folder: RunFolder, record: RunRecord, trained_on: Source = 
     return request
 
 
-def held_run(folder: RunFolder) -> RunRecord | None:
+def resumable_record(folder: RunFolder) -> RunRecord | None:
     """Return the record of the run that training into `folder` would continue, if there is one."""
     started = folder.record.exists() and (folder.checkpoint.exists() or folder.weights.exists())
     return folder.read_record() if started else None

@@ -18,8 +18,7 @@ from torch.utils.data import ConcatDataset, Dataset, Subset
 from smerl.classifiers.data.examples import Arrays, DatasetItems, Examples, Raw, first_of, inputs_of
 from smerl.classifiers.data.images.augmentations import without_augmentations
 from smerl.classifiers.data.images.files import ImageFiles, files_in, image_column, images_of, is_image
-from smerl.classifiers.data.label_types import as_array
-from smerl.classifiers.data.labels import NUMBER, Names, key_of
+from smerl.classifiers.data.labels import NUMBER, Names, as_array, key_of
 from smerl.classifiers.data.parsing.reading import read_table
 from smerl.classifiers.data.spec import DataSpec, Source
 from smerl.classifiers.data.splitting.splits import PART_NAMES, SPLITS, parts_of

@@ -6,9 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from smerl.classifiers.data.label_types import LabelType, as_array, cell_text, label_type_of
-from smerl.classifiers.data.parsing.cells import fold
-from smerl.classifiers.data.parsing.marks import Magnitudes
+from smerl.classifiers.data.labels import LabelType, as_array, cell_text, label_type_of
+from smerl.classifiers.data.parsing.cells import Magnitudes, fold
 from smerl.classifiers.data.parsing.read_options import ReadOptions
 from smerl.classifiers.data.parsing.sheet import Column, Sheet, distinct_names
 from smerl.errors import InputError, unknown

@@ -1,10 +1,12 @@
 """The base class of detectors, what they may see, and the choice among them by name."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
 import numpy as np
+from scipy.special import entr, logsumexp, softmax
 from torch import Tensor
 
 from smerl.classifiers.candidates import Classifiers
@@ -13,7 +15,7 @@ from smerl.classifiers.data.inputs import Inputs
 from smerl.classifiers.detection.calibration import logits_of
 from smerl.classifiers.method import outputs
 from smerl.classifiers.training.models.networks import Member
-from smerl.errors import InputError
+from smerl.errors import InputError, unknown
 from smerl.registry import DETECTORS
 
 MOST_FITTED_ROWS = 20_000
@@ -103,3 +105,71 @@ def checked_scores(name: str, detector: Detector, view: View) -> np.ndarray:
     if name not in DETECTORS and np.isnan(scores).any():
         raise InputError(f"The detector {name} returned NaN, which cannot be ranked.")
     return scores.astype(float) if scores.dtype.kind != "f" else scores
+
+
+def doubt(logits: np.ndarray) -> np.ndarray:
+    """The log odds against the prediction. It ranks as 1 - the highest probability, which would round to 0."""
+    ordered = np.sort(logits, -1)
+    return logsumexp(ordered[..., :-1], -1) - ordered[..., -1]
+
+
+class MaxSoftmax(Detector):
+    """A low highest probability (Hendrycks and Gimpel, 2017)."""
+
+    def __call__(self, view: View) -> np.ndarray:
+        return doubt(view.logits)
+
+
+class MaxLogit(Detector):
+    """A low highest logit (Hendrycks et al., 2022)."""
+
+    def __call__(self, view: View) -> np.ndarray:
+        return -view.logits.max(-1)
+
+
+class Energy(Detector):
+    """A low log Σ exp of the logits (Liu et al., 2020)."""
+
+    def __call__(self, view: View) -> np.ndarray:
+        return -logsumexp(view.logits, -1)
+
+
+class DisagreementDetector(Detector):
+    """Members, heads or anchors that differ: the entropy of their mean, less their mean entropy."""
+
+    @classmethod
+    def obstacle(cls, heads: Classifiers, attributes: object) -> str | None:
+        several = heads.network.size != (1, 1) or heads.preparation.config.anchors
+        return None if several else "it needs an ensemble, several heads or --anchors"
+
+    def __call__(self, view: View) -> np.ndarray:
+        beliefs = softmax(view.opinions().astype(float), -1)
+        return (entr(beliefs.mean(0)).sum(-1) - entr(beliefs).sum(-1).mean(0))[None]
+
+
+EVERY_DETECTOR = "all"
+DEFAULT_DETECTORS = ("max-softmax", "vim")
+
+
+def check_names(names: Sequence[str]) -> None:
+    """Refuse a name that is not `all`, a built-in detector, or the `module:Name` of a subclass of `Detector`."""
+    for name in names:
+        if ":" in str(name):
+            DETECTORS[name]
+        elif name not in (*DETECTORS, EVERY_DETECTOR):
+            raise unknown("detector", name, [*DETECTORS, EVERY_DETECTOR])
+
+
+def detectors_for(names: Sequence[str], heads: Classifiers, attributes: object) -> dict[str, type[Detector]]:
+    """The detectors called `names` or else the defaults, and PRIME with `attributes`. `all` is all that can work."""
+    check_names(names)
+    named = [name for name in names if name != EVERY_DETECTOR] + (["prime"] if attributes else [])
+    implied = DETECTORS if EVERY_DETECTOR in names else () if names else DEFAULT_DETECTORS
+    detectors = {}
+    for name in dict.fromkeys([*DETECTORS, *named]):  # the built-in ones keep their order, and the user's follow
+        if name in named or name in implied:
+            if not (obstacle := DETECTORS[name].obstacle(heads, attributes)):
+                detectors[name] = DETECTORS[name]
+            elif name in named:
+                raise InputError(f"The detector {name} cannot work on this run: {obstacle}.")
+    return detectors

@@ -9,8 +9,8 @@ import torch
 from torch.nn.functional import interpolate
 
 from smerl.classifiers.data.builtin import downloads
+from smerl.classifiers.data.checksums import checksum
 from smerl.classifiers.data.examples import Arrays, Raw
-from smerl.classifiers.data.problems import checksum
 from smerl.classifiers.data.sources import Reader
 from smerl.classifiers.data.spec import Source
 from smerl.classifiers.training.preprocessing import Preparation

@@ -6,6 +6,8 @@ cosine similarity there. The score is the cross-entropy from the classifier's pr
 
 from collections.abc import Callable
 from itertools import takewhile
+from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -14,11 +16,15 @@ from torch import Tensor, nn
 from torch.nn.functional import cross_entropy, normalize
 
 from smerl.classifiers.candidates import Classifiers
-from smerl.classifiers.detection.attributes import embed, read_attributes
+from smerl.classifiers.data.labels import Names
+from smerl.classifiers.data.parsing.read_options import ReadOptions
+from smerl.classifiers.data.parsing.reading import read_table
 from smerl.classifiers.detection.detector import TEXT_MODEL, Context, Detector, View
 from smerl.classifiers.method import outputs
 from smerl.classifiers.methods.adaptation.noise import weakly
 from smerl.classifiers.training.models.networks import Member, cnn, mlp
+from smerl.classifiers.training.models.pretrained import NO_REMOTE_CODE, import_transformers, load_model, loading
+from smerl.errors import InputError, unknown
 from smerl.learning.devices import seeded
 
 WIDTH, BATCH, PASSES, MOST_STEPS, SHARPNESS = 256, 64, 20, 2000, 30.0
@@ -105,3 +111,47 @@ class Prime(Detector):
             texts = (self.attributes.texts[n] for n in places[row][sizes[row] > 0].tolist())
             explanations[row] = f"looks like {self.classes[int(judged[row])]}: {'; '.join(texts)}"
         return explanations
+
+
+MOST_ATTRIBUTES = 10_000
+
+
+class Attributes(NamedTuple):
+    texts: list[str]
+    owners: list[int]
+    """The index of the class that each text describes."""
+
+
+def read_attributes(path: str | Path, classes: list[str], rename: dict[str, str]) -> Attributes:
+    """Read a table with the columns class and attribute. `rename` maps its class names as it did in training."""
+    if not Path(path).is_file():
+        raise InputError(f"There is no file {path}.")
+    table = read_table(Path(path), ReadOptions())
+    if len(table) > MOST_ATTRIBUTES:
+        raise InputError(f"{path} has {len(table):,} attributes, and the limit is {MOST_ATTRIBUTES:,}.")
+    owners = Names(*table.spellings(table.find("class"))).renamed(rename).among(classes)
+    codes, texts = table.spellings(table.find("attribute"))
+    if (incomplete := (owners.codes < 0) | (codes < 0)).any():
+        raise InputError(f"{table.where(int(incomplete.argmax()))}: it needs both a class and an attribute.")
+    if strangers := [name for name in owners.present() if name not in classes]:
+        raise InputError(f"{path}: {unknown('class', strangers[0], classes)}")
+    if undescribed := [name for name in classes if name not in owners.present()]:
+        raise InputError(f"{path} has no attribute for the class {undescribed[0]!r}.")
+    pairs = sorted({(int(owner), texts[code].strip().lower()) for owner, code in zip(owners.codes, codes, strict=True)})
+    return Attributes([text for _, text in pairs], [owner for owner, _ in pairs])
+
+
+@torch.no_grad()
+def embed(texts: list[str], name: str) -> Tensor:
+    """Embed `texts` as unit vectors with the model `name`. They are padded to full length, as in SigLIP's training."""
+    transformers = import_transformers()
+    with loading(name):
+        model = load_model(name)
+        if not hasattr(model, "get_text_features"):
+            raise ValueError("it is not an image-text model")
+        tokenizer = transformers.AutoTokenizer.from_pretrained(name, **NO_REMOTE_CODE)
+    length, parts = model.config.text_config.max_position_embeddings, []
+    for start in range(0, len(texts), 64):
+        tokens = tokenizer(texts[start : start + 64], padding="max_length", truncation=True, max_length=length)
+        parts.append(model.eval().get_text_features(input_ids=torch.tensor(tokens["input_ids"])).pooler_output)
+    return normalize(torch.cat(parts), dim=1)

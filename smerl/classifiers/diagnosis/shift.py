@@ -11,7 +11,7 @@ from sklearn.model_selection import GroupKFold
 from sklearn.tree import DecisionTreeClassifier
 
 from smerl.classifiers.data.examples import Examples
-from smerl.classifiers.data.splitting.repeats import copies_in, joined
+from smerl.classifiers.data.splitting.repeats import copies_in, merge_units
 from smerl.errors import InputError
 
 TREES, MOST_FOLDS, PAST_SHARE, MOST_COMPARED, FEWEST_ROWS = 50, 5, 0.7, 5000, 10
@@ -73,7 +73,7 @@ def units_of(examples: Examples) -> np.ndarray:
     """For each row, a number from 0 that it shares with its copies and with its subject's other rows."""
     alone = np.arange(len(examples))
     subjects = np.where(examples.subject.codes < 0, -1 - alone, examples.subject.codes) if examples.subject else None
-    units = joined(subjects, copies_in(examples))
+    units = merge_units(subjects, copies_in(examples))
     return alone if units is None else np.unique(units, return_inverse=True)[1]
 
 

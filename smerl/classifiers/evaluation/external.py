@@ -11,18 +11,18 @@ from torch import Tensor, nn
 
 from smerl.classifiers.candidates import Classifiers
 from smerl.classifiers.config import TrainConfig
+from smerl.classifiers.data.checksums import checksum
 from smerl.classifiers.data.examples import Problem
 from smerl.classifiers.data.images.files import ImageFiles
 from smerl.classifiers.data.labels import Names, key_of
-from smerl.classifiers.data.problems import checksum
 from smerl.classifiers.data.sources import Reader, name_of
 from smerl.classifiers.data.spec import DataSpec
 from smerl.classifiers.data.splitting.layout import LabelledRows
-from smerl.classifiers.data.splitting.splits import divide
+from smerl.classifiers.data.splitting.splits import split_world
 from smerl.classifiers.data.table import Table
 from smerl.classifiers.evaluation.evaluated_run import EvaluatedRun
+from smerl.classifiers.evaluation.evaluating import SupervisedEvaluation
 from smerl.classifiers.evaluation.inspection import inspect, worst_examples
-from smerl.classifiers.evaluation.job import SupervisedEvaluation
 from smerl.classifiers.evaluation.trial import SupervisedTrial
 from smerl.classifiers.training.models.networks import Member, Network
 from smerl.classifiers.training.preprocessing import Preparation
@@ -117,7 +117,7 @@ def model_evaluation(source: Any, config: EvaluationConfig) -> SupervisedEvaluat
     preparation = Preparation.fit(examples.inputs, spec, TrainConfig())
     if isinstance(examples.inputs, ImageFiles) and not spec.image_size:
         preparation.shape = [3, *examples.inputs.usual_size()]
-    free, world = divide(examples, 0, True, LabelledRows.of(examples, [reader.table], reader).together())
+    free, world = split_world(examples, 0, True, LabelledRows.of(examples, [reader.table], reader).together())
     problem = Problem(examples.take(free), world.probe, world.score)
     x = preparation.pixels(world.probe.inputs)[:8].clone()
     device = choose_device("auto")

@@ -16,10 +16,8 @@ from smerl.classifiers.data.inputs import Inputs, batches
 from smerl.classifiers.data.sources import METADATA, is_path
 from smerl.classifiers.data.spec import Source
 from smerl.classifiers.detection.calibration import confidence_at, fit_temperature, in_chunks, logits_of
-from smerl.classifiers.detection.detector import Context, View, checked_scores
+from smerl.classifiers.detection.detector import Context, View, checked_scores, detectors_for, doubt
 from smerl.classifiers.detection.metrics import accuracy_threshold
-from smerl.classifiers.detection.outputs import doubt
-from smerl.classifiers.detection.registry import detectors_for
 from smerl.classifiers.evaluation.evaluated_run import EvaluatedRun, open_evaluated_run
 from smerl.classifiers.evaluation.label_files import write_csv
 from smerl.classifiers.method import evaluating

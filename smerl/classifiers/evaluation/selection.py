@@ -10,13 +10,12 @@ from typing import Any
 import numpy as np
 
 from smerl.classifiers.candidates import Classifiers
+from smerl.classifiers.data.checksums import checksum, contents_digest, row_keys
 from smerl.classifiers.data.images.files import ImageFiles
 from smerl.classifiers.data.labels import Names
-from smerl.classifiers.data.problems import checksum
 from smerl.classifiers.data.sources import name_of
 from smerl.classifiers.data.spec import Source
-from smerl.classifiers.data.splitting.contents import contents_digest, row_keys
-from smerl.classifiers.evaluation.job import run_job
+from smerl.classifiers.evaluation.evaluating import evaluation_of_run
 from smerl.classifiers.evaluation.label_files import move_sheets_out, read_answers, write_questions
 from smerl.classifiers.evaluation.leakage.disclosure import shareable_trial
 from smerl.classifiers.evaluation.leakage.seen_rows import new_rows, pass_on
@@ -192,7 +191,10 @@ class ClassifierSelection(Selection):
     def _under_shift(self) -> Evidence:
         config, by_member = EvaluationConfig(shifts=self.request.shifts), []
         for number, (folder, record) in enumerate(self.pool.members):
-            heads, trials = self.pool.stored_heads(number), run_job(folder.path, record, config).trials(lambda *_: None)
+            heads, trials = (
+                self.pool.stored_heads(number),
+                evaluation_of_run(folder.path, record, config).trials(lambda *_: None),
+            )
             by_member.append([trial[heads] for trial in trials[1:]])
         trials = pooled(by_member, self.pool.default)
         if len(trials) != 1:

@@ -11,21 +11,19 @@ import numpy as np
 from smerl.classifiers.candidates import Classifiers
 from smerl.classifiers.data.examples import WorldData
 from smerl.classifiers.data.problems import names_of_sources
-from smerl.classifiers.detection.attributes import read_attributes
-from smerl.classifiers.detection.detector import Context
+from smerl.classifiers.detection.detector import Context, detectors_for
 from smerl.classifiers.detection.outliers import read_outliers
-from smerl.classifiers.detection.registry import detectors_for
+from smerl.classifiers.detection.prime import read_attributes
 from smerl.classifiers.detection.suite import DetectorOutputs, DetectorSuite
-from smerl.classifiers.evaluation.by_size import by_size
 from smerl.classifiers.evaluation.evaluated_run import EvaluatedRun
 from smerl.classifiers.evaluation.inspection import worst_examples
-from smerl.classifiers.evaluation.trial import SupervisedTrial, pooled
+from smerl.classifiers.evaluation.trial import SupervisedTrial, by_size, pooled
 from smerl.classifiers.generators.run import check_shape, open_generator
 from smerl.classifiers.generators.styles import under_styles
 from smerl.classifiers.loading import open_finished
 from smerl.classifiers.shifts.attacks import Attack
 from smerl.classifiers.shifts.space import InputSpace
-from smerl.classifiers.shifts.stresses import Stress, fitted_to
+from smerl.classifiers.shifts.sweeps import Stress, fitted_to
 from smerl.errors import InputError
 from smerl.harness.config import EvaluationConfig
 from smerl.harness.panels import Panel

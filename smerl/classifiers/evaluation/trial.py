@@ -9,7 +9,8 @@ import numpy as np
 from smerl.classifiers.candidates import Classifiers
 from smerl.classifiers.data.examples import WorldData
 from smerl.classifiers.data.labels import Names
-from smerl.classifiers.evaluation.leakage.privacy import pseudonymised
+from smerl.classifiers.data.privacy import pseudonymised
+from smerl.classifiers.detection.calibration import logits_of
 from smerl.errors import InputError
 from smerl.harness.selection.probes import LabelProbes
 from smerl.harness.trial import Scores
@@ -151,3 +152,25 @@ def read_trials(path: Path) -> list[SupervisedTrial]:
             )
             for n, (shift, level, unit, remarks, slices) in enumerate(notes)
         ]  # fmt: skip
+
+
+BANDS, LEAST_RATIO = 5, 5
+
+
+def divergence(probabilities: np.ndarray, changed: np.ndarray) -> np.ndarray:
+    """The KL divergence from the prediction for each row to that for its changed twin."""
+    return (probabilities * (logits_of(probabilities) - logits_of(changed))).sum(-1)
+
+
+def by_size(name: str, values: np.ndarray, labels: np.ndarray, sizes: Sequence[int]) -> dict[str, np.ndarray]:
+    """Average `values`, (heads, rows), over the classes in each band of `sizes`, unless the sizes are about even."""
+    if max(sizes) < LEAST_RATIO * min(sizes):
+        return {}
+    counts = np.bincount(labels, minlength=len(sizes))[: len(sizes)]
+    means = np.array([np.bincount(labels, head, len(sizes))[: len(sizes)] for head in values]) / counts.clip(1)
+    bands = np.searchsorted(np.sort(sizes), sizes) * BANDS // len(sizes)
+    return {
+        f"by_size/{np.median(np.compress(bands == band, sizes)):.0f}/{name}": means[:, members].mean(1)
+        for band in range(BANDS)
+        if (members := (bands == band) & (counts > 0)).any()
+    }

@@ -1,16 +1,19 @@
 """GAN inversion: finding the inputs from which a frozen generator makes given images, or fits measurements of them."""
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 from typing import NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn.functional import leaky_relu, normalize
 
 from smerl.classifiers.generators.style_networks import SLOPE, STYLE, Synthesis
-from smerl.errors import TrainingDiverged
+from smerl.classifiers.shifts.corruptions import warp
+from smerl.errors import InputError, TrainingDiverged
 
 Measure = Callable[[Tensor], Tensor]
 """A differentiable function from images to what is known of them."""
@@ -167,3 +170,49 @@ class Search:
 def psnr(x: Tensor, truth: Tensor) -> Tensor:
     """Return each image's peak signal-to-noise ratio in decibels, up to 100."""
     return -10 * (x - truth).square().mean((-3, -2, -1)).clamp(min=1e-10).log10()
+
+
+MAX_ENTRIES = 2**26
+
+
+def masked(known: Tensor) -> Measure:
+    """Measure the pixels where `known` is 1."""
+    return lambda x: x * known.to(x)
+
+
+def compressed(shape: Sequence[int], share: float, device: torch.device | str = "cpu") -> Measure:
+    """Measure random Gaussian projections, `share` times as many as an image of `shape` has values."""
+    size = math.prod(shape)
+    if size * (count := max(1, round(share * size))) > MAX_ENTRIES:
+        raise InputError(f"Projecting {size:,} values onto {count:,} takes more than {MAX_ENTRIES:,} numbers.")
+    matrix = torch.randn(size, count).to(device) / math.sqrt(count)
+    return lambda x: x.flatten(1) @ matrix
+
+
+def _warped(x: Tensor, degrees: float = 0, right: float = 0, scale: float = 1) -> Tensor:
+    return warp(x, x.new_full([len(x)], math.radians(degrees)), x.new_tensor([[right, 0]] * len(x)), scale)
+
+
+EDITS: dict[str, Callable[[Tensor, float], Tensor]] = {
+    "rotate": lambda x, amount: _warped(x, degrees=30 * amount),
+    "translate": lambda x, amount: _warped(x, right=0.15 * amount),
+    "zoom": lambda x, amount: _warped(x, scale=1 + 0.4 * amount),
+    "brightness": lambda x, amount: (x + 0.4 * amount).clamp(0, 1),
+}
+"""Each edit takes images and an amount from 0 to 1."""
+
+
+DIRECTIONS, ROWS_PER_CLUSTER, MAX_CLUSTERS = 48, 20, 32
+
+
+def styles_like(styles: Tensor, count: int, seed: int) -> Tensor:
+    """Sample as AdvIN does (Mitra et al., 2023), from a Gaussian mixture fitted to inverted `styles` after PCA."""
+    from sklearn.decomposition import PCA
+    from sklearn.mixture import GaussianMixture
+
+    flat = styles.flatten(1).cpu().double().numpy()
+    rng = np.random.RandomState(seed % 2**32)
+    basis = PCA(min(DIRECTIONS, len(flat) - 1, flat.shape[1]), svd_solver="full").fit(flat)
+    clusters = int(np.clip(len(flat) // ROWS_PER_CLUSTER, 1, MAX_CLUSTERS))
+    drawn = GaussianMixture(clusters, random_state=rng).fit(basis.transform(flat)).sample(count)[0]
+    return torch.tensor(basis.inverse_transform(rng.permutation(drawn))).to(styles).view(count, *styles.shape[1:])

@@ -7,16 +7,18 @@ from typing import Any
 
 import numpy as np
 import torch
+from PIL import Image
+from torch import Tensor
+from torch.nn.functional import pad
 
 from smerl.classifiers.data.examples import Raw
 from smerl.classifiers.data.inputs import Inputs
-from smerl.classifiers.data.request import DataRequest, held_run, split_settings
+from smerl.classifiers.data.request import DataRequest, resumable_record, split_settings
 from smerl.classifiers.data.spec import Source
 from smerl.classifiers.data.splitting.layout import Repeats
 from smerl.classifiers.data.splitting.sketch import Sketch
 from smerl.classifiers.evaluation.leakage.seen_rows import TRAINING, write_seen
 from smerl.classifiers.generators.base import Generator
-from smerl.classifiers.generators.loop import write_sheet
 from smerl.classifiers.shifts.long_tail import image_preparation
 from smerl.classifiers.training.preprocessing import Preparation
 from smerl.classifiers.training.updater import moments_of, restore_moments
@@ -24,7 +26,7 @@ from smerl.errors import InputError, TrainingDiverged
 from smerl.harness.kind import TrainingPlan
 from smerl.learning.devices import arrays_of, seeded
 from smerl.registry import GENERATORS
-from smerl.runs.files import plain, read_arrays, reading, write_arrays, write_json
+from smerl.runs.files import plain, read_arrays, reading, replacing, write_arrays, write_json
 from smerl.runs.fit import Checkpoint, Trainer, TrainerState, cannot_be_cut, fit
 from smerl.runs.folder import RunFolder
 from smerl.runs.monitor import Reporter
@@ -110,7 +112,7 @@ class GeneratorTraining(TrainingPlan):
 
     def continue_in(self, folder: RunFolder) -> None:
         """Keep the split of the run that `folder` holds."""
-        if saved := held_run(folder):
+        if saved := resumable_record(folder):
             self.request.split_like(saved)
             self.record = replace(self.record, problem=self.request.problem_name, data=self._origin())
 
@@ -168,3 +170,12 @@ def check_shape(generator: Generator, preparation: Preparation) -> None:
     if divisor != 255 or generator.shape != shape:
         taken = f"images of shape {tuple(shape)}" if divisor == 255 else "no images as bytes"
         raise InputError(f"The generator makes images of shape {tuple(generator.shape)}, and the model takes {taken}.")
+
+
+def write_sheet(path: Path, images: Tensor, gap: int = 1) -> None:
+    """Write `images`, (rows, columns, channels, height, width), as one PNG. It is grey unless there are 3 channels."""
+    images = images if images.shape[2] == 3 else images.mean(2, keepdim=True)
+    tiles = pad(images.detach().cpu().clamp(0, 1), [gap] * 4, value=0.5).permute(0, 3, 1, 4, 2)
+    with replacing(path) as scratch:
+        pixels = (255 * tiles.flatten(2, 3).flatten(0, 1).squeeze(-1)).round().byte()
+        Image.fromarray(pixels.numpy()).save(scratch, "PNG")

@@ -7,8 +7,8 @@ from torch import Tensor, nn
 from smerl.classifiers.candidates import Classifiers
 from smerl.classifiers.data.examples import WorldData
 from smerl.classifiers.data.inputs import InMemory, Inputs
-from smerl.classifiers.evaluation.by_size import by_size, divergence
 from smerl.classifiers.evaluation.inspection import thumbnails
+from smerl.classifiers.evaluation.trial import by_size, divergence
 from smerl.classifiers.generators.translator import Translator
 from smerl.classifiers.method import balanced, outputs
 from smerl.classifiers.shifts.space import InputSpace

@@ -60,7 +60,7 @@ class NamedGenerator:
         return self._opened.to(device)
 
 
-class OwnGenerator:
+class InnerGenerator:
     """A generator of the class `kind`, trained inside the classifier's folder on the same split of `source`."""
 
     def __init__(self, kind: str, source: Source, seed: int, settings: Mapping[str, Any], repeats: Repeats) -> None:

@@ -7,10 +7,9 @@ from torch import Tensor
 from torch.nn.functional import logsigmoid, pad
 
 from smerl.classifiers.data.inputs import Inputs
-from smerl.classifiers.shifts.attacks import Attack, AttackContext, Attacker
+from smerl.classifiers.shifts.attacks import Attack, AttackContext, Attacker, Goal
 from smerl.classifiers.shifts.base import Changed, Rngs
 from smerl.classifiers.shifts.corruptions import warp
-from smerl.classifiers.shifts.goal import Goal
 from smerl.classifiers.shifts.space import InputSpace, range_of
 from smerl.harness.shift_requests import Level
 from smerl.settings import within

@@ -18,7 +18,7 @@ from smerl.classifiers.data.features import TableFeatures, text_columns
 from smerl.classifiers.data.images.files import ImageFiles
 from smerl.classifiers.data.images.pixel_scale import MOST_FITTED, PixelScale, extremes_of, levels_of
 from smerl.classifiers.data.inputs import MEMORY_LIMIT, InMemory, Inputs, Joined, Streamed, batches
-from smerl.classifiers.data.parsing.marks import Magnitudes
+from smerl.classifiers.data.parsing.cells import Magnitudes
 from smerl.classifiers.data.spec import DataSpec
 from smerl.classifiers.data.table import Table
 from smerl.classifiers.training.models.pretrained import Tuned, image_features, load_encoder, resizing, text_features

@@ -14,12 +14,12 @@ import torch
 from smerl.classifiers.config import TrainConfig
 from smerl.classifiers.data.examples import Examples, Problem
 from smerl.classifiers.data.labels import NUMBER, classes_of
-from smerl.classifiers.data.request import DataRequest, held_run, split_settings
+from smerl.classifiers.data.request import DataRequest, resumable_record, split_settings
 from smerl.classifiers.data.sources import Reader, concat, name_of
 from smerl.classifiers.data.spec import DataSpec, Source
 from smerl.classifiers.data.splitting.layout import LabelledRows
 from smerl.classifiers.data.splitting.sketch import Sketch
-from smerl.classifiers.data.splitting.splits import divide_rows
+from smerl.classifiers.data.splitting.splits import split_world_rows
 from smerl.classifiers.data.table import Table
 from smerl.classifiers.defaults import default_config
 from smerl.classifiers.detection.outliers import is_builtin, read_outliers
@@ -40,26 +40,26 @@ from smerl.classifiers.evaluation.leakage.seen_rows import (
     LABELLED,
     ORIGIN,
     TRAINING,
-    Seen,
+    SeenRows,
     check_not_scored,
     seen_by,
     training_sketch,
     write_seen,
 )
-from smerl.classifiers.generators.use import NamedGenerator, OwnGenerator
+from smerl.classifiers.generators.use import InnerGenerator, NamedGenerator
 from smerl.classifiers.loading import open_finished
 from smerl.classifiers.method import Method, Need, TrainingData
 from smerl.classifiers.methods.adaptation.at_test_time import norms_of
 from smerl.classifiers.shifts.space import InputSpace
-from smerl.classifiers.shifts.stresses import corrupted_target
+from smerl.classifiers.shifts.sweeps import corrupted_target
 from smerl.classifiers.training.assembly import check_needs, rows_of, training_data
 from smerl.classifiers.training.augmentation.batches import defend
 from smerl.classifiers.training.checkpoints import validate
-from smerl.classifiers.training.models.networks import MOST_BLENDED, Member, Network, make_network
+from smerl.classifiers.training.models.networks import MAX_BLENDED, Member, Network, make_network
 from smerl.classifiers.training.preprocessing import Preparation
 from smerl.classifiers.training.saving import Saver, worlds_of
 from smerl.classifiers.training.trainer import SupervisedTrainer
-from smerl.classifiers.training.warm_start import Start
+from smerl.classifiers.training.warm_start import WarmStart
 from smerl.errors import InputError
 from smerl.harness.kind import TrainingPlan
 from smerl.harness.panels import panel_to_json, without_examples
@@ -106,7 +106,7 @@ class SupervisedTraining(TrainingPlan):
 
     def continue_in(self, folder: RunFolder) -> None:
         """Keep the split of the run that `folder` holds."""
-        if saved := held_run(folder):
+        if saved := resumable_record(folder):
             self.request.split_like(saved)
             fingerprints = self.record.fingerprints
             self._plan()
@@ -138,7 +138,7 @@ class SupervisedTraining(TrainingPlan):
         frozen = self.config.freeze_trunk
         changed = differences(asdict(self.config), asdict(defaults))
         changed.pop("show_examples", None)  # it changes no result
-        self.generator: NamedGenerator | OwnGenerator | None = None
+        self.generator: NamedGenerator | InnerGenerator | None = None
         if method.generator and (path := changed.pop("generator", None)):
             self.generator = NamedGenerator(
                 method.generator, path, self.data, data_origin, planned.get("generator"), self.allow
@@ -148,7 +148,7 @@ class SupervisedTraining(TrainingPlan):
             if (maker := origin_name(self.generator.record, problem)) != method.generator:
                 run_terms["generator"] = maker
         elif method.generator:
-            self.generator = OwnGenerator(method.generator, self.data, self.seed, self.settings, self.request.repeats)
+            self.generator = InnerGenerator(method.generator, self.data, self.seed, self.settings, self.request.repeats)
         if self.request.spec.redraw_nuisance and (frozen or (self.config.encoder and not self.config.fine_tune)):
             raise InputError("Features of a frozen trunk or encoder are computed once, so no nuisance can be redrawn.")
         if frozen and method.works_through_trunk:
@@ -238,7 +238,7 @@ class SupervisedTraining(TrainingPlan):
         notes = [*problem.notes, *(preparation.table.notes if preparation.table else ()), *reader.notes]
         saver.save(folder, trainer.state.best_step, score, notes + trainer.method.notes())
 
-    def _inherited(self, problem: Problem, notes: list[str]) -> list[Seen]:
+    def _inherited(self, problem: Problem, notes: list[str]) -> list[SeenRows]:
         """Return the rows that the warm start and the generator learnt from. None of them may be scored."""
         inherited_rows = []
         for setting, role in zip(RUN_SETTINGS, ("run to start from", "generator"), strict=True):
@@ -247,12 +247,12 @@ class SupervisedTraining(TrainingPlan):
             same_split = same_rows(self.record, RunFolder(path).read_record())
             seen = [rows for rows in seen_by(RunFolder(path)) if not (same_split and rows.use == TRAINING)]
             notes += check_not_scored(seen, _scored(problem), role)
-            inherited_rows += [Seen(ORIGIN, sketch) for _, sketch in seen]
+            inherited_rows += [SeenRows(ORIGIN, sketch) for _, sketch in seen]
         return inherited_rows
 
     def _preparation(
         self, problem: Problem, spec: DataSpec, classes: list[str], device: torch.device
-    ) -> tuple[Preparation, Start | None, int]:
+    ) -> tuple[Preparation, WarmStart | None, int]:
         """Return the preprocessing, the warm start if any, and the number of target labels that went into it."""
         raw = problem.train.inputs
         if not self.config.start_from:
@@ -267,16 +267,16 @@ class SupervisedTraining(TrainingPlan):
         assert origin.summary is not None
         if spent := labels_spent(record, origin.summary):
             problem.notes.append(f"The run that it started from had spent {spent:,} target labels.")
-        return preparation, Start(origin, classes, self.method.keeps_head), spent
+        return preparation, WarmStart(origin, classes, self.method.keeps_head), spent
 
     def _networks(
-        self, data: TrainingData, preparation: Preparation, start: Start | None
+        self, data: TrainingData, preparation: Preparation, start: WarmStart | None
     ) -> Callable[[int, int], Network]:
         device = data.train.y.device
 
         def keep_anchors(members: Sequence[Member]) -> None:
             for member in members if self.config.anchors else ():
-                member.keep_anchors(data.train.x[torch.randperm(len(data.train), device=device)[:MOST_BLENDED]])
+                member.keep_anchors(data.train.x[torch.randperm(len(data.train), device=device)[:MAX_BLENDED]])
 
         keep_anchors([start.member] if start else [])
         if start and self.config.freeze_trunk:
@@ -296,7 +296,7 @@ class SupervisedTraining(TrainingPlan):
         if "labelled" in self.request.side:
             examples = reader.labelled(source := self.request.side["labelled"])
             together = LabelledRows.of(examples, [reader.table], reader).together()
-            rows = np.arange(len(examples)) if count is None else divide_rows(examples, 0, together=together)[1]
+            rows = np.arange(len(examples)) if count is None else split_world_rows(examples, 0, together=together)[1]
             usable = _new_labelled(self.request.clean[0], examples, columns, name_of(source), reader.notes)
             if not usable[rows].any():
                 raise InputError(f"{name_of(source)} has too few rows that are not in --data.")

@@ -11,8 +11,7 @@ from smerl.classifiers.candidates import Classifiers, NetworkWithMean, Supervise
 from smerl.classifiers.data.examples import Problem, WorldData
 from smerl.classifiers.data.spec import DataSpec
 from smerl.classifiers.data.splitting.splits import MOST_PROBES
-from smerl.classifiers.evaluation.by_size import by_size, divergence
-from smerl.classifiers.evaluation.trial import SupervisedTrial, write_trials
+from smerl.classifiers.evaluation.trial import SupervisedTrial, by_size, divergence, write_trials
 from smerl.classifiers.method import outputs
 from smerl.classifiers.regression.regressor import Regressor
 from smerl.classifiers.regression.trial import RegressionTrial, write_regression_trials
@@ -23,7 +22,7 @@ from smerl.classifiers.training.checkpoints import measure_logits, target_predic
 from smerl.classifiers.training.models.networks import Network
 from smerl.classifiers.training.preprocessing import Preparation
 from smerl.classifiers.training.trainer import SupervisedTrainer
-from smerl.classifiers.training.warm_start import Start
+from smerl.classifiers.training.warm_start import WarmStart
 from smerl.harness.results import UNSHIFTED
 from smerl.runs.files import write_json
 from smerl.runs.folder import RunFolder
@@ -56,7 +55,7 @@ class Saver:
     preparation: Preparation
     spec: DataSpec
     classes: list[str]
-    frozen: Start | None
+    frozen: WarmStart | None
     """The frozen trunk that the trainer's heads sit on, if there is one."""
     earlier_labels: int
 

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from smerl.classifiers.config import MOST_SNAPSHOTS, TrainConfig
 from smerl.classifiers.method import Method, TrainingData
-from smerl.classifiers.methods.baselines.erm import Erm
+from smerl.classifiers.methods.baselines import Erm
 from smerl.classifiers.training.checkpoints import DIVERSITY_RULE, validate
 from smerl.classifiers.training.models.networks import Network
 from smerl.classifiers.training.updater import Updater, moments_of, restore_moments

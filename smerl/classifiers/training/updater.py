@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 from torch.optim import Optimizer
 
-from smerl.classifiers.data.inputs import resident
+from smerl.classifiers.data.inputs import is_resident
 from smerl.classifiers.method import Batch, Method
 from smerl.learning.graphs import graphed, uses_graphs
 
@@ -18,7 +18,7 @@ def can_be_graphed(method: Method) -> bool:
     inputs = [data.train.x, data.target, data.outliers, data.labelled.x if data.labelled else None]
     built_in = type(method).__module__.startswith("smerl.") and ":" not in (config.model or "")
     safe = built_in and not config.fine_tune and method.graph_safe and not method.further_loss
-    return safe and uses_graphs(data.train.y.device) and all(resident(x) for x in inputs if x is not None)
+    return safe and uses_graphs(data.train.y.device) and all(is_resident(x) for x in inputs if x is not None)
 
 
 def moments_of(optimiser: Optimizer) -> dict[str, Tensor]:

@@ -11,7 +11,7 @@ from smerl.classifiers.training.models.networks import Cosine, Member, Network
 from smerl.errors import InputError
 
 
-class Start:
+class WarmStart:
     """The trunk of the run `source`, and its head if that is a single one for the same `classes`."""
 
     def __init__(self, source: Classifiers, classes: list[str], keep_head: bool = False) -> None:

@@ -8,7 +8,7 @@ from typing import Any
 
 import smerl
 from smerl.api.conditions import ConditionsReader, with_conditions
-from smerl.api.evaluation import make_job, results_folder
+from smerl.api.evaluation import make_evaluation, results_folder
 from smerl.api.training import plan, train
 from smerl.cli.parsing import parse
 from smerl.cli.printing import print_comparisons, print_summary
@@ -72,4 +72,4 @@ def _holds_demo(out: Path) -> bool:
 def _train_and_evaluate(method: str, run: Path, seed: int, settings: dict[str, Any], report: Reporter) -> Assessment:
     train(method, out=run, seed=seed, progress=report, **settings)
     conditions = ConditionsReader()(EVALUATION, RunFolder(run).read_record())
-    return with_conditions(make_job(run, EVALUATION).run(report), conditions)
+    return with_conditions(make_evaluation(run, EVALUATION).run(report), conditions)

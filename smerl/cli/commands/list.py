@@ -67,7 +67,7 @@ def _with_shifts(problem: Any) -> str:
 
 def _print_default_levels() -> None:
     from smerl.envs.making import make_env
-    from smerl.envs.sweeps.choosing import SWEEPS, offered_sweeps
+    from smerl.envs.sweeps import SWEEPS, offered_sweeps
 
     for task, swept_by_default in SWEEPS.items():
         with make_env(task) as env:

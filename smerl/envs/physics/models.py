@@ -10,7 +10,7 @@ import numpy as np
 from mujoco.batch import MODEL_FIELDS
 
 from smerl.envs.physics.anatomy import robot_bodies
-from smerl.envs.shift import Shift
+from smerl.envs.shifts.base import Shift
 
 # Bad positions, velocities and accelerations: after each, MuJoCo resets the simulation and goes on.
 INSTABILITIES = slice(int(mujoco.mjtWarning.mjWARN_BADQPOS), int(mujoco.mjtWarning.mjWARN_BADQACC) + 1)

@@ -7,7 +7,7 @@ import numpy as np
 
 from smerl.envs.physics.anatomy import chains, drives, per_model, working_motors
 from smerl.envs.physics.parts import motor_names
-from smerl.envs.shift import Field
+from smerl.envs.shifts.base import Field
 from smerl.errors import InputError
 
 _GAIN, _BIAS = mujoco.mjtGain, mujoco.mjtBias

@@ -9,7 +9,7 @@ import numpy as np
 
 from smerl.envs.physics.anatomy import can_move, default_body
 from smerl.envs.physics.parts import check_keys, moving_body
-from smerl.envs.shift import Shift, Step, World
+from smerl.envs.shifts.base import Shift, Step, World
 from smerl.envs.shifts.scheduled import ScheduledShift
 from smerl.errors import InputError, check_number
 from smerl.harness.shift_requests import Level

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import mujoco
 import numpy as np
 
-from smerl.envs.shift import Step, World
+from smerl.envs.shifts.base import Step, World
 from smerl.envs.shifts.scheduled import ScheduledShift
 from smerl.errors import InputError, check_number
 from smerl.harness.shift_requests import Level

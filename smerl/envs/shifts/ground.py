@@ -12,7 +12,7 @@ import numpy as np
 from smerl.envs.physics.anatomy import can_move, robot_bodies, travels
 from smerl.envs.physics.floor import Floor, Spot, has_contacts
 from smerl.envs.physics.models import OBSTACLE, TERRAIN, compile_spec
-from smerl.envs.shift import Step, World
+from smerl.envs.shifts.base import Step, World
 from smerl.envs.shifts.scheduled import ScheduledShift
 from smerl.errors import InputError, check_number
 from smerl.harness.shift_requests import Level

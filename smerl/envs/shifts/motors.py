@@ -9,11 +9,10 @@ from smerl.envs.physics.anatomy import working_motors
 from smerl.envs.physics.parts import Keys, check_keys, check_motors, motor_names
 from smerl.envs.physics.strength import cut_off, weaken, weakening
 from smerl.envs.physics.wiring import control_owners, input_names, torque_commands
-from smerl.envs.shift import Field, Step, World
-from smerl.envs.shifts.actions import ActionShift
+from smerl.envs.shifts.base import Field, Step, World
 from smerl.envs.shifts.physics import ModelShift
 from smerl.envs.shifts.scheduled import ScheduledShift
-from smerl.envs.shifts.signals import bounds
+from smerl.envs.shifts.signals import ActionShift, bounds
 from smerl.errors import InputError, check_number
 from smerl.harness.shift_requests import Level
 

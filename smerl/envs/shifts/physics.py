@@ -11,7 +11,7 @@ from smerl.envs.physics.anatomy import can_move, default_body, disabled, per_mod
 from smerl.envs.physics.floor import has_friction
 from smerl.envs.physics.models import model_field
 from smerl.envs.physics.parts import Keys, check_keys, indices, moving_body
-from smerl.envs.shift import Field, Step, World
+from smerl.envs.shifts.base import Field, Step, World
 from smerl.envs.shifts.scheduled import ScheduledShift
 from smerl.errors import InputError, check_number
 from smerl.harness.shift_requests import Level

@@ -6,7 +6,7 @@ from functools import cached_property
 
 import numpy as np
 
-from smerl.envs.shift import Shift, World
+from smerl.envs.shifts.base import Shift, World
 from smerl.errors import check_number
 from smerl.harness.shift_requests import level_of
 

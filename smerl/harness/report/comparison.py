@@ -24,7 +24,7 @@ Chooser = SelectorSpec | str | int
 """Whose score a row has: a selector at a budget, `BLIND`, `ORACLE`, or the candidate with that index."""
 
 
-def who_of(row: Row) -> Chooser:
+def chooser_of(row: Row) -> Chooser:
     if row.selector == FIXED:
         return FIXED if row.candidate is None else row.candidate
     return row.selector if row.selector in (BLIND, ORACLE) else SelectorSpec(row.selector, row.budget)
@@ -44,7 +44,7 @@ class Runs:
     """Settings that every method on the problem has. They are said once, and not in each label."""
 
     def add(self, row: Row) -> None:
-        by_seed = self.cells.setdefault((who_of(row), (row.shift, row.level)), {}).setdefault(row.metric, {})
+        by_seed = self.cells.setdefault((chooser_of(row), (row.shift, row.level)), {}).setdefault(row.metric, {})
         if by_seed.setdefault(row.seed, row) != row:
             raise InputError(
                 f"{self.label} on {row.problem}, seed {row.seed}, has two results for {row.shift} {row.level:g}."

@@ -9,7 +9,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
-from smerl.harness.report import aggregates, drawing
+from smerl.harness.report import drawing, statistics
 from smerl.harness.report.comparison import PLAIN, Comparison, Series, World
 from smerl.harness.report.drawing import BARS, MOST_LINES, Chart, as_points, colour, fit, leading, legend, legend_key
 from smerl.harness.report.scales import Line, PooledScores
@@ -152,7 +152,7 @@ def profiles(pool: PooledScores) -> Chart:
             edge = 0.05 * (np.ptp(steps) if len(steps) > 1 else 1)
             steps = np.concatenate([steps[:1] - edge, steps, steps[-1:] + edge])
             for number, scores in by_line.items():
-                shares = aggregates.profile(scores, steps)
+                shares = statistics.profile(scores, steps)
                 axes.step(factor * steps, shares, where="post", color=colour(number), lw=1.6, alpha=0.9)
             axes.set_xlabel(pool.axis(metric))
         grid[0].set_ylabel("share of runs that score higher")

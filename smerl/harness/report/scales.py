@@ -8,10 +8,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from smerl.harness.report.aggregates import mean
 from smerl.harness.report.comparison import Comparison, Series
 from smerl.harness.report.domains import ResultDomain, Scale, result_domains
-from smerl.harness.report.statistics import Estimate
+from smerl.harness.report.statistics import Estimate, mean
 from smerl.harness.results import ORACLE, TUNED_ON_SHIFTS
 
 MOST_POOLS = 2

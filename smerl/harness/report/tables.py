@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from smerl.harness.report import aggregates
+from smerl.harness.report import statistics
 from smerl.harness.report.comparison import PLAIN, Comparison, Series, World
 from smerl.harness.report.scales import PooledScores
 from smerl.harness.report.statistics import Interval
@@ -104,7 +104,7 @@ def summary(pool: PooledScores, scale_note: str) -> ReportTable:
         columns.append([f"IQM of {pool.axis(metric)}", *(_iqm(runs, pool) if runs else "" for runs in everyone)])
         if baseline and (base := pool.scores(baseline, metric)):
             chances = [
-                aggregates.improvement(runs, base).text(2) if runs and line.method != baseline.method else ""
+                statistics.improvement(runs, base).text(2) if runs and line.method != baseline.method else ""
                 for line, runs in zip(pool.lines, everyone, strict=True)
             ]
             columns += [[f"P(beats {domain.baseline})", *chances]] if any(chances) else []
@@ -129,8 +129,8 @@ def regret(pool: PooledScores, metric: str) -> ReportTable:
     return ReportTable(f"{pool.domain.metric_name(metric)} regret", title, lines, note, names=3)
 
 
-def _iqm(scores: aggregates.Scores, pool: PooledScores) -> str:
-    value, bounds = aggregates.iqm(scores)
+def _iqm(scores: statistics.Scores, pool: PooledScores) -> str:
+    value, bounds = statistics.iqm(scores)
     if pool.domain.percent:
         return Interval(value, bounds and (max(bounds[0], 0), min(bounds[1], 1))).text(1, 100)
     return Interval(value, bounds).text(int(np.clip(2 - np.floor(np.log10(abs(value) or 1)), 0, 2)))

@@ -7,7 +7,7 @@ from smerl.agents.evaluation.rollouts import Episode, play, play_one, returns_of
 from smerl.agents.evaluation.summary import OnlineSummary, distances, recognised
 from smerl.envs import PushShift
 from smerl.envs.making import make_env
-from smerl.envs.sweeps.choosing import SWEEPS
+from smerl.envs.sweeps import SWEEPS
 
 
 def steer(observations, candidates):

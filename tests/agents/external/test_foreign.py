@@ -15,7 +15,7 @@ from smerl.agents.external.sb3_zips import statistics_of
 from smerl.agents.networks.layout import unflatten
 from smerl.cli import main
 from smerl.envs import Obstacle
-from smerl.envs.guards.cut_short import CutShort
+from smerl.envs.guards.guarded import CutShort
 
 SMALL = {"task": POINT, "shifts": {}, "episodes": 2, "budget": 2, "progress": False}
 

@@ -14,7 +14,8 @@ from torch import nn
 
 from smerl.classifiers.data import inputs
 from smerl.classifiers.data.features import TableFeatures, text_columns
-from smerl.classifiers.data.parsing.reading import ReadOptions, read_table
+from smerl.classifiers.data.parsing.read_options import ReadOptions
+from smerl.classifiers.data.parsing.reading import read_table
 from smerl.classifiers.data.table import Table
 from smerl.errors import InputError
 

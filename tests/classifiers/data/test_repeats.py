@@ -4,9 +4,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from smerl import InputError
+from smerl.classifiers.data.checksums import row_keys
 from smerl.classifiers.data.examples import Arrays, Examples
 from smerl.classifiers.data.request import DataRequest
-from smerl.classifiers.data.splitting.contents import row_keys
 from smerl.classifiers.data.splitting.layout import NO_REPEATS
 from smerl.classifiers.data.splitting.sketch import FALSE_MATCH_RATE, Sketch
 from smerl.classifiers.data.table import Table

@@ -14,8 +14,7 @@ from torch.utils.data import Dataset, Subset
 
 import smerl
 from smerl import InputError
-from smerl.classifiers.data.label_types import typed
-from smerl.classifiers.data.labels import Names
+from smerl.classifiers.data.labels import Names, typed_classes
 from smerl.classifiers.data.sources import Reader, concat
 from smerl.classifiers.data.spec import DataSpec
 
@@ -45,7 +44,7 @@ LABELS = [
 
 
 def given_back(names):
-    return typed(names.values, json.loads(json.dumps(names.label_type)))[names.codes[names.codes >= 0]]
+    return typed_classes(names.values, json.loads(json.dumps(names.label_type)))[names.codes[names.codes >= 0]]
 
 
 @pytest.mark.parametrize("labels", LABELS, ids=lambda labels: str(labels.dtype))
@@ -67,9 +66,9 @@ def test_gaps_in_labels_change_no_type(dtype, values):
 
 
 def test_classes_from_text_take_the_type_that_they_spell_and_match_across_types():
-    assert typed(["0.5", "1.0"]).tolist() == [0.5, 1.0]
-    assert typed(["1.1", "1.10"]).tolist() == ["1.1", "1.10"]
-    assert typed(["ill", "1"], Names.of([0, 1]).label_type).tolist() == ["ill", "1"]
+    assert typed_classes(["0.5", "1.0"]).tolist() == [0.5, 1.0]
+    assert typed_classes(["1.1", "1.10"]).tolist() == ["1.1", "1.10"]
+    assert typed_classes(["ill", "1"], Names.of([0, 1]).label_type).tolist() == ["ill", "1"]
     assert Names.of(np.float32([0.1]).astype(float)).among(["2", "0.1"]).codes.tolist() == [1]
     with pytest.raises(InputError, match="one-hot"):
         Names.of(np.eye(3))

@@ -7,7 +7,7 @@ from smerl import InputError
 from smerl.classifiers.data.examples import Arrays, Examples
 from smerl.classifiers.data.labels import Names, classes_of
 from smerl.classifiers.data.spec import DataSpec
-from smerl.classifiers.data.splitting.splits import divide, split_parts
+from smerl.classifiers.data.splitting.splits import split_parts, split_world
 
 seeds, counts = st.integers(0, 999), st.integers(30, 300)
 
@@ -56,7 +56,7 @@ def test_a_class_of_one_row_trains():
 
 @given(seeds, counts)
 def test_a_world_has_three_disjoint_parts_whatever_its_labels(seed, count):
-    (free, world), (other, _) = (divide(made(own, count), 0, unlabelled=True) for own in (seed, seed + 1))
+    (free, world), (other, _) = (split_world(made(own, count), 0, unlabelled=True) for own in (seed, seed + 1))
     assert sorted([*free, *world.probe.inputs.rows, *world.score.inputs.rows]) == list(range(count))
     assert free.tolist() == other.tolist()
 

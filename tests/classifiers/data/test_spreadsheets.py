@@ -12,7 +12,8 @@ from hypothesis import strategies as st
 
 from smerl import InputError
 from smerl.classifiers.config import TrainConfig
-from smerl.classifiers.data.parsing.reading import ReadOptions, read_table
+from smerl.classifiers.data.parsing.read_options import ReadOptions
+from smerl.classifiers.data.parsing.reading import read_table
 from smerl.classifiers.data.sources import Reader
 from smerl.classifiers.data.spec import DataSpec
 from smerl.classifiers.data.table import Table

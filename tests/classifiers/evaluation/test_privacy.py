@@ -17,10 +17,10 @@ from samples import bars, train, write_table
 import smerl
 from smerl import InputError
 from smerl.classifiers.data.labels import Names
-from smerl.classifiers.evaluation.leakage.privacy import pseudonymised
+from smerl.classifiers.data.privacy import pseudonymised
 from smerl.harness.panels import ExamplesPanel, ImportancePanel, panel_to_json, shareable_panels
-from smerl.harness.redaction import without_quoted_cells
 from smerl.runs.files import read_arrays, write_arrays
+from smerl.runs.upgrades import without_quoted_cells
 
 MARK = "zqx"
 STORED = Path(__file__).parents[2] / "stored/format1-supervised"

@@ -12,7 +12,7 @@ from samples import bars, picture, train, write_table
 
 import smerl
 from smerl import InputError
-from smerl.api.evaluation import make_job
+from smerl.api.evaluation import make_evaluation
 from smerl.classifiers.data import request
 from smerl.classifiers.data.splitting.layout import NO_REPEATS
 from smerl.classifiers.evaluation.evaluated_run import open_evaluated_run
@@ -38,11 +38,11 @@ def stacked(*tables):
 
 
 def job(data, run="run"):
-    return make_job(run, EvaluationConfig(data=[data]))
+    return make_evaluation(run, EvaluationConfig(data=[data]))
 
 
 def used(made):
-    world = made.given["data"].world()
+    world = made.datasets["data"].world()
     return len(world.probe) + len(world.score)
 
 
@@ -67,7 +67,7 @@ def test_trained_rows_among_new_ones_are_left_out_for_every_run_that_is_compared
     jobs = [job(stacked(first, noise(200, 2), second), name) for name in "ab"]
     learnt = [sum(made.heads.summary.rows[part] for part in ("training", "validation")) for made in jobs]
     assert list(map(used, jobs)) == [400 - count for count in learnt]
-    assert f"{learnt[0]} of the 400 rows of data" in jobs[0].given["data"].notes[0]
+    assert f"{learnt[0]} of the 400 rows of data" in jobs[0].datasets["data"].notes[0]
     for evaluation in jobs:
         evaluation.align_with(jobs)
     assert list(map(used, jobs)) == [400 - sum(learnt)] * 2

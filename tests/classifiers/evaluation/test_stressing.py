@@ -16,7 +16,7 @@ import smerl
 from smerl import InputError
 from smerl.classifiers.data.examples import Arrays, Examples
 from smerl.classifiers.data.request import DataRequest
-from smerl.classifiers.data.splitting.splits import divide
+from smerl.classifiers.data.splitting.splits import split_world
 from smerl.classifiers.detection import prime
 from smerl.cli import main
 from smerl.studies.running import preview_study
@@ -88,7 +88,7 @@ def test_a_users_own_module_is_attacked_in_its_inputs_units_and_left_as_it_was()
     data = x, (x @ [2, -1] > 0).astype(int)
     shifts, options = {"pgd": 2, "square": 2, "pgd-l2": 2}, {"pgd-l2": {"step_size": 1}}
     rows = evaluate(model, data=data, shifts=shifts, shift_options=options, outliers=x + 300)
-    scored = divide(Examples(Arrays.of(x)), 0, unlabelled=True)[1].score.inputs.rows
+    scored = split_world(Examples(Arrays.of(x)), 0, unlabelled=True)[1].score.inputs.rows
     for name, reach in [("pgd", 6), ("square", 6), ("pgd-l2", 2 * 5**0.5)]:
         assert metric(rows, "accuracy", name) == pytest.approx({2: np.mean(abs(x[scored] @ [2, -1]) > reach)})
     assert model.training and model.last.weight.requires_grad

@@ -9,12 +9,10 @@ from scipy.special import softmax
 from torch.nn.functional import conv2d, leaky_relu, normalize, softplus
 
 from smerl.classifiers.generators import one_shot
-from smerl.classifiers.generators.advin import styles_like
-from smerl.classifiers.generators.inversion import WAYS, Search, psnr
+from smerl.classifiers.generators.inversion import EDITS, WAYS, Search, compressed, masked, psnr, styles_like
 from smerl.classifiers.generators.style_gan import StyleGan
 from smerl.classifiers.generators.style_networks import STYLE, Styled
 from smerl.classifiers.generators.translator import Translator
-from smerl.classifiers.generators.versions import EDITS, compressed, masked
 from smerl.classifiers.methods.adaptation.sista import nrc
 
 SHAPE = [1, 8, 8]

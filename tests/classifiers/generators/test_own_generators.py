@@ -15,7 +15,7 @@ from smerl.cli import main
 PAGE = Path(__file__).parents[3] / "docs" / "generators.md"
 MORE = """
 from smerl.classifiers.generators.style_gan import StyleGan
-from smerl.classifiers.methods.baselines.erm import Erm
+from smerl.classifiers.methods.baselines import Erm
 from smerl.classifiers.methods.long_tail.git import Git
 
 class Gan(StyleGan): pass

@@ -16,7 +16,7 @@ from smerl import InputError
 from smerl.classifiers.data.examples import Arrays, Examples, WorldData
 from smerl.classifiers.data.labels import Names
 from smerl.classifiers.data.request import DataRequest
-from smerl.classifiers.evaluation.by_size import by_size, divergence
+from smerl.classifiers.evaluation.trial import by_size, divergence
 from smerl.classifiers.method import Batch
 from smerl.classifiers.shifts.long_tail import label_shifted
 from smerl.classifiers.shifts.nuisances import background, dilation, rotation

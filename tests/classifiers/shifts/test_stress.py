@@ -12,9 +12,9 @@ from smerl.classifiers.data.examples import Arrays
 from smerl.classifiers.data.inputs import InMemory
 from smerl.classifiers.data.spec import DataSpec
 from smerl.classifiers.data.table import Table
+from smerl.classifiers.shifts.attacks import Goal
 from smerl.classifiers.shifts.base import Changed
 from smerl.classifiers.shifts.corruptions import warp
-from smerl.classifiers.shifts.goal import Goal
 from smerl.classifiers.shifts.patch import fit_patch, pasted
 from smerl.classifiers.shifts.space import InputSpace
 from smerl.classifiers.shifts.square import search

@@ -5,8 +5,16 @@ from hypothesis import strategies as st
 from made_up_studies import PROBLEMS, SHAPES, coverage
 from scipy import stats
 
-from smerl.harness.report.aggregates import BOOTSTRAP_FROM, improvement, iqm, mean, profile
-from smerl.harness.report.statistics import difference, lowest_share, wilson
+from smerl.harness.report.statistics import (
+    BOOTSTRAP_FROM,
+    difference,
+    improvement,
+    iqm,
+    lowest_share,
+    mean,
+    profile,
+    wilson,
+)
 
 matrices = st.builds(
     lambda seed, problems, runs: np.random.default_rng(seed).integers(6, size=(2, problems, runs)).astype(float),

@@ -13,7 +13,7 @@ from smerl.agents.defaults import default_config
 from smerl.agents.evaluation.policies import Policies
 from smerl.agents.evaluation.rollouts import Act, Episode, at_random, play, returns_of, roll_out
 from smerl.agents.methods.sac import Sac
-from smerl.envs.shift import Shift
+from smerl.envs.shifts.base import Shift
 from smerl.errors import InputError
 from smerl.runs.monitor import Reporter
 from smerl.seeds import Use, episode_seeds
@@ -72,7 +72,7 @@ def behaviours(
     return acts, low, high
 
 
-def logged(
+def logged_episodes(
     acts: Mapping[str, Act], task: str, shifts: Sequence[Shift], steps: int, seed: int, report: Reporter
 ) -> Iterator[tuple[str, Episode]]:
     """Yield whole episodes until they hold at least `steps`. The behaviour with the fewest steps so far plays next."""

@@ -9,7 +9,7 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 
-from smerl.agents.offline.datasets.source import Logged, Source, from_extra
+from smerl.agents.offline.datasets.source import LoggedEpisode, LogSource, from_extra
 from smerl.envs.making import make_env
 from smerl.errors import InputError
 
@@ -26,7 +26,7 @@ def _opened(path: Path) -> Iterator[dict[str, Any]]:
         raise InputError(f"{path} is cut off, or is not an HDF5 file ({error}).") from error
 
 
-def open_d4rl(path: Path, task: str | None) -> Source:
+def open_d4rl(path: Path, task: str | None) -> LogSource:
     with _opened(path) as fields:
         if missing := [name for name in NEEDED if name not in fields]:
             raise InputError(f"{path} has no {missing[0]!r}. A D4RL file holds {', '.join(NEEDED)}.")
@@ -44,13 +44,13 @@ def open_d4rl(path: Path, task: str | None) -> Source:
     if task:  # the file does not state its bounds
         with make_env(task) as env:
             actions = env.action_space
-    return Source(
+    return LogSource(
         name=path.stem, path=path, task=task, read=lambda: _episodes(path), transitions=rows, episodes=rows,
         observation_space=gym.spaces.Box(-np.inf, np.inf, observation_shape or (1,)), action_space=actions,
     )  # fmt: skip
 
 
-def _episodes(path: Path) -> Iterator[Logged]:
+def _episodes(path: Path) -> Iterator[LoggedEpisode]:
     with _opened(path) as fields:
         flags = {name: fields[name][:].ravel() for name in ("terminals", "timeouts") if name in fields}
         for name, values in flags.items():
@@ -67,11 +67,11 @@ def _episodes(path: Path) -> Iterator[Logged]:
                 visited = seen[start:stop]
                 columns = actions[start:stop], rewards[start:stop], flags["terminals"][first + start : first + stop]
                 if reached is not None:
-                    yield Logged(place, np.concatenate([visited, reached[stop - 1 : stop]]), *columns)
+                    yield LoggedEpisode(place, np.concatenate([visited, reached[stop - 1 : stop]]), *columns)
                 elif columns[-1][-1]:  # nothing follows a death, so any observation will do
-                    yield Logged(place, np.concatenate([visited, visited[-1:]]), *columns)
+                    yield LoggedEpisode(place, np.concatenate([visited, visited[-1:]]), *columns)
                 elif len(visited) > 1:  # the next row is another episode's, so the last action has no outcome
-                    yield Logged(place, visited, *(column[:-1] for column in columns))
+                    yield LoggedEpisode(place, visited, *(column[:-1] for column in columns))
 
 
 def _breaks(seen: np.ndarray, reached: np.ndarray | None) -> list[int]:

@@ -13,7 +13,7 @@ from torch import Tensor
 from smerl.agents.networks.layout import Layout, entries_of, flatten
 from smerl.agents.offline.datasets.d4rl import open_d4rl
 from smerl.agents.offline.datasets.minari_sets import ID, find_minari, open_minari
-from smerl.agents.offline.datasets.source import Logged, Source
+from smerl.agents.offline.datasets.source import LoggedEpisode, LogSource
 from smerl.envs.making import is_plain
 from smerl.errors import InputError
 
@@ -51,7 +51,7 @@ class OfflineDataset:
         return replace(self, **{field.name: getattr(self, field.name).to(device) for field in fields(self)[:-1]})
 
 
-def open_source(data: Any, task: str | None = None) -> Source:
+def open_source(data: Any, task: str | None = None) -> LogSource:
     """Open `data`: a Minari data set by id or path, or a D4RL file. `task` says where it was logged."""
     if not isinstance(data, str | Path):
         raise InputError("Logged episodes are one Minari data set, by id or path, or one HDF5 file.")
@@ -72,12 +72,12 @@ def open_source(data: Any, task: str | None = None) -> Source:
     return source
 
 
-def layout_in(source: Source) -> Layout:
+def layout_in(source: LogSource) -> Layout:
     space = source.observation_space
     return entries_of(space) if isinstance(space, gym.spaces.Dict) and is_plain(space) else ()
 
 
-def read_logs(source: Source) -> OfflineDataset:
+def read_logs(source: LogSource) -> OfflineDataset:
     """Read and check one episode at a time, into arrays whose pages are touched only on use."""
     room = source.transitions + source.episodes
     layout = layout_in(source)
@@ -109,7 +109,7 @@ def read_logs(source: Source) -> OfflineDataset:
     return OfflineDataset(observations, actions, rewards, terminated, ends, torch.tensor(returns), sum(lengths))
 
 
-def _checked(episode: Logged, source: Source, layout: Layout) -> list[np.ndarray]:
+def _checked(episode: LoggedEpisode, source: LogSource, layout: Layout) -> list[np.ndarray]:
     steps, bounds = np.size(episode.rewards), source.action_space
     assert isinstance(bounds, gym.spaces.Box)
     seen = flatten(layout, episode.observations) if isinstance(episode.observations, Mapping) else episode.observations
@@ -126,7 +126,9 @@ def _checked(episode: Logged, source: Source, layout: Layout) -> list[np.ndarray
             f"actions[{step}, {motor}] is {actions[step, motor]:g}, outside [{low[motor]:g}, {high[motor]:g}].{hint}"
         )
     unit = ((actions - (high + low) / 2) / np.where(reach > 0, reach, 1)).clip(-1, 1)
-    rewards, terminations = (_numbers(name, getattr(episode, name), (steps,))[:, 0] for name in Logged._fields[3:])
+    rewards, terminations = (
+        _numbers(name, getattr(episode, name), (steps,))[:, 0] for name in LoggedEpisode._fields[3:]
+    )
     return [observations, unit, rewards, terminations != 0]
 
 

@@ -14,7 +14,7 @@ from gymnasium.vector.utils import concatenate, create_empty_array
 
 from smerl.agents.evaluation.rollouts import Episode
 from smerl.agents.networks.layout import dict_space, layout_of, unflatten
-from smerl.agents.offline.datasets.source import Logged, Source, from_extra
+from smerl.agents.offline.datasets.source import LoggedEpisode, LogSource, from_extra
 from smerl.envs.making import make_env, task_spec
 from smerl.errors import InputError, check_number
 from smerl.runs.files import read_json, reading
@@ -32,7 +32,7 @@ def find_minari(data: str | Path) -> Path | None:
     return next((folder.resolve() for folder in folders if (folder / METADATA).is_file()), None)
 
 
-def open_minari(folder: Path, task: str | None) -> Source:
+def open_minari(folder: Path, task: str | None) -> LogSource:
     metadata = read_json(folder / METADATA)
     deserialise = from_extra("minari.serialization").deserialize_space
     with reading(folder / METADATA):
@@ -61,7 +61,7 @@ def open_minari(folder: Path, task: str | None) -> Source:
         except ImportError as error:
             raise InputError(f"{folder} is stored as {kind}: {error}") from error
 
-    def read() -> Iterator[Logged]:
+    def read() -> Iterator[LoggedEpisode]:
         stored = iter(storage.get_episodes(range(episodes)))
         counted = 0
         for number in range(episodes):
@@ -70,11 +70,11 @@ def open_minari(folder: Path, task: str | None) -> Source:
             except (OSError, KeyError, ValueError, RuntimeError, AssertionError) as error:
                 raise InputError(f"{folder}, episode {number}: it is damaged or cut off ({error}).") from error
             counted += np.size(episode["rewards"])
-            yield Logged(f"episode {number}", *(episode[field] for field in Logged._fields[1:]))
+            yield LoggedEpisode(f"episode {number}", *(episode[field] for field in LoggedEpisode._fields[1:]))
         if counted != transitions:
             raise InputError(f"{folder} holds {counted:,} transitions, and its metadata says {transitions:,}.")
 
-    return Source(
+    return LogSource(
         name=str(metadata.get("dataset_id") or folder.parent.name), path=folder, task=task, read=read,
         observation_space=spaces[0], action_space=spaces[1], transitions=transitions,
         episodes=min(episodes, transitions), random_return=references[0], expert_return=references[1],

@@ -13,7 +13,7 @@ from smerl.errors import InputError
 MOST_TRANSITIONS = 500_000_000
 
 
-class Logged(NamedTuple):
+class LoggedEpisode(NamedTuple):
     """One episode as it was stored: T + 1 observations, and T of the rest."""
 
     name: str
@@ -25,7 +25,7 @@ class Logged(NamedTuple):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Source:
+class LogSource:
     name: str
     path: Path
     observation_space: gym.Space
@@ -34,7 +34,7 @@ class Source:
     """An upper bound on the number of transitions that `read` yields."""
     episodes: int
     """An upper bound on the number of episodes."""
-    read: Callable[[], Iterator[Logged]]
+    read: Callable[[], Iterator[LoggedEpisode]]
     task: str | None = None
     """The registered task that it was logged on, if there is one."""
     random_return: float | None = None

@@ -9,8 +9,7 @@ from functools import cached_property
 import numpy as np
 
 from smerl.classifiers.data.parsing import cells
-from smerl.classifiers.data.parsing.cells import STRAY, fold
-from smerl.classifiers.data.parsing.marks import Magnitudes, settled_mark
+from smerl.classifiers.data.parsing.cells import STRAY, Magnitudes, fold, settled_mark
 from smerl.classifiers.data.parsing.read_options import ReadOptions
 from smerl.errors import InputError, unknown
 

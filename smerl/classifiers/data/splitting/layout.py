@@ -7,20 +7,20 @@ from functools import cached_property
 
 import numpy as np
 
+from smerl.classifiers.data.checksums import row_keys
 from smerl.classifiers.data.examples import Examples
 from smerl.classifiers.data.labels import Names, key_of
 from smerl.classifiers.data.sources import Reader, name_of
 from smerl.classifiers.data.spec import DataSpec
-from smerl.classifiers.data.splitting.contents import row_keys
 from smerl.classifiers.data.splitting.repeats import (
     DetectedSubject,
     content_columns,
     equal_rows,
     find_subject,
-    joined,
+    merge_units,
     subject_units,
 )
-from smerl.classifiers.data.splitting.splits import divide_rows, periods_of, split_of, split_parts
+from smerl.classifiers.data.splitting.splits import periods_of, split_of, split_parts, split_world_rows
 from smerl.classifiers.data.table import Table
 from smerl.errors import InputError, unknown
 
@@ -100,7 +100,7 @@ class LabelledRows:
         """Return for each row a number that it shares with its copies and with its subject's other rows."""
         if self.spec.split == "random":
             return None
-        return joined(self.subjects(self.detected_subject.column) if self.detected_subject else None, self.copies)
+        return merge_units(self.subjects(self.detected_subject.column) if self.detected_subject else None, self.copies)
 
 
 @dataclass(frozen=True)
@@ -144,7 +144,7 @@ def lay_out(rows: LabelledRows, repeats: Repeats) -> Layout:
     notes: list[str] = []
     copies = rows.copies if repeats.copies else None
     subjects = rows.subjects(repeats.subject) if repeats.subject else None
-    together = joined(subjects, copies)
+    together = merge_units(subjects, copies)
     held_out = _held_out(examples, spec.hold_out)
     if spec.periods:
         if examples.time is None or spec.hold_out:
@@ -175,7 +175,7 @@ def lay_out(rows: LabelledRows, repeats: Repeats) -> Layout:
             shifted = _without_repeats(shifted, inner, subjects, place, of_one_subject, notes)
         units = None if together is None else together[shifted]
         unlabelled = not spec.periods or name == "1"
-        parts = divide_rows(examples.take(shifted), spec.split_seed, unlabelled, units)
+        parts = split_world_rows(examples.take(shifted), spec.split_seed, unlabelled, units)
         worlds[name] = [shifted[part] for part in parts]
 
     inside = examples if kept.all() else examples.take(inner)

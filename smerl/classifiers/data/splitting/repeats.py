@@ -9,8 +9,8 @@ from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 from scipy.special import gammainc
 
+from smerl.classifiers.data.checksums import column_keys, label_keys, number_keys, row_keys, scrambled
 from smerl.classifiers.data.examples import Arrays, Examples, Raw
-from smerl.classifiers.data.splitting.contents import column_keys, label_keys, number_keys, row_keys, scrambled
 from smerl.classifiers.data.table import Table
 
 MOST_ROWS, MOST_CELLS = 50_000, 5_000_000
@@ -183,7 +183,7 @@ def subject_units(table: Table, name: str) -> np.ndarray:
     return np.where((codes < 0) | stand_in, -1 - np.arange(len(table)), units)
 
 
-def joined(subjects: np.ndarray | None, copies: np.ndarray | None) -> np.ndarray | None:
+def merge_units(subjects: np.ndarray | None, copies: np.ndarray | None) -> np.ndarray | None:
     """Return units that divide neither a subject nor a row's copies, unless one would then hold most of the rows."""
     if subjects is None or copies is None:
         return copies if subjects is None else subjects

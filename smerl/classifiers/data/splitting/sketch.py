@@ -6,8 +6,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy.special import gammainc
 
+from smerl.classifiers.data.checksums import label_keys, row_keys, scrambled
 from smerl.classifiers.data.examples import Examples
-from smerl.classifiers.data.splitting.contents import label_keys, row_keys, scrambled
 from smerl.classifiers.data.splitting.repeats import equal_rows, pairs_by_chance
 from smerl.classifiers.data.table import Table
 

@@ -69,15 +69,15 @@ def split_parts(examples: Examples, spec: DataSpec, together: np.ndarray | None 
     return parts
 
 
-def divide(
+def split_world(
     examples: Examples, seed: int, unlabelled: bool = False, together: np.ndarray | None = None
 ) -> tuple[np.ndarray, WorldData]:
     """Split shifted data, whatever its labels, into the rows to leave unlabelled and a world made of the rest."""
-    score, probe, unlabelled_rows = divide_rows(examples, seed, unlabelled, together)
+    score, probe, unlabelled_rows = split_world_rows(examples, seed, unlabelled, together)
     return unlabelled_rows, WorldData(examples.take(probe), examples.take(score))
 
 
-def divide_rows(
+def split_world_rows(
     examples: Examples, seed: int, unlabelled: bool = False, together: np.ndarray | None = None
 ) -> list[np.ndarray]:
     """Return the rows to score, to probe with, and to leave unlabelled. Rows equal in `together` stay together."""

@@ -7,9 +7,9 @@ from pathlib import Path
 from typing import Any
 
 from smerl.classifiers.candidates import Classifiers
+from smerl.classifiers.data.privacy import pseudonymised
 from smerl.classifiers.evaluation.evaluated_run import EvaluatedRun, open_evaluated_run
 from smerl.classifiers.evaluation.inspection import inspect, worst_examples
-from smerl.classifiers.evaluation.leakage.privacy import pseudonymised
 from smerl.classifiers.evaluation.trial import SupervisedTrial
 from smerl.classifiers.export import export_classifier
 from smerl.errors import InputError

@@ -7,24 +7,24 @@ from typing import Any
 
 import numpy as np
 
+from smerl.classifiers.data.checksums import checksum
 from smerl.classifiers.data.examples import Examples, Problem, WorldData
 from smerl.classifiers.data.labels import Names
-from smerl.classifiers.data.problems import checksum
+from smerl.classifiers.data.privacy import without_rare_names
 from smerl.classifiers.data.request import recorded_repeats
 from smerl.classifiers.data.spec import Source
 from smerl.classifiers.data.splitting.layout import LabelledRows
-from smerl.classifiers.data.splitting.splits import divide_rows
+from smerl.classifiers.data.splitting.splits import split_world_rows
 from smerl.classifiers.data.table import Table
 from smerl.classifiers.evaluation.evaluated_run import EvaluatedRun
-from smerl.classifiers.evaluation.leakage.privacy import without_rare_names
-from smerl.classifiers.evaluation.leakage.seen_rows import LABELLED, Seen, old_rows, old_subjects, seen_file
+from smerl.classifiers.evaluation.leakage.seen_rows import LABELLED, SeenRows, old_rows, old_subjects, seen_file
 from smerl.errors import InputError
 
 _FOR_OTHERS = "Rows that another run in this comparison has learnt from are left out too."
 
 
 @dataclass
-class Given:
+class GivenData:
     name: str
     examples: Examples
     probe: np.ndarray
@@ -39,7 +39,7 @@ class Given:
             raise InputError(f"{self.name} has too few rows that the runs have not learnt from.")
         return WorldData(self.examples.take(probe), self.examples.take(score))
 
-    def also_leave_out(self, other: "Given") -> bool:
+    def also_leave_out(self, other: "GivenData") -> bool:
         """Leave out the rows that `other` does, and return whether that adds any."""
         if len(other.left_out) != len(self.left_out) or not (other.left_out & ~self.left_out).any():
             return False
@@ -49,7 +49,9 @@ class Given:
         return True
 
 
-def read_given(run: EvaluatedRun, source: Source, name: str, options: Mapping[str, Any], seen: Sequence[Seen]) -> Given:
+def read_given(
+    run: EvaluatedRun, source: Source, name: str, options: Mapping[str, Any], seen: Sequence[SeenRows]
+) -> GivenData:
     """Read `source` as the run's data was read, but for `options`. `seen` has the rows that the run learnt from."""
     heads, sums = run.heads, run.record.data.checksums
     reader = heads.reader(dict(options))
@@ -68,8 +70,8 @@ def read_given(run: EvaluatedRun, source: Source, name: str, options: Mapping[st
     left_out = old_rows(seen, examples, name, notes) | _of_old_subjects(run, examples, reader.table, name, notes)
     if heads.summary and "target" in heads.summary.rows and checksum(source) in sums.get("target", ()):
         notes.append("They were the unlabelled target in training, so new rows from there may score lower.")
-    score, probe, _ = divide_rows(examples, 0, together=together)
-    return Given(name, without_rare_names(examples), probe, score, left_out, notes)
+    score, probe, _ = split_world_rows(examples, 0, together=together)
+    return GivenData(name, without_rare_names(examples), probe, score, left_out, notes)
 
 
 def _of_old_subjects(

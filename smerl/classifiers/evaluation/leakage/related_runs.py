@@ -7,7 +7,7 @@ from pathlib import Path
 from smerl.classifiers.candidates import SupervisedSummary
 from smerl.classifiers.config import ARCHITECTURE, TrainConfig
 from smerl.classifiers.data.builtin.problems import SHARE_IMAGES
-from smerl.classifiers.data.problems import checksum
+from smerl.classifiers.data.checksums import checksum
 from smerl.classifiers.data.request import SIDE_SOURCES
 from smerl.classifiers.data.sources import is_path
 from smerl.classifiers.data.spec import FEATURE_FLAGS, DataSpec, Source

@@ -36,7 +36,7 @@ _latest: dict[str, Sketch | None] = {}
 """The runs of one evaluation mostly share their training data, which is then read once."""
 
 
-class Seen(NamedTuple):
+class SeenRows(NamedTuple):
     use: str
     sketch: Sketch
 
@@ -48,7 +48,7 @@ def training_sketch(problem: Problem, columns: Sequence[str]) -> Sketch | None:
 
 def write_seen(folder: RunFolder, seen: Iterable[tuple[str, Sketch | None]]) -> None:
     """Store the sketches in `seen`, each with its use. They are blurred first, since a run may be handed on."""
-    blurred = [Seen(use, sketch.blurred()) for use, sketch in seen if sketch]
+    blurred = [SeenRows(use, sketch.blurred()) for use, sketch in seen if sketch]
     arrays = {str(n): x.hashes.astype(np.min_scalar_type(x.buckets or 0)) for n, (_, x) in enumerate(blurred)}
     write_arrays(folder.path / SEEN_ROWS, arrays, [[use, asdict(x) | {"hashes": None}] for use, x in blurred])
 
@@ -59,18 +59,18 @@ def seen_file(folder: RunFolder) -> Path:
     return (path.parent.parent if path.parent.name == "snapshots" and path.name.isdecimal() else path) / SEEN_ROWS
 
 
-def _stored(folder: RunFolder) -> list[Seen]:
+def _stored(folder: RunFolder) -> list[SeenRows]:
     if not (path := seen_file(folder)).exists():
         return []
     arrays, notes = read_arrays(path)
     with reading(path):
         return [
-            Seen(use if use in _USES else ORIGIN, Sketch(**fields | {"hashes": arrays[str(n)].astype(np.uint64)}))
+            SeenRows(use if use in _USES else ORIGIN, Sketch(**fields | {"hashes": arrays[str(n)].astype(np.uint64)}))
             for n, (use, fields) in enumerate(notes)
         ]
 
 
-def seen_by(folder: RunFolder, trained_on: Source = None) -> list[Seen]:
+def seen_by(folder: RunFolder, trained_on: Source = None) -> list[SeenRows]:
     """The sketches that the run stored, with an exact one of its training data if that is at hand and unchanged."""
     stored, record = _stored(folder), folder.read_record()
     if stored and record.data.builtin:
@@ -79,7 +79,7 @@ def seen_by(folder: RunFolder, trained_on: Source = None) -> list[Seen]:
         exact = _read_again(folder, record, recorded_request(folder, record, trained_on))
     except InputError:
         return stored
-    return [Seen(TRAINING, exact), *(seen for seen in stored if seen.use != TRAINING)] if exact else stored
+    return [SeenRows(TRAINING, exact), *(seen for seen in stored if seen.use != TRAINING)] if exact else stored
 
 
 def _read_again(folder: RunFolder, record: RunRecord, request: DataRequest) -> Sketch | None:
@@ -100,10 +100,10 @@ def new_rows(runs: Iterable[RunFolder], examples: Examples, name: str, notes: li
     return np.flatnonzero(~old_rows((seen for run in runs for seen in seen_by(run)), examples, name, notes))
 
 
-def old_rows(seen: Iterable[Seen], examples: Examples, name: str, notes: list[str]) -> np.ndarray:
+def old_rows(seen: Iterable[SeenRows], examples: Examples, name: str, notes: list[str]) -> np.ndarray:
     """Whether each row was learnt from. Data named `name` that mostly was is refused, and otherwise gets a note."""
     old, uses, blurred = np.zeros(len(examples), bool), [], False
-    for use, sketch in {(use, sketch.salt): Seen(use, sketch) for use, sketch in seen}.values():
+    for use, sketch in {(use, sketch.salt): SeenRows(use, sketch) for use, sketch in seen}.values():
         if (matched := sketch.matches(examples)).any():
             old |= matched
             uses.append(_USES[use])
@@ -148,7 +148,7 @@ def old_subjects(problem: Problem, examples: Examples, subjects: Names, name: st
     return shared
 
 
-def check_not_scored(seen: Iterable[Seen], scored: Sequence[Examples], role: str) -> list[str]:
+def check_not_scored(seen: Iterable[SeenRows], scored: Sequence[Examples], role: str) -> list[str]:
     """Refuse a start or generator that has learnt from rows which a run is scored on. Returns notes on a few such."""
     notes, sketches = [], [replace(sketch, whole=None) for _, sketch in seen]
     for examples in scored if sketches else ():

@@ -8,7 +8,7 @@ from torch import Tensor
 from torch.nn.functional import cross_entropy, one_hot
 
 from smerl.classifiers.method import Batch, Method, balanced
-from smerl.classifiers.methods.baselines.resampling import ClassConfig
+from smerl.classifiers.methods.baselines import ClassConfig
 from smerl.classifiers.training.models.networks import Cosine
 from smerl.errors import InputError
 from smerl.settings import within

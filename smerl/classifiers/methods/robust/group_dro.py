@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from smerl.classifiers.method import Batch, Method, Need, balanced
-from smerl.classifiers.methods.baselines.resampling import GroupConfig
+from smerl.classifiers.methods.baselines import GroupConfig
 from smerl.settings import within
 
 

@@ -8,7 +8,7 @@ from torch.distributions import Beta
 from torch.nn.functional import cross_entropy
 
 from smerl.classifiers.method import Batch, Method, Need, balanced
-from smerl.classifiers.methods.baselines.resampling import GroupConfig
+from smerl.classifiers.methods.baselines import GroupConfig
 from smerl.settings import within
 
 

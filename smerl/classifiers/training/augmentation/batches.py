@@ -11,7 +11,7 @@ from torch.distributions import Beta
 
 from smerl.classifiers.data.inputs import Inputs
 from smerl.classifiers.method import Method, evaluating
-from smerl.classifiers.shifts.goal import Goal, together
+from smerl.classifiers.shifts.attacks import Goal, together
 from smerl.classifiers.shifts.space import InputSpace
 from smerl.classifiers.training.augmentation.augmix import consistency, kornia
 from smerl.classifiers.training.augmentation.pixmix import pixmix

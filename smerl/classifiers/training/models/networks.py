@@ -16,7 +16,7 @@ from smerl.classifiers.training.models.standardise import Standardise
 from smerl.errors import InputError
 from smerl.registry import resolve
 
-MOST_BLENDED = 512
+MAX_BLENDED = 512
 """The most training rows that go into one anchor."""
 
 
@@ -77,7 +77,7 @@ class Anchored(nn.Module):
     def forward(self, x: Tensor) -> Tensor:
         if self.training:
             rows = x[torch.randint(len(x), (len(x) - len(x) // 2,), device=x.device)]
-            anchors = torch.cat([rows, blends(x[:MOST_BLENDED], len(x) // 2)])
+            anchors = torch.cat([rows, blends(x[:MAX_BLENDED], len(x) // 2)])
             return self.about(anchors[torch.rand(len(x), device=x.device).argsort()], x)
         return self.each(x).mean(0)
 

@@ -18,7 +18,7 @@ from smerl.classifiers.training.models.processing import ImageProcessing, Resize
 from smerl.errors import InputError
 from smerl.runs.files import read_arrays, write_arrays, writing_to
 
-SAFELY = {"trust_remote_code": False}
+NO_REMOTE_CODE = {"trust_remote_code": False}
 BATCH = 32
 
 
@@ -117,7 +117,7 @@ class StretchingEncoder(ImageEncoder):
         return (x - self.mean) / self.spread
 
 
-def library() -> Any:
+def import_transformers() -> Any:
     try:
         import transformers
     except ImportError:
@@ -145,20 +145,20 @@ def loading(name: str) -> Iterator[None]:
 def load_model(name: str, revision: str | None = None) -> Any:
     """Load a model that uses torch's own operations: neither the library nor its config may fetch a kernel."""
     torch_only = {"use_kernels": False, "attn_implementation": None, "experts_implementation": None}
-    return library().AutoModel.from_pretrained(
-        name, revision=revision or "main", use_safetensors=True, dtype=torch.float32, **torch_only, **SAFELY
+    return import_transformers().AutoModel.from_pretrained(
+        name, revision=revision or "main", use_safetensors=True, dtype=torch.float32, **torch_only, **NO_REMOTE_CODE
     )
 
 
 @lru_cache(maxsize=2)
 def load_encoder(name: str, images: bool, revision: str | None = None) -> Any:
     """Load a frozen encoder in evaluation mode. Callers share it, so copy it before training it."""
-    transformers = library()
+    transformers = import_transformers()
     with loading(name):
         configuration = transformers.utils.cached_file(name, "config.json", revision=revision)
         revision = transformers.utils.extract_commit_hash(configuration, revision)
         model = load_model(name, revision)
-        safely = {"revision": revision or "main", **SAFELY}
+        safely = {"revision": revision or "main", **NO_REMOTE_CODE}
         takes_images = model.main_input_name == "pixel_values" or hasattr(model, "vision_model")
         if takes_images != images:
             raise ValueError(f"it encodes {'images' if takes_images else 'text'}, and the data does not hold that")

@@ -1,19 +1,29 @@
-"""Hashing rows by their content, with keys that survive saving the data in another form."""
+"""Checksums of sources, and keys for rows that survive saving the data in another form."""
 
 import hashlib
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from functools import lru_cache
+from pathlib import Path
+from typing import Any
 
 import numpy as np
+from torch.utils.data import Dataset
 
-from smerl.classifiers.data.examples import Arrays, DatasetItems, Examples, Prepared, Raw
+from smerl.classifiers.data.examples import (
+    Arrays,
+    DatasetItems,
+    Examples,
+    Prepared,
+    Raw,
+    first_of,
+)
 from smerl.classifiers.data.images.decoding import decode
-from smerl.classifiers.data.images.files import ImageFiles
-from smerl.classifiers.data.labels import key_of
+from smerl.classifiers.data.images.files import ImageFiles, files_in
+from smerl.classifiers.data.labels import as_array, key_of
 from smerl.classifiers.data.parsing.cells import fold, is_date
-from smerl.classifiers.data.sources import Reader, is_path
+from smerl.classifiers.data.sources import METADATA, Reader, is_path
 from smerl.classifiers.data.spec import DataSpec, Source
 from smerl.classifiers.data.table import Table
 from smerl.errors import InputError
@@ -142,3 +152,47 @@ def _file_key(path: str) -> int:
 def _decoded_key(path: str, *status: int) -> int:
     image = decode(path, DECODED_SIDE)
     return _pixels_key(image.colours if image.transparent and (image.opacity == 1).all() else image.samples)
+
+
+def checksum(source: Source) -> str:
+    """Hash a file's bytes, a folder's names and sizes, or data in memory. A problem is named by this checksum.
+
+    `content_checksum` is slower, and also shows a change in an image.
+    """
+    if not is_path(source):
+        return _memory_checksum(source)
+    path = Path(source).resolve()
+    if not path.exists():
+        raise InputError(f"There is no file or folder {source}.")
+    if path.is_dir() and not (path / METADATA).is_file():
+        listing = [f"{file.relative_to(path).as_posix()} {file.stat().st_size}" for file in files_in(path)]
+        return _memory_checksum(listing)
+    path = path / METADATA if path.is_dir() else path
+    return _file_checksum(path, max(path.stat().st_mtime_ns, path.stat().st_ctime_ns), path.stat().st_size)
+
+
+@lru_cache
+def _file_checksum(path: Path, changed: int, size: int) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()[:16]
+
+
+def _memory_checksum(source: Any) -> str:
+    if isinstance(source, Dataset):
+        count = len(source) if hasattr(source, "__len__") else 0
+        items, again = ([source[row] for row in range(0, count, max(1, count // 200))] for _ in range(2))
+        pieces = [type(source).__name__, count, *(item[1:] for item in items if isinstance(item, tuple | list))]
+        inputs, repeated = (_memory_checksum(tuple(map(first_of, reading))) for reading in (items, again))
+        pieces += [inputs] if inputs == repeated else []  # they differ if they are augmented at random
+    elif isinstance(source, tuple):
+        pieces = list(source)
+    elif isinstance(source, Mapping) or hasattr(source, "columns"):
+        pieces = [(str(name), source[name]) for name in (source if isinstance(source, Mapping) else source.columns)]
+    else:
+        try:
+            array = np.ascontiguousarray(as_array(source) if hasattr(source, "detach") else source)
+        except (ValueError, TypeError, RuntimeError) as error:
+            raise InputError(f"The inputs do not make one array: {error}") from None
+        data = array.data if array.dtype.kind in "buif" else str(array.tolist()).encode()
+        return hashlib.sha256(data).hexdigest()[:16]
+    return hashlib.sha256(" ".join(map(_memory_checksum, pieces)).encode()).hexdigest()[:16]

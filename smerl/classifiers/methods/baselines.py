@@ -1,4 +1,4 @@
-"""(1 - s) · source cross-entropy + s · cross-entropy on a few labelled target rows."""
+"""The baselines: empirical risk minimisation, alone, with resampling, or with a few target labels."""
 
 from dataclasses import dataclass
 
@@ -6,9 +6,46 @@ import torch
 from torch import Tensor
 from torch.nn.functional import cross_entropy
 
-from smerl.classifiers.method import Batch, Method, Need
+from smerl.classifiers.config import TrainConfig
+from smerl.classifiers.method import Batch, Method, Need, balanced
 from smerl.classifiers.methods.adaptation import AdaptingConfig
 from smerl.settings import within
+
+
+class Erm(Method[TrainConfig]):
+    """Empirical risk minimisation: plain training, which is the baseline."""
+
+    is_plain = True
+    regresses = True
+
+
+@dataclass(frozen=True, kw_only=True)
+class GroupConfig(TrainConfig):
+    checkpoint: str = "val-worst-group"
+    """The rule that picks the weights to keep: val-worst-group, val-accuracy, val-balanced, val-loss or last."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class ClassConfig(TrainConfig):
+    checkpoint: str = "val-balanced"
+    """The rule that picks the weights to keep: val-balanced, val-accuracy, val-worst-group, val-loss or last."""
+
+
+class ClassResampling(Method[ClassConfig]):
+    """ERM with classes drawn equally often."""
+
+    def sampling(self) -> Tensor:
+        return balanced(self.data.train.y)
+
+
+class GroupResampling(Method[GroupConfig]):
+    """ERM with groups drawn equally often."""
+
+    regresses = True
+    needs = (Need.GROUPS_OR_DOMAINS,)
+
+    def sampling(self) -> Tensor:
+        return balanced(self.data.train.group)
 
 
 @dataclass(frozen=True, kw_only=True)

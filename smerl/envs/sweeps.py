@@ -17,7 +17,7 @@ from smerl.envs.physics.anatomy import (
     travels,
     working_motors,
 )
-from smerl.envs.shift import Combined, Shift
+from smerl.envs.shifts.base import Combined, Shift
 from smerl.envs.shifts.forces import push_directions
 from smerl.envs.shifts.ground import TO_OBSTACLE, WallShift
 from smerl.envs.wrappers import mujoco_model, world_of_env

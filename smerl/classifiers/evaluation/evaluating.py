@@ -6,15 +6,16 @@ from pathlib import Path
 from typing import Any
 
 from smerl.classifiers.data.builtin.problems import BUILTIN, LEVELS
+from smerl.classifiers.data.checksums import checksum
 from smerl.classifiers.data.examples import Examples
-from smerl.classifiers.data.problems import checksum, names_of_sources
+from smerl.classifiers.data.problems import names_of_sources
 from smerl.classifiers.data.sources import is_path, name_of
 from smerl.classifiers.data.spec import DataSpec
+from smerl.classifiers.detection.detector import check_names
 from smerl.classifiers.detection.outliers import identity
-from smerl.classifiers.detection.registry import check_names
 from smerl.classifiers.evaluation.evaluated_run import EvaluatedRun, open_evaluated_run
 from smerl.classifiers.evaluation.leakage.disclosure import report_panels, shareable_trial
-from smerl.classifiers.evaluation.leakage.given_data import Given, read_given
+from smerl.classifiers.evaluation.leakage.given_data import GivenData, read_given
 from smerl.classifiers.evaluation.leakage.related_runs import (
     check_generator_unseen,
     labels_spent,
@@ -22,9 +23,11 @@ from smerl.classifiers.evaluation.leakage.related_runs import (
     shares_images,
 )
 from smerl.classifiers.evaluation.leakage.seen_rows import EXPOSURE, check_not_scored, seen_by
+from smerl.classifiers.evaluation.pool import Defaults, candidate_names, check_unspent, members_of
 from smerl.classifiers.evaluation.stress import StressEvaluation
+from smerl.classifiers.evaluation.trial import SupervisedTrial, pooled
 from smerl.classifiers.generators.run import generator_record
-from smerl.classifiers.shifts.stresses import STRESSES, Stress, check_for_regression, is_stress, read_stresses
+from smerl.classifiers.shifts.sweeps import STRESSES, Stress, check_for_regression, is_stress, read_stresses
 from smerl.errors import InputError, check_number, unknown
 from smerl.harness.config import EvaluationConfig
 from smerl.harness.evaluation import Evaluation
@@ -35,6 +38,7 @@ from smerl.harness.selection.probes import SelectorSpec
 from smerl.registry import LABEL_SELECTORS
 from smerl.runs.folder import RunFolder
 from smerl.runs.monitor import Reporter
+from smerl.runs.opening import open_record
 from smerl.runs.record import RunRecord
 from smerl.settings import as_list, updated
 
@@ -48,7 +52,7 @@ def has_shifts(record: RunRecord) -> bool:
     return bool(record.data.builtin) or any(map(record.data.flags.get, flags))
 
 
-def check_protocol(record: RunRecord, config: EvaluationConfig) -> list[SelectorSpec]:
+def check_config(record: RunRecord, config: EvaluationConfig) -> list[SelectorSpec]:
     """Check that `config` can evaluate the run of `record`, which need not exist yet. Return its selectors."""
     if config.task:
         raise InputError("--task is for policies. Classifiers take --shift or --data.")
@@ -120,7 +124,7 @@ def _shifted_trials(run: EvaluatedRun, shifts: Mapping[str, Any]) -> Iterator[An
                 yield run.trial(run.world(name, level), name, level, unit)
 
 
-def run_job(run: str | Path, record: RunRecord, config: EvaluationConfig) -> "SupervisedEvaluation":
+def evaluation_of_run(run: str | Path, record: RunRecord, config: EvaluationConfig) -> "SupervisedEvaluation":
     """Return the evaluation of the classifiers, or the regressor, in the folder `run`."""
     return SupervisedEvaluation(open_evaluated_run(RunFolder(run), record, config.trained_on), config)
 
@@ -133,7 +137,7 @@ class SupervisedEvaluation(Evaluation):
         self.evaluated = run
         self.heads = run.heads
         self.config = config
-        self.specs = check_protocol(record, config)
+        self.specs = check_config(record, config)
         predicts_by_mean = self.heads.averaged and self.heads.default is not None and config.budget is None
         if len(self.heads) == 1 or predicts_by_mean:  # the only labels spent are those that chose or trained it
             self.specs = [SelectorSpec(self.specs[0].selector, labels_spent(record, summary) if summary else 0)]
@@ -145,11 +149,11 @@ class SupervisedEvaluation(Evaluation):
         else:
             trials = [run.stored[0], *_shifted_trials(run, problem_shifts)]
         self._problem_trials = [shareable_trial(trial, self.heads, record) for trial in trials]
-        self.given: dict[str, Given] = {}
+        self.datasets: dict[str, GivenData] = {}
         seen = seen_by(run.folder, config.trained_on) if run.folder and (config.data or config.outliers) else []
         for source, name in zip(config.data, names_of_sources(config.data), strict=True):
             name = f"{name} (data)" if name in {*STRESSES, *(trial.shift for trial in trials)} else name
-            self.given[name] = read_given(run, source, name, config.data_options or {}, seen)
+            self.datasets[name] = read_given(run, source, name, config.data_options or {}, seen)
         self._predict()
         for name, raw in self._stress.outliers.items():
             if any(sketch.matches(Examples(raw)).mean() > 0.5 for use, sketch in seen if use == EXPOSURE):
@@ -160,21 +164,23 @@ class SupervisedEvaluation(Evaluation):
 
     def _predict(self) -> None:
         """Predict on the rows of the given data that are not left out."""
-        worlds = {name: data.world() for name, data in self.given.items()}
+        worlds = {name: data.world() for name, data in self.datasets.items()}
         self._trials = list(self._problem_trials)
         for name, world in worlds.items():
             sizes = f"{len(world.score):,} rows are scored, and {len(world.probe):,} set aside for selection."
             trial = self.evaluated.trial(world, name, 1)
-            self._trials.append(replace(trial, notes=[*self.given[name].notes, sizes, *trial.notes]))
+            self._trials.append(replace(trial, notes=[*self.datasets[name].notes, sizes, *trial.notes]))
         self._stress = StressEvaluation(self.evaluated, self.config, self._stresses, worlds)
 
     def align_with(self, rivals: Sequence[Evaluation]) -> None:
         """Leave out the rows that any classifier of the same problem has learnt from."""
         left_out = [
-            self.given[name].also_leave_out(rival.given[name])
-            for name in self.given
+            self.datasets[name].also_leave_out(rival.datasets[name])
+            for name in self.datasets
             for rival in rivals
-            if isinstance(rival, SupervisedEvaluation) and rival.key.problem == self.key.problem and name in rival.given
+            if isinstance(rival, SupervisedEvaluation)
+            and rival.key.problem == self.key.problem
+            and name in rival.datasets
         ]
         if any(left_out):
             self._predict()
@@ -193,3 +199,53 @@ class SupervisedEvaluation(Evaluation):
         panels = report_panels(self.evaluated, self._stress.panels(), self.config.show_examples, bool(self.config.data))
         names = self.heads.titles if any(self.heads.titles) else []
         return RunDetails(notes=list(dict.fromkeys(self.notes)), panels=panels, names=names)
+
+
+ANY_METHOD = "any-method"
+POOLED = "pooled"
+
+
+def pooled_key(records: Sequence[RunRecord]) -> Row:
+    """Return the name of a pool in the results, made of what its runs have in common."""
+    first = records[0]
+    shared = [word for word in first.variant.split() if all(word in record.variant.split() for record in records)]
+    method = first.method if len({record.method for record in records}) == 1 else ANY_METHOD
+    return Row(method, " ".join([*shared, POOLED]), first.problem, first.seed, checkpoint_rule=TARGET_LABELS)
+
+
+def pooled_evaluations(runs: Sequence[str | Path], config: EvaluationConfig) -> list["PooledEvaluation"]:
+    """Return an evaluation for each problem and seed among `runs`."""
+    groups: dict[tuple[str, int], list[str | Path]] = {}
+    for run in runs:
+        record = open_record(run, config.allow)
+        groups.setdefault((record.problem, record.seed), []).append(run)
+    return [PooledEvaluation(group, config) for group in groups.values()]
+
+
+class PooledEvaluation(Evaluation):
+    """The heads and snapshots of `runs`, which share a problem and a seed, as one set of candidates."""
+
+    def __init__(self, runs: Sequence[str | Path], config: EvaluationConfig) -> None:
+        members = members_of(runs, config.allow)
+        records = [open_record(run, config.allow) for run in runs]
+        self.specs = check_config(records[0], config)
+        self.key = pooled_key(records)
+        self.names: list[str] = []
+        self.notes = []
+        defaults, trials = Defaults(), []
+        for member in members:
+            evaluation = evaluation_of_run(member.folder.path, member.record, config)
+            check_unspent(member, evaluation.heads)
+            trials.append(evaluation.trials(lambda *_, **__: None))
+            self.names += candidate_names(member.record, evaluation.heads)
+            defaults.add(member.record, evaluation.heads)
+            self.notes += evaluation.notes
+        self._trials = pooled(trials, defaults.index)
+        if not self._trials[1:]:
+            raise InputError("A pool is chosen from on target labels. Give labelled --data, or hold a domain out.")
+
+    def trials(self, report: Reporter) -> list[SupervisedTrial]:
+        return self._trials
+
+    def details(self) -> RunDetails:
+        return RunDetails(notes=list(dict.fromkeys(self.notes)), names=self.names)

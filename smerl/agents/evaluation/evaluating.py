@@ -9,15 +9,14 @@ from typing import Any, cast
 import numpy as np
 
 from smerl.agents.evaluation.attacks import ATTACKS, Attacked, read_attacks
-from smerl.agents.evaluation.loading import open_policies, task_for
-from smerl.agents.evaluation.policies import Policies
+from smerl.agents.evaluation.policies import Policies, open_policies, task_for
 from smerl.agents.evaluation.probing import trained_statistics
 from smerl.agents.evaluation.trial import ControlTrial
 from smerl.agents.external.policies import ExternalPolicies, open_external
 from smerl.agents.offline.summary import OfflineSummary
 from smerl.agents.training.task_notes import task_notes, unrepeatable
 from smerl.envs.making import make_env
-from smerl.envs.sweeps.choosing import Sweep, choose_sweeps
+from smerl.envs.sweeps import Sweep, choose_sweeps
 from smerl.errors import InputError
 from smerl.harness.config import EvaluationConfig
 from smerl.harness.evaluation import Evaluation
@@ -33,7 +32,7 @@ from smerl.runs.monitor import Reporter
 from smerl.runs.record import RunRecord, library_versions
 
 
-def check_protocol(task: str, candidates: int, config: EvaluationConfig) -> tuple[dict[str, Sweep], list[SelectorSpec]]:
+def check_config(task: str, candidates: int, config: EvaluationConfig) -> tuple[dict[str, Sweep], list[SelectorSpec]]:
     """Check that `config` can evaluate so many `candidates` on `task`. Return its sweeps and its selectors."""
     if config.data or config.data_options:
         raise InputError("Policies are evaluated under --shift, not on --data.")
@@ -66,9 +65,9 @@ def check_alike(trained_on: str, task: str) -> None:
                 raise InputError(f"{task} has other observations or actions than {trained_on}.")
 
 
-def run_job(run: str | Path, record: RunRecord, config: EvaluationConfig) -> "PolicyEvaluation":
+def evaluation_of_run(run: str | Path, record: RunRecord, config: EvaluationConfig) -> "PolicyEvaluation":
     """Return the evaluation of the policies in the folder `run`."""
-    policies = open_policies(RunFolder(run), record.problem)
+    policies = open_policies(RunFolder(run), record)
     task, summary = task_for(record, config.task), policies.summary
     origin = "" if record.task in (task, None) else f"trained on {record.problem}"
     variant = " ".join(filter(None, [record.variant, origin, "" if summary else "unfinished"]))
@@ -123,7 +122,7 @@ class PolicyEvaluation(Evaluation):
         self.references = references
         with make_env(self.task) as env:
             policies.check_fits(env)
-        self.sweeps, self.specs = check_protocol(self.task, len(policies), config)
+        self.sweeps, self.specs = check_config(self.task, len(policies), config)
         self.attacks = read_attacks(config.shifts, config.shift_options)
         if self.attacks and not isinstance(policies, Policies):
             raise InputError("An attack needs a policy's gradients, so it is for smerl's own runs.")

@@ -1,1 +1,0 @@
-"""Plain training, with resampling or with a few target labels."""

@@ -1,1 +1,0 @@
-"""Shifts at several levels: those that a task offers, and those that a user asks for."""
