@@ -1,9 +1,11 @@
 """Opening a run's classifiers."""
 
+import math
+
 from smerl.classifiers.candidates import Classifiers, SupervisedSummary
 from smerl.classifiers.config import TrainConfig
 from smerl.classifiers.regression.regressor import Regressor
-from smerl.learning.devices import choose_device
+from smerl.learning.devices import choose_device, worthwhile
 from smerl.runs.files import read_json, reading
 from smerl.runs.folder import RunFolder
 from smerl.runs.record import RunRecord
@@ -34,7 +36,7 @@ def open_classifiers(folder: RunFolder, record: RunRecord) -> Classifiers:
 
 
 def open_finished(folder: RunFolder, record: RunRecord) -> Classifiers:
-    """Load a finished run. A model with an encoder goes to a GPU if there is one; others gain nothing there."""
+    """Load a finished run onto the command's device. Under `auto`, only a model with an encoder goes to a GPU."""
     folder.check_finished()
     candidates = open_classifiers(folder, record)
-    return candidates.to(choose_device("auto")) if candidates.preparation.source else candidates
+    return candidates.to(worthwhile(choose_device(), math.inf if candidates.preparation.source else 0))
