@@ -1,6 +1,6 @@
 """DivDis with 16 labels beside ERM, at default settings, on shifts that nobody planted. Needs SMERL_DATA.
 
-python benchmarks/natural_shifts.py [PROBLEM ...] [--seeds 0 1 2]
+python benchmarks/tables/natural_shifts.py [PROBLEM ...] [--seeds 0 1 2]
 
 Both methods see the same source rows. DivDis also sees the target's inputs. A third of the target's rows, at most
 1,000, are the pool from which labels are asked for, and the rest are scored.

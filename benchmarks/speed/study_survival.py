@@ -14,7 +14,7 @@ from typing import Literal
 
 import tyro
 
-sys.path.append(str(Path(__file__).parents[1] / "tests"))
+sys.path.append(str(Path(__file__).parents[2] / "tests"))
 from loopback_ray import LoopbackRay
 
 STUDY = """

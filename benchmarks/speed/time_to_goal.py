@@ -22,7 +22,7 @@ from contestants import TASK, Contestant, Ours, sb3_default, sb3_with_our_settin
 from smerl.agents.evaluation.rollouts import play, returns_of
 
 GOAL, EVERY, IN_A_ROW = -100.0, 5_000, 5
-CURVES = Path(__file__).parent / "results" / "time_to_goal.csv"
+CURVES = Path(__file__).parents[1] / "results" / "time_to_goal.csv"
 
 
 class Entry(NamedTuple):

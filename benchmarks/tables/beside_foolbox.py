@@ -1,6 +1,6 @@
 """Our PGD beside foolbox's, on the same models and 1,000 digits: L∞ 0.3, 40 steps of one size, one random start.
 
-smerl run classifiers/attacks.toml --out attacks && python benchmarks/beside_foolbox.py attacks/runs/*
+smerl run classifiers/attacks.toml --out attacks && python benchmarks/tables/beside_foolbox.py attacks/runs/*
 """
 
 import time

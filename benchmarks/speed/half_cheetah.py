@@ -18,7 +18,7 @@ from smerl.agents.config import AgentConfig
 from smerl.agents.evaluation.rollouts import play, returns_of
 
 TASK, SEED, MINUTES, EPISODES = "HalfCheetah-v5", 100, 30, 5
-CURVES = Path(__file__).parent / "results" / "half_cheetah.csv"
+CURVES = Path(__file__).parents[1] / "results" / "half_cheetah.csv"
 CONTESTANTS: dict[str, Callable[[], Contestant]] = {
     "smerl": lambda: Ours(SEED, AgentConfig(), task=TASK),
     "sb3": lambda: sb3_default(SEED, task=TASK),

@@ -3,7 +3,7 @@
 d3rlpy pins another Gymnasium, so it needs an environment of its own:
 
     python -m venv /tmp/d3rlpy && /tmp/d3rlpy/bin/pip install d3rlpy==2.8.1 torch==2.13.0
-    python benchmarks/beside_d3rlpy.py /tmp/d3rlpy/bin/python logs/hopper-mixed
+    python benchmarks/speed/beside_d3rlpy.py /tmp/d3rlpy/bin/python logs/hopper-mixed
 """
 
 import json

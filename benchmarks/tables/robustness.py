@@ -67,7 +67,7 @@ def pairs_won(robots: list[Comparison], ours: str, theirs: str) -> str:
     return f"{sum(won)} of {len(won)}"
 
 
-def main(results: tyro.conf.Positional[Path] = Path(__file__).parent / "results" / "robustness") -> None:
+def main(results: tyro.conf.Positional[Path] = Path(__file__).parents[1] / "results" / "robustness") -> None:
     robots = compare(read_results(results / "results.csv"))
     for robot in robots:
         print(robot.problem, scale_of(robot))

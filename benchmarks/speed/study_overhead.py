@@ -17,13 +17,14 @@ TASK = "smerl/PointGoal-v0"
 
 BARE = """
 import sys
-from smerl.api.evaluation import Protocol, make_job
+from smerl.api.evaluation import make_evaluation
 from smerl.api.training import train
+from smerl.harness.config import EvaluationConfig
 
 out, task, steps, *seeds = sys.argv[1:]
 for seed in seeds:
     train("sac", task=task, out=f"{out}/{seed}", seed=int(seed), steps=int(steps), device="cpu", progress=False)
-    make_job(f"{out}/{seed}", EvaluationConfig()).run(lambda *_: None)
+    make_evaluation(f"{out}/{seed}", EvaluationConfig()).run(lambda *_: None)
 """
 
 
