@@ -1,6 +1,7 @@
 """Any shift as a Gymnasium wrapper."""
 
 from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
 from operator import attrgetter
 from typing import Any
 
@@ -12,6 +13,8 @@ from gymnasium.utils import RecordConstructorArgs
 from mujoco.batch import MODEL_FIELDS
 
 from smerl.envs.active import ActiveShifts
+from smerl.envs.guards.guarded import layers
+from smerl.envs.physics.edits import ModelEdit
 from smerl.envs.physics.models import (
     CONSTANTS_FOLLOW,
     INSTABILITIES,
@@ -27,13 +30,13 @@ from smerl.envs.physics.models import (
 from smerl.envs.physics.stored_ids import refresh_stored_ids
 from smerl.envs.physics.viewing import use_own_context
 from smerl.envs.shifts.base import Shift, Step, World, as_floats, parts, uses, world_of
-from smerl.envs.shifts.physics import FrictionShift
 from smerl.envs.single import TaskEnv
 from smerl.errors import InputError
 
 # The shifts already in an environment's model. They are noted on the environment itself because most
 # copies of one are rebuilt from XML, which drops this note together with the edits.
 _APPLIED = "smerl_shifts"
+_SIMULATE = "_step_mujoco_simulation"
 _ONLY_ROBOT, _NONE_RESTING = np.zeros(1, int), np.zeros(1, bool)
 
 
@@ -64,7 +67,7 @@ class Shifted(gym.Wrapper, RecordConstructorArgs):
     """Applies `shift` to `env`. Wrappers stack, and survive `deepcopy`, pickling and `gym.make(env.spec)`.
 
     `info["unstable"]`, on MuJoCo, says that the simulation blew up, which truncates the episode.
-    `info["touched"]`, where the shift adds obstacles, says that the step ended in contact with one.
+    `info["touched"]`, where the shift adds obstacles, says that the robot met one during the step.
     """
 
     def __init__(self, env: gym.Env, shift: Shift) -> None:
@@ -90,6 +93,10 @@ class Shifted(gym.Wrapper, RecordConstructorArgs):
         self._obstacles: list[int] = []
         self._outer_additions: list[tuple[str, np.ndarray]] = []
         self._scratch: mujoco.MjData | None = None
+        self._edit: ModelEdit | None = None
+        self._touched = False
+        # Code other than Gymnasium's and ours may write the model at a reset, as domain randomisation does.
+        self._may_rewrite = not all(type(x).__module__.startswith(("gymnasium.", "smerl.")) for x in layers(env))
         self._prepare_robot()
         self._edit_physics()
 
@@ -112,7 +119,7 @@ class Shifted(gym.Wrapper, RecordConstructorArgs):
         applied = getattr(self._robot, _APPLIED, ())
         if uses(self.shift, "edit_spec"):
             self._recompile(applied)
-        self.shift.edit_model(self._robot.model)
+        self._edit = ModelEdit(self.shift, self._robot.model)
         setattr(self._robot, _APPLIED, (*applied, self.shift))
 
     def _recompile(self, applied: tuple[Shift, ...]) -> None:
@@ -125,12 +132,13 @@ class Shifted(gym.Wrapper, RecordConstructorArgs):
                 f"This shift rebuilds the model from {robot.fullpath}, and the environment's model is not the one "
                 "in that file. Save the finished model as MJCF, and load that."
             )
-        for part in (part for shift in applied for part in reversed(parts(shift))):
-            if isinstance(part, FrictionShift):  # it must reach the new geoms and pairs too
-                part.edit_model(compiled)
-                part.edit_model(model)
         refresh_stored_ids(robot, old=compiled, new=model)
+        edits = [layer._edit for layer in shifted_layers(self.env) if layer._edit]
+        for edit in edits:  # they are made anew, to reach the new geoms and pairs too
+            edit.lift(robot.model)
         carry_edits(compiled=compiled, live=robot.model, into=model)
+        for edit in reversed(edits):
+            edit.apply(model)
         data = mujoco.MjData(model)
         mujoco.mj_copyState(model, robot.data, data, mujoco.mjtState.mjSTATE_INTEGRATION)
         mujoco.mj_forward(model, data)
@@ -160,7 +168,8 @@ class Shifted(gym.Wrapper, RecordConstructorArgs):
         return observation
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, dict]:
-        observation, info = self.env.reset(seed=seed, options=options)
+        with self._edit.lifted(self._robot.model) if self._edit and self._may_rewrite else nullcontext():
+            observation, info = self.env.reset(seed=seed, options=options)
         if seed is not None:
             self.active.seed(0, seed)
         self._time[:] = 0
@@ -168,15 +177,36 @@ class Shifted(gym.Wrapper, RecordConstructorArgs):
         return self._sense(observation), info
 
     def step(self, action: Any) -> tuple[Any, Any, bool, bool, dict[str, Any]]:
-        observation, reward, terminated, truncated, info = self._shifted_step(action)
+        with self._watching_contacts() if self._obstacles else nullcontext():
+            observation, reward, terminated, truncated, info = self._shifted_step(action)
         self._time += 1
         if self._obstacles:
-            info["touched"] = self._touches_obstacle() or info.get("touched", False)
+            info["touched"] = self._touched or self._touches_obstacle() or info.get("touched", False)
         if self._robot is not None:
             info["unstable"] = bool(self._robot.data.warning.number[INSTABILITIES].any())
             if info["unstable"]:
                 return self._observation, 0.0, False, True, info
         return self._sense(observation), reward, terminated, truncated, info
+
+    @contextmanager
+    def _watching_contacts(self) -> Iterator[None]:
+        """Look for contacts after each physics step, since one may begin and end within a control step."""
+        robot, self._touched = self._robot, False
+        attributes, simulate = vars(robot), robot._step_mujoco_simulation
+        earlier = attributes.get(_SIMULATE)
+        divisible = getattr(type(robot), _SIMULATE) is getattr(MujocoEnv, _SIMULATE)
+
+        def watched(ctrl: np.ndarray, n_frames: int) -> None:
+            for frames in [1] * n_frames if divisible else [n_frames]:
+                simulate(ctrl, frames)
+                self._touched = self._touched or self._touches_obstacle()
+
+        attributes[_SIMULATE] = watched
+        try:
+            yield
+        finally:
+            del attributes[_SIMULATE]
+            attributes.update({_SIMULATE: earlier} if earlier else {})
 
     def _touches_obstacle(self) -> bool:
         model = self._robot.model

@@ -408,3 +408,15 @@ gc.collect()
 assert (envs[0].render() == frames[2]).all()
 """
     subprocess.run([sys.executable, "-c", code], env={**os.environ, "MUJOCO_GL": "osmesa"}, check=True)
+
+
+def test_a_bounce_off_the_obstacle_within_one_step_is_a_touch(task):
+    puck = task("""<option gravity="0 0 0"/><worldbody><body pos="0 0 .2"><joint name="x" type="slide" axis="1 0 0"/>
+        <geom size=".1" mass="1" solref="-1e5 0" priority="1"/></body></worldbody>
+        <actuator><motor joint="x" ctrlrange="-1 1"/></actuator>""")
+    puck.frame_skip = 100
+    puck.start = lambda model, rng: (np.zeros(1), np.full(1, 3.0))
+    env = s.Obstacle(TaskEnv(puck), height=0.5, x=0.4)
+    env.reset(seed=0)
+    assert [env.step(np.zeros(1))[4]["touched"] for _ in range(2)] == [True, False]
+    assert env.unwrapped.data.qvel[0] < 0

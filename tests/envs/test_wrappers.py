@@ -6,14 +6,17 @@ import pickle
 import subprocess
 import sys
 from functools import partial
+from operator import attrgetter
 
 import gymnasium as gym
 import numpy as np
 import pytest
 from gymnasium.envs.mujoco.half_cheetah_v5 import HalfCheetahEnv
+from gymnasium.envs.mujoco.hopper_v5 import HopperEnv
 from toys import CHEETAH, POINT, TASKS
 
 from smerl import InputError
+from smerl import envs as s
 from smerl.envs import Friction, MotorFailure, Obstacle, Push
 from smerl.envs.sweeps import SWEEPS
 
@@ -245,3 +248,48 @@ def test_a_motor_is_dead_behind_a_wrapper_that_rescales_actions():
     env.reset(seed=0)
     env.step(np.ones(3, np.float32))
     assert env.unwrapped.data.qfrc_actuator[3:].tolist() == [0, 200, 200]
+
+
+class Randomised(HopperEnv):
+    """Each reset writes 1.5 times the `live` values, or a copy of those at `construction` or the `first` reset."""
+
+    FIELDS = ("body_mass", "geom_friction", "dof_damping", "actuator_gainprm", "opt.gravity")
+
+    def __init__(self, source):
+        super().__init__()
+        self._ezpickle_args, self._ezpickle_kwargs = (source,), {}
+        self.source = source
+        self.saved = self.values() if source == "construction" else None
+
+    def values(self):
+        return {name: attrgetter(name)(self.model).copy() for name in self.FIELDS}
+
+    def reset_model(self):
+        if self.saved is None or self.source == "live":
+            self.saved = self.values()
+        for name, saved in self.saved.items():
+            attrgetter(name)(self.model)[:] = 1.5 * saved
+        return super().reset_model()
+
+
+@pytest.mark.parametrize("source", ["construction", "first", "live"])
+@pytest.mark.parametrize("obstacle", [False, True])
+def test_a_constant_shift_multiplies_what_the_environment_writes_at_each_reset(source, obstacle):
+    env = Randomised(source)
+    nominal = env.values()
+    for shift in (s.MassShift, s.FrictionShift, s.DampingShift, s.WeakMotorsShift, s.GravityShift):
+        env = s.Shifted(env, shift(scale=0.5))
+    env = s.Obstacle(env, height=0.1) if obstacle else env
+    for episode in (1, 2):
+        env.reset(seed=0)
+        factor = 0.5 * 1.5 ** (episode if source == "live" else 1)
+        for name, values in env.unwrapped.values().items():
+            np.testing.assert_allclose(values[-3:], factor * nominal[name][-3:], err_msg=name)
+
+
+def test_a_reset_keeps_an_edit_made_after_wrapping():
+    env = s.Friction(Randomised("construction"), scale=0.5)
+    env.unwrapped.saved = {}
+    env.unwrapped.model.geom_friction[1, 0] = 7
+    env.reset(seed=0)
+    assert env.unwrapped.model.geom_friction[[1, 4], 0].tolist() == [7, 1]

@@ -20,6 +20,8 @@ CONSTANTS_FOLLOW = frozenset(
     {"body_mass", "body_inertia", "body_gravcomp", "geom_size", "geom_pos", "actuator_damping", "actuator_dampingpoly"}
 )
 
+EDITABLE_FIELDS = MODEL_FIELDS | {"hfield_data", "tex_data"}
+
 # How the name of a geom begins that is ground to walk on, so that touching it is no news.
 TERRAIN = "smerl_terrain"
 OBSTACLE = "smerl_obstacle"
@@ -81,7 +83,7 @@ def carry_edits(*, compiled: mujoco.MjModel, live: mujoco.MjModel, into: mujoco.
     geoms[live.body_geomnum[0] :] += into.ngeom - live.ngeom  # the world's geoms come first
     places = {ends: pair for pair, ends in enumerate(zip(into.pair_geom1, into.pair_geom2, strict=True))}
     pairs = np.array([places[ends] for ends in zip(geoms[live.pair_geom1], geoms[live.pair_geom2], strict=True)], int)
-    for name in MODEL_FIELDS | {"hfield_data", "tex_data"}:
+    for name in EDITABLE_FIELDS:
         if name.startswith("opt."):
             setattr(into.opt, name[4:], getattr(live.opt, name[4:]))
             continue
