@@ -120,7 +120,7 @@ def model_evaluation(source: Any, config: EvaluationConfig) -> SupervisedEvaluat
     free, world = split_world(examples, 0, True, LabelledRows.of(examples, [reader.table], reader).together())
     problem = Problem(examples.take(free), world.probe, world.score)
     x = preparation.pixels(world.probe.inputs)[:8].clone()
-    device = choose_device("auto")
+    device = choose_device()
     with torch.random.fork_rng([]), torch.no_grad():
         network = _network(copy.deepcopy(model).cpu().eval(), x, name).to(device)
     differentiable = network(x.to(device).requires_grad_()).requires_grad

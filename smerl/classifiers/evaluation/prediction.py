@@ -26,6 +26,7 @@ from smerl.classifiers.regression.regressor import Regressor
 from smerl.classifiers.regression.trial import risks
 from smerl.classifiers.shifts.label_shift.class_priors import correct
 from smerl.errors import InputError, check_number
+from smerl.learning.devices import honours_device
 from smerl.registry import DETECTORS
 from smerl.runs.folder import RunFolder
 from smerl.runs.opening import open_record
@@ -60,6 +61,7 @@ class NumericPredictions:
     notes: list[str]
 
 
+@honours_device
 def predict(
     run: str | Path,
     data: Source,
@@ -74,6 +76,7 @@ def predict(
     text_model: str | None = None,
     trained_on: Source = None,
     data_options: Mapping[str, Any] | None = None,
+    device: str = "auto",
     allow: Collection[str] = (),
     overwrite: bool = False,
 ) -> Any:
@@ -93,6 +96,7 @@ def predict(
         text_model: The image-text model that embeds those attributes.
         trained_on: Where the run's training data is now, if it has moved. A detector reads it.
         data_options: Settings for reading `data`, where they differ from those of training.
+        device: `cpu`, `cuda`, `cuda:N`, or `auto` for a GPU if the run has an encoder.
         allow: The modules that the run may name.
         overwrite: Whether `out` may replace a file that holds something other than predictions.
     """
