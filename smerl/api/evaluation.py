@@ -18,6 +18,7 @@ from smerl.harness.evaluation import Evaluation
 from smerl.harness.folder import Assessment, ResultsFolder
 from smerl.harness.report import write_report
 from smerl.harness.results import Row
+from smerl.learning.devices import honours_device
 from smerl.runs.checksums import digest, fingerprint
 from smerl.runs.files import plain, read_json, reading, short_path, write_json, writing_to
 from smerl.runs.folder import RunFolder
@@ -122,6 +123,7 @@ def _shortened(request: Mapping[str, Any]) -> dict[str, Any]:
     return {**request, **lists, **paths}
 
 
+@honours_device
 def evaluate(
     runs: Any,
     *,
@@ -143,6 +145,7 @@ def evaluate(
     seed: int = EvaluationConfig.seed,
     task: str | None = None,
     data_options: Mapping[str, Any] | None = None,
+    device: str = "auto",
     allow: Collection[str] = (),
     unpickle: bool = False,
     overwrite: bool = False,
@@ -175,6 +178,8 @@ def evaluate(
         seed: Fixes the probes and what is scored, which are the same for every method.
         task: Another task than the one the policies were trained on.
         data_options: How to read `data` where it differs from the training data, as in `{"separator": ";"}`.
+        device: Where classifiers run: `cpu`, `cuda`, `cuda:N`, or `auto` for a GPU if they gain by it. Policies run
+            on the CPU.
         allow: Modules that the runs may name.
         unpickle: Open Stable-Baselines3 files, which runs any code in them.
         overwrite: Replace the results of another evaluation in `out`.

@@ -8,10 +8,12 @@ from smerl.api.kinds import kind_of_run
 from smerl.errors import InputError
 from smerl.harness.selection.evidence import Choice
 from smerl.harness.selection.saved import SelectionRequest
+from smerl.learning.devices import honours_device
 from smerl.runs.opening import open_record
 from smerl.settings import as_list
 
 
+@honours_device
 def select(
     candidates: Any,
     env: Any = None,
@@ -30,6 +32,7 @@ def select(
     by_hand: Callable[[int, int], float] | None = None,
     task: str | None = None,
     data_options: Mapping[str, Any] | None = None,
+    device: str = "auto",
     allow: Collection[str] = (),
     unpickle: bool = False,
 ) -> Choice:
@@ -56,12 +59,14 @@ def select(
             candidate's index, and the number of episodes that it has had.
         task: Another task than the one the policies were trained on.
         data_options: How to read `data` where it differs from the training data, as in `{"separator": ";"}`.
+        device: Where classifiers run: `cpu`, `cuda`, `cuda:N`, or `auto` for a GPU if they gain by it. Policies run
+            on the CPU.
         allow: Modules that the runs may name.
         unpickle: Open Stable-Baselines3 files, which runs any code in them.
     """
     if isinstance(shifts, Mapping):  # one level and a list of one are the same request
         shifts = {name: None if levels is None else as_list(levels) for name, levels in shifts.items()}
-    request = SelectionRequest(**{name: value for name, value in locals().items() if name != "candidates"})
+    request = SelectionRequest(**{name: x for name, x in locals().items() if name not in ("candidates", "device")})
     candidates = [candidates] if isinstance(candidates, str | Path) else candidates
     if isinstance(candidates, Sized) and not len(candidates):
         raise InputError("There is no run or candidate to choose from.")
