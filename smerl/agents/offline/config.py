@@ -3,7 +3,7 @@
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from itertools import product
+from itertools import pairwise, product
 from typing import Any, Self
 
 from smerl.agents.config import MOST_POLICIES
@@ -65,6 +65,10 @@ class OfflineConfig(OfflineCandidates, OfflineOptimisation):
     @property
     def policies(self) -> int:
         return self.behaviours * self.snapshots * math.prod(map(len, (self.over or {}).values()))
+
+    def multiply_adds(self, inputs: int) -> int:
+        """Estimate the work of an update's largest forward pass, as that of twin critics with so many `inputs`."""
+        return 2 * self.batch_size * sum(a * b for a, b in pairwise((inputs, *self.hidden)))
 
     def points(self) -> list[Self]:
         """Return the config of each learner: one for each combination of the values in `over`."""

@@ -1,6 +1,6 @@
 """The base classes of offline methods: a config, and an update from a batch of logged transitions."""
 
-from typing import ClassVar, Generic, NamedTuple, TypeVar
+from typing import Any, ClassVar, Generic, NamedTuple, TypeVar
 
 import torch
 from torch import Tensor
@@ -8,6 +8,7 @@ from torch import Tensor
 from smerl.agents.networks.actor import Actor
 from smerl.agents.offline.config import CriticConfig, OfflineConfig
 from smerl.agents.offline.datasets.dataset import OfflineDataset
+from smerl.learning.graphs import graphed
 from smerl.learning.networks import Adam, Mlp
 from smerl.runs.record import Kind
 
@@ -25,6 +26,9 @@ class Batch(NamedTuple):
     reward: Tensor
     alive: Tensor  # 0 after a death; a time limit is not one
     next_state: Tensor
+
+    def split(self, size: int) -> list["Batch"]:
+        return [Batch(*columns) for columns in zip(*(column.split(size) for column in self), strict=True)]
 
 
 class OfflineMethod(Generic[C]):
@@ -76,6 +80,22 @@ class OfflineMethod(Generic[C]):
     def update(self, batch: Batch, number: int) -> None:
         """Learn from one `batch`. `number` counts the updates from 0."""
         raise NotImplementedError
+
+    def draw_noise(self, rows: int) -> tuple[Tensor, ...]:
+        """Draw the random numbers of an update on `rows`. In a CUDA graph, `update` gets them as further arguments."""
+        return ()
+
+    def phase(self, number: int) -> int:
+        """Return the lowest number of an update that runs the same kernels as the update `number`."""
+        return 0
+
+    @graphed
+    def update_round(self, batch: Batch, phases: tuple[int, ...], noises: tuple[Any, ...]) -> dict[str, Tensor]:
+        """Make one update for each of the `phases`, on its share of `batch`, and return what they logged."""
+        self.logged = {}
+        for share, phase, noise in zip(batch.split(self.config.batch_size), phases, noises, strict=True):
+            self.update(share, phase, *noise)
+        return self.logged
 
     def value(self, state: Tensor) -> Tensor | None:
         """Return the discounted return that the method expects from each `state`, if it learns one."""

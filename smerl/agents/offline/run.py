@@ -14,6 +14,7 @@ from smerl.agents.offline.trainer import OfflineTrainer
 from smerl.envs.making import make_env
 from smerl.errors import InputError
 from smerl.harness.kind import TrainingPlan
+from smerl.learning.devices import worthwhile
 from smerl.runs.checksums import fingerprint
 from smerl.runs.files import plain, write_json
 from smerl.runs.fit import fit
@@ -62,6 +63,7 @@ class OfflineTraining(TrainingPlan):
         )
 
     def run(self, folder: RunFolder, device: torch.device, report: Reporter) -> None:
+        device = worthwhile(device, self.config.multiply_adds(flatdim(self.source.observation_space)))
         trainer = OfflineTrainer(self.method, self.config, self.source, self.record.seed, device)
         fit(trainer, folder, self.record, report)
         write_json(folder.summary, asdict(trainer.summary()))

@@ -14,7 +14,7 @@ from smerl.agents.networks.actor import Actor, ActorSet, load_tensors, under
 from smerl.agents.offline.config import OfflineConfig
 from smerl.agents.offline.datasets.dataset import layout_in, read_logs
 from smerl.agents.offline.datasets.source import LogSource
-from smerl.agents.offline.method import Batch, OfflineMethod
+from smerl.agents.offline.method import OfflineMethod
 from smerl.agents.offline.summary import Candidate, OfflineSummary
 from smerl.agents.training.collector import require_finite
 from smerl.agents.training.history import scale_for
@@ -22,6 +22,7 @@ from smerl.agents.training.kept_actors import Snapshots
 from smerl.agents.training.task_notes import ignored_columns
 from smerl.agents.training.trainer import PolicyTrainer
 from smerl.errors import InputError
+from smerl.learning.graphs import uses_graphs
 from smerl.runs.fit import Checkpoint, TrainerState, cannot_be_cut
 from smerl.seeds import Use, episode_seeds
 
@@ -69,19 +70,32 @@ class OfflineTrainer(PolicyTrainer):
         start = self.step - self.step % ROUND
         stop = min(start + ROUND, -(-(self._snapshots_due() + 1) * self.budget // self.config.snapshots))
         for learner in self.learners:
-            # Seeds that follow from the step leave no generator state to save.
-            self.generator.manual_seed(self._torch_seed + 2 * start + 1)
-            learner.begin_round(start)
-            self.generator.manual_seed(self._torch_seed + 2 * start + 1)
-            size = learner.config.batch_size
-            batches = list(zip(*(column.split(size) for column in learner.sample(ROUND * size)), strict=True))
-            for number in range(self.spent, stop):
-                self.generator.manual_seed(self._torch_seed + 2 * number + 2)
-                learner.update(Batch(*batches[number - start]), number)
+            self._train(learner, start, stop)
         self.step = stop
         if len(self.snapshots.kept) < self._snapshots_due():
             self.snapshots.kept.append(self._actors())
             self._described.append(self._describe())
+
+    def _train(self, learner: OfflineMethod, start: int, stop: int) -> None:
+        """Make the updates before `stop` that remain of the round which began at `start`."""
+        # Seeds that follow from the step leave no generator state to save.
+        self.generator.manual_seed(self._torch_seed + 2 * start + 1)
+        learner.begin_round(start)
+        self.generator.manual_seed(self._torch_seed + 2 * start + 1)
+        size, numbers = learner.config.batch_size, range(self.spent, stop)
+        batch = learner.sample(ROUND * size)
+        is_built_in = type(learner).__module__.startswith("smerl.")  # a graph would not run a user's Python
+        as_graph = uses_graphs(learner.device) and is_built_in and len(numbers) == ROUND
+        shares, noises = [] if as_graph else batch.split(size), []
+        for number in numbers:
+            self.generator.manual_seed(self._torch_seed + 2 * number + 2)
+            if as_graph:
+                noises.append(learner.draw_noise(size))
+            else:
+                learner.update(shares[number - start], number)
+        if as_graph:
+            phases = tuple(map(learner.phase, numbers))
+            learner.logged = learner.logged | learner.update_round(batch, phases, tuple(noises))
 
     def _actors(self) -> list[Actor]:
         return [

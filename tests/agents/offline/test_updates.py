@@ -1,6 +1,7 @@
 """Each written-out gradient against autograd on the paper's loss."""
 
 import math
+from copy import deepcopy
 
 import numpy as np
 import pytest
@@ -14,6 +15,7 @@ from smerl.agents.offline.trainer import OfflineTrainer
 from smerl.registry import METHODS, OFFLINE_METHODS
 
 CPU = torch.device("cpu")
+NEEDS_CUDA = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")
 
 
 @pytest.fixture
@@ -177,7 +179,33 @@ def test_an_update_reads_nothing_back_and_stays_on_its_device(name, tmp_path):
     assert {x.device for x in (*method.tensors().values(), *method.logged.values())} == {meta}
 
 
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")
+@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=NEEDS_CUDA)])
+@pytest.mark.parametrize("name", OFFLINE_METHODS)
+def test_rounds_for_a_graph_learn_what_single_updates_learn(name, device, tmp_path, monkeypatch):
+    kind, source = METHODS[name], open_source(write_d4rl(tmp_path / "logs.hdf5", some_episodes()))
+    more = {"iql-mixture": {"steps": 125, "cluster_steps": 95}, "td3": {"steps": 65, "actor_every": 3}}.get(name, {})
+    config, results = kind.Config(**{"steps": 35, "hidden": (4,), "batch_size": 8} | more), []
+    for graphs in (False, True):
+        monkeypatch.setattr("smerl.agents.offline.trainer.uses_graphs", lambda _, graphs=graphs: graphs)
+        trainer, logged = OfflineTrainer(kind, config, source, 0, torch.device(device)), []
+        while trainer.spent < config.steps:
+            trainer.advance()
+            logged.append(trainer.scalars())
+        results.append((trainer.checkpoint()[0], logged))
+    tolerance = 0 if device == "cpu" else 1e-4
+    torch.testing.assert_close(*results, rtol=tolerance, atol=tolerance)
+
+
+@pytest.mark.parametrize("name", ["bc", "cql", "iql", "td3-bc"])
+def test_a_round_for_a_graph_draws_nothing_and_leaves_its_arguments_alone(name, start):
+    method, batch = start(name, batch_size=32)
+    noises = method.draw_noise(32), method.draw_noise(32)
+    before = deepcopy((batch, noises, method.generator.get_state()))
+    method.update_round(batch, (0, 1), noises)
+    torch.testing.assert_close((batch, noises, method.generator.get_state()), before, rtol=0, atol=0)
+
+
+@NEEDS_CUDA
 @pytest.mark.parametrize("name", OFFLINE_METHODS)
 def test_a_run_on_a_gpu_continues_on_a_cpu(name, tmp_path):
     kind, source = METHODS[name], open_source(write_d4rl(tmp_path / "logs.hdf5", some_episodes()))

@@ -30,6 +30,9 @@ class CqlConfig(CriticConfig):
     actor_rate_share: float = within(0.3, 0, 1)
     """The actor's step size, as a share of the critics'."""
 
+    def multiply_adds(self, inputs: int) -> int:
+        return (1 + 3 * self.action_samples) * super().multiply_adds(inputs)
+
 
 class Cql(OfflineMethod[CqlConfig]):
     """Conservative Q-learning (Kumar et al., 2020): SAC, with the values of unlogged actions pushed down."""
@@ -45,11 +48,14 @@ class Cql(OfflineMethod[CqlConfig]):
         self.optimisers = self.sac.optimisers
         self.buffers["targets"] = self.sac.targets.parameters
 
-    def update(self, batch: Batch, number: int) -> None:
-        count, shape = self.config.action_samples, batch.action.shape
+    def draw_noise(self, rows: int) -> tuple[Tensor, ...]:
+        count, shape = self.config.action_samples, (rows, self.motors)
         noise = torch.randn(2 * count + 2, *shape, generator=self.generator, device=self.device)
         uniform = torch.rand(count, *shape, generator=self.generator, device=self.device).mul_(2).sub_(1)
-        offsets = torch.rand(shape[0], generator=self.generator, device=self.device)
+        return noise, uniform, torch.rand(rows, generator=self.generator, device=self.device)
+
+    def update(self, batch: Batch, number: int, *drawn: Tensor) -> None:
+        noise, uniform, offsets = drawn or self.draw_noise(len(batch.action))
         self.update_critics(batch, uniform, noise[:-1], offsets)
         self.logged |= self.sac.update_actor(_for_critics(batch.state), noise[-1])
 

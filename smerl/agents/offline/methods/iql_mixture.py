@@ -65,6 +65,9 @@ class IqlMixture(Iql[IqlMixtureConfig]):
         self.actor.codes.fill_diagonal_(1.0)
         self.stage.fill_(stage)
 
+    def phase(self, number: int) -> int:
+        return 0 if number < self.config.cluster_steps else self.config.cluster_steps
+
     def update(self, batch: Batch, number: int) -> None:
         if number < self.config.cluster_steps:
             self.imitate(batch.state, batch.action)

@@ -40,10 +40,16 @@ class Td3(WithCritics[C]):
         super().__init__(config, logs, generator)
         self.target_actor = self.target_network("target_actor", self.actor.network)
 
-    def update(self, batch: Batch, number: int) -> None:
+    def draw_noise(self, rows: int) -> tuple[Tensor, ...]:
+        return (torch.randn(rows, self.motors, generator=self.generator, device=self.device),)
+
+    def phase(self, number: int) -> int:
+        return min(number % self.config.actor_every, 1)
+
+    def update(self, batch: Batch, number: int, *drawn: Tensor) -> None:
         config = self.config
-        noise = torch.randn(batch.action.shape, generator=self.generator, device=self.device)
-        noise.mul_(config.target_noise).clamp_(-config.noise_limit, config.noise_limit)
+        [noise] = drawn or self.draw_noise(len(batch.action))
+        noise = noise.mul(config.target_noise).clamp_(-config.noise_limit, config.noise_limit)
         next_action = self.action(batch.next_state, self.target_actor).add_(noise).clamp_(-1, 1)
         next_value = min_q(self.targets, batch.next_state, next_action)
         self.fit_critics(batch.state, batch.action, batch.reward.addcmul(batch.alive, next_value, value=config.gamma))
