@@ -176,7 +176,7 @@ class Classifiers(Sequence["Classifiers"]):
         Args:
             raw: Inputs that `reader` has read.
             notes: A list to which remarks on the inputs are appended.
-            reused: Whether these rows will come again, so that a frozen encoder's features are worth caching.
+            reused: Whether these rows will come again, so that streamed files are worth checking first.
         """
         inputs = self.preparation.transform(raw, self.device, notes, reused)
         network = self._network_for(inputs, notes)

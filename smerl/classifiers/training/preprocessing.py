@@ -2,7 +2,7 @@
 
 import copy
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
@@ -21,7 +21,16 @@ from smerl.classifiers.data.inputs import MEMORY_LIMIT, InMemory, Inputs, Joined
 from smerl.classifiers.data.parsing.cells import Magnitudes
 from smerl.classifiers.data.spec import DataSpec
 from smerl.classifiers.data.table import Table
-from smerl.classifiers.training.models.pretrained import Tuned, image_features, load_encoder, resizing, text_features
+from smerl.classifiers.training.models.feature_cache import cached_features
+from smerl.classifiers.training.models.pretrained import (
+    Tuned,
+    arithmetic,
+    folder_stamp,
+    image_features,
+    load_encoder,
+    resizing,
+    text_features,
+)
 from smerl.classifiers.training.models.standardise import Standardise
 from smerl.errors import InputError
 
@@ -134,6 +143,9 @@ class Preparation:
     def _loaded(self) -> Any:
         assert self.source is not None
         encoder = load_encoder(self.source, self.table is None, self.revision)
+        if encoder.stamp != folder_stamp(self.source):
+            load_encoder.cache_clear()
+            encoder = load_encoder(self.source, self.table is None, self.revision)
         if self.checksum not in (None, encoder.checksum):
             raise InputError(f"The encoder {self.source} has changed since the run was trained.")
         if self.processor is not None:
@@ -185,13 +197,10 @@ class Preparation:
     ) -> Inputs:
         """Turn `raw` into the model's inputs on `device`, and append any remarks on it to `notes`.
 
-        If the rows will be `reused`, frozen features are cached, and files that will be streamed are checked first.
+        If the rows will be `reused`, files that will be streamed are checked first.
         """
         if self.table is None:
-            inputs = self.pixels(raw, check=reused and not self.frozen)
-            if self.frozen:
-                cache = reused and not isinstance(raw, Prepared)
-                inputs = InMemory(image_features(self.encoder, inputs, device, cache))
+            inputs = InMemory(self._image_features(raw, device)) if self.frozen else self.pixels(raw, check=reused)
             return inputs.to(device)
         if isinstance(raw, Prepared):
             return raw.inputs.to(device)
@@ -201,11 +210,10 @@ class Preparation:
         parts: list[Inputs] = []
         if self.texts:
             texts = [_texts(raw, name) for name in self.texts]
-            length = self.encoder.length(self.config.max_tokens)
             if self.frozen:
-                parts.append(InMemory(text_features(self.encoder, texts, length, device, reused)))
+                parts.append(InMemory(self._text_features(texts, device)))
             else:
-                parts.append(InMemory(self.encoder.tokens(texts, length)))
+                parts.append(InMemory(self.encoder.tokens(texts, self.encoder.length(self.config.max_tokens))))
         if self.table.width:
             parts.append(features := self.table.transform(raw))
             if notes is not None:
@@ -214,6 +222,39 @@ class Preparation:
                     if kind == "category" and len(raw) > 1 and (raw.spellings(raw.find(name))[0] < 0).all():
                         notes.append(f"Column {name!r} is empty.")
         return (parts[0] if len(parts) == 1 else Joined(parts)).to(device)
+
+    def _cached(
+        self, contents: Iterable[bytes], compute: Callable[[np.ndarray], Tensor], device: torch.device
+    ) -> Tensor:
+        """Look features up without loading the encoder. One that has changed finds none, and is then refused."""
+        assert self.source is not None
+        encoder = self.source, self.revision, self.checksum, self.processor, folder_stamp(self.source)
+        reading = self.shape, self.divisor, self.scale, self.cropped, self.config.max_tokens
+        return cached_features(repr((encoder, reading, arithmetic(device))), contents, compute)
+
+    def _image_features(self, raw: Raw, device: torch.device) -> Tensor:
+        def compute(rows: np.ndarray) -> Tensor:
+            return image_features(self.encoder, self.pixels(raw.take(rows)), device)
+
+        if isinstance(raw, Prepared):  # such as corrupted images, which would crowd the others out
+            return image_features(self.encoder, raw.inputs, device)
+        if isinstance(raw, ImageFiles):
+            return self._cached(map(_content_of, raw.paths), compute, device)
+        return self._cached(
+            (x.numpy().tobytes() for batch in batches(self.pixels(raw)) for x in batch), compute, device
+        )
+
+    def _text_features(self, columns: list[list[str]], device: torch.device) -> Tensor:
+        """Embed each column of texts. A pair u, v also gives |u - v| and u · v."""
+        texts = [text for column in columns for text in column]
+
+        def compute(rows: np.ndarray) -> Tensor:
+            return text_features(self.encoder, [texts[row] for row in rows], self.config.max_tokens, device)
+
+        features = list(self._cached((repr(text).encode() for text in texts), compute, device).chunk(len(columns)))
+        if len(features) == 2:
+            features += [(features[0] - features[1]).abs(), features[0] * features[1]]
+        return torch.cat(features, 1)
 
     def pixels(self, raw: Raw, check: bool = False) -> Inputs:
         """Read arrays or images, without any encoder. With `check`, streamed files are all read once now."""
@@ -293,6 +334,14 @@ def _too_many_bands(count: int) -> InputError:
 def _shrunk(files: ImageFiles) -> tuple[int, ...]:
     size = files.usual_size()
     return tuple(max(1, round(side * min(1, MAX_NATIVE_SIDE / max(size)))) for side in size)
+
+
+def _content_of(path: str) -> bytes:
+    """Return what decides an image's pixels, without decoding it."""
+    try:
+        return repr(Path(path).suffix).encode() + Path(path).read_bytes()
+    except OSError:
+        return b""  # no cache has it, and decoding names the cause
 
 
 def _texts(table: Table, name: str) -> list[str]:

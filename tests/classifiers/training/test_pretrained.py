@@ -11,8 +11,10 @@ from samples import photos, train, weights
 
 import smerl
 from smerl import InputError
-from smerl.classifiers.training.models import pretrained
+from smerl.classifiers.training import preprocessing
+from smerl.classifiers.training.models import feature_cache, pretrained
 from smerl.classifiers.training.models.pretrained import load_encoder
+from smerl.learning.devices import cpu_threads
 
 WORDS = ["good", "fine", "bad", "poor", "film", "plot", "the"]
 DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU"))]
@@ -79,7 +81,7 @@ def test_images_train_and_the_shared_encoder_is_never_changed(encoders, name, fi
 
 def test_a_texts_features_are_the_mean_of_its_tokens_whatever_its_company(encoders):
     encoder, texts = load_encoder(str(encoders / "bert"), False), ["the film the plot the bad film", "good"]
-    found = pretrained.text_features(encoder, [texts], 32, torch.device("cpu"), cache=False)
+    found = pretrained.text_features(encoder, texts, 32, torch.device("cpu"))
     for text, own in zip(texts, found, strict=True):
         alone = encoder.model(**encoder.tokenizer(text, return_tensors="pt")).last_hidden_state[0].mean(0)
         assert own.allclose(alone, atol=1e-5)
@@ -92,11 +94,58 @@ def test_frozen_features_are_computed_once(encoders, monkeypatch):
     assert weights(train(out="again", **settings)).equal(weights(first))
 
 
+@pytest.mark.parametrize("device", DEVICES)
+@pytest.mark.parametrize("kind", ["texts", "files", "arrays"])
+def test_a_rows_features_depend_on_neither_the_cache_nor_other_rows_nor_threads(encoders, kind, device, monkeypatch):
+    pixels = np.random.default_rng(0).integers(256, size=(40, 8, 8, 3), dtype=np.uint8)
+    data = reviews() if kind == "texts" else photos() if kind == "files" else (pixels, np.arange(40) % 2)
+    settings = {"text": ["a", "b"]} if kind == "texts" else {}
+    heads = train(data=data, encoder=str(encoders / ("bert" if settings else "resnet")), steps=1, **settings)
+    raw, rows = heads.reader().read(data).inputs, np.array([31, 2, 17, 2])
+
+    def features(raw, cache):
+        monkeypatch.setenv("SMERL_CACHE", cache)
+        return heads.preparation.transform(raw, torch.device(device))[:]
+
+    whole = features(raw, "cold")
+    with cpu_threads(3):
+        assert features(raw.take(rows), "partly").equal(whole[rows])
+    assert features(raw, "partly").equal(whole)
+    monkeypatch.setattr(preprocessing, "load_encoder", None)
+    assert features(raw.take(rows), "cold").equal(whole[rows])
+
+
+def test_an_image_that_changed_under_its_name_is_encoded_anew(encoders):
+    heads = train(data=photos(), encoder=str(encoders / "resnet"), steps=1)
+    before, files = heads.predict_proba("photos"), sorted(Path("photos").rglob("*.*"))
+    shutil.copy(files[-1], files[0])
+    assert heads.predict_proba("photos")[0] == pytest.approx(before[-1]) != before[0]
+
+
+def test_a_cache_that_is_damaged_unwritable_or_full_changes_nothing(monkeypatch):
+    computed = []
+
+    def look_up(*numbers):
+        def compute(rows):
+            computed.extend(numbers[row] for row in rows)
+            return torch.tensor(numbers).float()[rows, None]
+
+        computed.clear()
+        assert feature_cache.cached_features("", map(bytes, numbers), compute)[:, 0].tolist() == list(numbers)
+        return computed
+
+    monkeypatch.setattr(feature_cache, "MOST_ROWS", 2)
+    assert look_up(1, 2, 3) == [1, 2, 3] and look_up(3, 2, 1) == [1]
+    Path(".cache/features/rows.sqlite").write_text("damaged" * 100)
+    assert look_up(1) == [1] and look_up(1) == []
+    monkeypatch.setenv("SMERL_CACHE", ".cache/features/rows.sqlite")
+    assert look_up(1) == [1]
+
+
 def test_an_encoder_that_changed_or_does_not_fit_is_refused(encoders):
     shutil.copytree(encoders / "bert", "own")
     train(data=reviews(), text="a", encoder="own")
     transformers.BertModel(transformers.BertConfig.from_pretrained("own")).save_pretrained("own")
-    load_encoder.cache_clear()
     with pytest.raises(InputError, match="has changed"):
         smerl.predict("run", reviews())
     with pytest.raises(InputError, match="it encodes text"):

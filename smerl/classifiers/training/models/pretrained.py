@@ -1,25 +1,28 @@
-"""Pretrained Hugging Face encoders, and a cache of their features. They load from safetensors, and run no code."""
+"""Pretrained Hugging Face encoders, and their features. They load from safetensors, and run no code."""
 
-import hashlib
 import os
 import zlib
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager, suppress
-from functools import lru_cache, partial
+from collections.abc import Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from functools import cache, lru_cache
+from importlib.metadata import distributions
+from itertools import islice
+from pathlib import Path
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 from torch.nn.functional import interpolate
 
-from smerl.classifiers.data.builtin.downloads import cache_folder
-from smerl.classifiers.data.inputs import Inputs, batches
+from smerl.classifiers.data.inputs import Inputs
 from smerl.classifiers.training.models.processing import ImageProcessing, Resize
 from smerl.errors import InputError
-from smerl.runs.files import read_arrays, write_arrays, writing_to
+from smerl.learning.devices import cpu_threads
 
 NO_REMOTE_CODE = {"trust_remote_code": False}
-BATCH = 32
+GPU_IMAGES, GPU_TOKENS, CPU_TOKENS = 32, 4096, 256
+"""The sizes of a frozen encoder's batches. A CPU takes one image at a time."""
 
 
 class Encoder(nn.Module):
@@ -28,8 +31,8 @@ class Encoder(nn.Module):
     width: int
     revision: str | None = None
     """The commit that it was loaded from. A folder has none."""
-    signature: str = ""
-    """Text that tells apart encoders that have the same weights but prepare their inputs differently."""
+    stamp: Sequence[Any] = ()
+    """The `folder_stamp` of the files that it was loaded from."""
 
     def __init__(self, model: Any) -> None:
         super().__init__()
@@ -48,7 +51,6 @@ class TextEncoder(Encoder):
         super().__init__(model)
         self.tokenizer, self.width = tokenizer, model.config.hidden_size
         self.segments = "token_type_ids" in tokenizer.model_input_names
-        self.signature = tokenizer.backend_tokenizer.to_str() if hasattr(tokenizer, "backend_tokenizer") else ""
 
     def length(self, most: int) -> int:
         return min(most, self.tokenizer.model_max_length, getattr(self.model.config, "max_position_embeddings", most))
@@ -82,7 +84,6 @@ class ImageEncoder(Encoder):
         """With a `size`, inputs of that height and width are resized here as the processor would resize them."""
         super().__init__(model)
         self.processing, self.resize = processing, Resize(processing, size) if size else nn.Identity()
-        self.signature = repr((processing.fingerprint, size))
         with torch.no_grad():
             self.width = self.eval()(torch.zeros(1, 3, *(size or processing.size))).shape[1]
 
@@ -109,7 +110,6 @@ class StretchingEncoder(ImageEncoder):
         self.size: tuple[int, int] = tuple(size.get(side) or size["shortest_edge"] for side in ("height", "width"))
         self.register_buffer("mean", torch.tensor(processor.image_mean).view(-1, 1, 1))
         self.register_buffer("spread", torch.tensor(processor.image_std).view(-1, 1, 1))
-        self.signature = repr((self.size, processor.image_mean, processor.image_std))
 
     def pixel_values(self, x: Tensor) -> Tensor:
         if x.shape[2:] != self.size:
@@ -169,7 +169,7 @@ def load_encoder(name: str, images: bool, revision: str | None = None) -> Any:
             encoder: Encoder = ImageEncoder(model, ImageProcessing(processor, getattr(model.config, "num_channels", 3)))
         else:
             encoder = TextEncoder(model, transformers.AutoTokenizer.from_pretrained(name, **safely))
-    encoder.revision = revision
+    encoder.revision, encoder.stamp = revision, folder_stamp(name)
     return encoder.eval().requires_grad_(False)
 
 
@@ -192,46 +192,63 @@ class Tuned(nn.Module):
         return torch.cat([self.encoder(x[:, : self.leading]), x[:, self.leading :]], 1)
 
 
-def _cached(encoder: Encoder, content: Iterable[bytes], compute: Callable[[], Tensor], cache: bool) -> Tensor:
-    if not cache:
-        return compute()
-    digest = hashlib.sha256(f"{encoder.checksum} {encoder.signature}".encode())
-    for piece in content:
-        digest.update(piece)
-    path = cache_folder() / "features" / digest.hexdigest()[:32] / "features.safetensors"
-    with suppress(InputError):  # absent or damaged
-        return torch.from_numpy(read_arrays(path)[0]["features"])
-    features = compute()
-    with suppress(InputError, OSError), writing_to(path.parent, path.name):  # a cache may be full, or another's
-        write_arrays(path, {"features": features.numpy()})
-    return features
+def folder_stamp(name: str) -> list[tuple[Any, ...]]:
+    """Return the names, sizes and times of the files of an encoder that is a folder, by which a change shows."""
+    files = {path.name: path.stat() for path in Path(name).glob("*") if path.is_file()}
+    return sorted((file, status.st_size, status.st_mtime_ns, status.st_ctime_ns) for file, status in files.items())
 
 
-@torch.no_grad()
-def _encode(encoder: Encoder, parts: Iterable[Tensor], device: torch.device) -> Tensor:
+def arithmetic(device: torch.device) -> list[str]:
+    """Describe the libraries and the hardware that compute features on `device`, which decide their last bits."""
+    hardware = torch.cuda.get_device_name(device) if device.type == "cuda" else torch.backends.cpu.get_cpu_capability()
+    return [hardware, *_versions()]
+
+
+@cache
+def _versions() -> list[str]:
+    names = "smerl", "torch", "transformers", "tokenizers", "pillow"
+    return [f"{name} {installed.version}" for name in names for installed in distributions(name=name)]
+
+
+def _encode(encoder: Encoder, parts: Iterable[tuple[Tensor, int]], device: torch.device) -> Tensor:
+    """Encode `parts`, each a batch and the number of rows to fill it up to.
+
+    Kernels round differently for other shapes and numbers of threads. So that a row's features depend on that row
+    alone, it always comes in a batch of one shape, which one thread encodes.
+    """
+
+    def encode(part: tuple[Tensor, int]) -> Tensor:
+        x, rows = part
+        return encoder(x[torch.arange(rows) % len(x)].contiguous().to(device))[: len(x)].cpu()
+
+    threads, parts = torch.get_num_threads() if device.type == "cpu" else 1, iter(parts)
+    features: list[Tensor] = []
     try:
         encoder.to(device)
-        return torch.cat([encoder(part.to(device)).cpu() for part in parts])
+        with ThreadPoolExecutor(threads) as pool:
+            while some := list(islice(parts, 8 * threads)):
+                with cpu_threads(1):
+                    features += pool.map(encode, some)
     finally:
         encoder.cpu()
+    return torch.cat(features)
 
 
-def image_features(encoder: Encoder, images: Inputs, device: torch.device, cache: bool) -> Tensor:
-    content = (str(x.shape).encode() + x.numpy().tobytes() for x in batches(images))
-    return _cached(encoder, content, lambda: _encode(encoder, batches(images, BATCH), device), cache)
+def image_features(encoder: Encoder, images: Inputs, device: torch.device) -> Tensor:
+    rows = 1 if device.type == "cpu" else GPU_IMAGES
+    blocks = (images[start : start + GPU_IMAGES] for start in range(0, len(images), GPU_IMAGES))
+    return _encode(encoder, ((x, rows) for block in blocks for x in block.split(rows)), device)
 
 
-def text_features(
-    encoder: TextEncoder, columns: Sequence[Sequence[str]], length: int, device: torch.device, cache: bool
-) -> Tensor:
-    """Embed each column of texts. A pair u, v also gives |u - v| and u · v."""
+def text_features(encoder: TextEncoder, texts: Sequence[str], max_tokens: int, device: torch.device) -> Tensor:
+    """Embed `texts`. Those of one length share batches, so none is padded."""
+    tokens = encoder.tokens([texts], encoder.length(max_tokens)).view(len(texts), 2, -1)
+    lengths, order = (tokens[:, 0] >= 0).sum(1).clamp(min=1).sort(stable=True)
 
-    def embed(texts: Sequence[str]) -> Tensor:
-        order = torch.tensor([len(text) for text in texts]).argsort(stable=True)  # like lengths waste little padding
-        parts = (encoder.tokens([[texts[row] for row in rows.tolist()]], length) for rows in order.split(BATCH))
-        return _encode(encoder, parts, device)[order.argsort()]
+    def parts() -> Iterator[tuple[Tensor, int]]:
+        for length in lengths.unique().tolist():
+            rows = max(1, (CPU_TOKENS if device.type == "cpu" else GPU_TOKENS) // length)
+            for batch in order[lengths == length].split(rows):
+                yield tokens[batch, :, :length].flatten(1), rows
 
-    features = [_cached(encoder, [repr((length, texts)).encode()], partial(embed, texts), cache) for texts in columns]
-    if len(features) == 2:
-        features += [(features[0] - features[1]).abs(), features[0] * features[1]]
-    return torch.cat(features, 1)
+    return _encode(encoder, parts(), device)[order.argsort()]
