@@ -98,6 +98,8 @@ class WorldArguments(
     selector: Annotated[str | None, _described(_SELECTOR_HELP)] = None
     seed: int = 0
     """Seed the episodes' initial states, or the choice of rows to label."""
+    device: str = "auto"
+    """Run classifiers on cpu, cuda or cuda:N. With auto, encoders and your own models take a GPU. Policies never do."""
     task: OtherTask = None
     allow: Modules = field(default_factory=list)
     unpickle: Flag = False

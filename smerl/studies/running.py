@@ -13,7 +13,7 @@ from smerl.errors import InputError, check_number
 from smerl.harness.folder import ResultsFolder
 from smerl.harness.report import write_report
 from smerl.harness.results import Row
-from smerl.learning.devices import choose_device
+from smerl.learning.devices import choose_device, on_device
 from smerl.runs.files import check_replaceable, write_json, write_text, writing_to
 from smerl.runs.monitor import Reporter, progress_bars
 from smerl.runs.record import library_versions
@@ -29,8 +29,6 @@ from smerl.studies.studyfile import read_study
 
 MARKER, GRIDS, FAILURES = "study.json", "grids.csv", "failures.txt"
 _SIGNATURES = {GRIDS: rb"\A\W*experiment\W+method\W+problem", FAILURES: rb"\A(train|evaluate|the grid of) \S+.*: "}
-GPU_SHARE = 0.25
-"""The default share of a GPU for a job. Each worker takes memory there, if only for its CUDA context."""
 
 
 @dataclass(frozen=True)
@@ -79,11 +77,11 @@ def run_study(
     Args:
         study: The TOML file.
         out: The folder for the runs and the results.
-        workers: Most jobs at once. By default, as many as the cores and GPUs, or the cluster, have room for.
+        workers: Most jobs at once. By default, as many as the cores and `gpus`, or the cluster, have room for.
         ray: The address of a Ray cluster. By default, jobs run in processes on this machine.
-        device: `auto`, `cpu`, `cuda` or `cuda:N`.
+        device: `cpu`, `cuda` or `cuda:N`. With `auto`, a local job takes a GPU if it is large enough to gain.
         cpus: Cores, and so threads, for each job.
-        gpus: The share of a GPU for each job.
+        gpus: The share of a GPU for each job, which limits how many run at once.
         progress: Whether to show a progress bar, or a function that receives the progress.
 
     Raises:
@@ -100,19 +98,21 @@ def run_study(
     if ray is None:
         gpu_names = _gpu_names(device)
         room = usable_cores() // cpus
-        if gpu_names:
-            room = min(room, len(gpu_names) * math.floor(1 / (gpus or GPU_SHARE)))
+        if gpus:
+            room = min(room, len(gpu_names) * math.floor(1 / gpus))
         workers = workers or max(1, room)
-        device = "cuda" if gpu_names else "cpu"
+        own_device = str(device)  # for what this process evaluates itself
+        device = own_device.partition(":")[0]  # a worker sees one GPU
     else:
         from smerl.studies.executors import cluster
 
+        own_device = "cpu"
         device, gpus = cluster.check_request(ray, device, gpus)
 
     out = Path(out)
     study_file = read_study(study)
     entries = plan_study(study_file, out, device, cpus)
-    with writing_to(out, MARKER):
+    with on_device(own_device), writing_to(out, MARKER):
         ResultsFolder(out).check_report_is_ours()
         for name, signature in _SIGNATURES.items():
             check_replaceable(out / name, signature)

@@ -1,9 +1,11 @@
 """Training classifiers: checking the request, preparing the data, and training."""
 
+import math
 import shutil
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import asdict, replace
 from functools import partial
+from itertools import pairwise
 from operator import attrgetter
 from pathlib import Path
 from typing import Any
@@ -12,7 +14,7 @@ import numpy as np
 import torch
 
 from smerl.classifiers.config import TrainConfig
-from smerl.classifiers.data.examples import Examples, Problem
+from smerl.classifiers.data.examples import Arrays, Examples, Problem
 from smerl.classifiers.data.labels import NUMBER, classes_of
 from smerl.classifiers.data.request import DataRequest, resumable_record, split_settings
 from smerl.classifiers.data.sources import Reader, concat, name_of
@@ -64,7 +66,7 @@ from smerl.errors import InputError
 from smerl.harness.kind import TrainingPlan
 from smerl.harness.panels import panel_to_json, without_examples
 from smerl.harness.selection.labels import LABEL_BUDGET, Random
-from smerl.learning.devices import seeded
+from smerl.learning.devices import seeded, worthwhile
 from smerl.registry import SUPERVISED_METHODS, resolve
 from smerl.runs.checksums import fingerprint
 from smerl.runs.files import plain, write_json
@@ -166,8 +168,18 @@ class SupervisedTraining(TrainingPlan):
         )  # fmt: skip
 
     def run(self, folder: RunFolder, device: torch.device, report: Reporter) -> None:
+        if device.type == "cuda":
+            device = worthwhile(device, self._multiply_adds())
         with seeded(self.record.seed, device):
             self._run(folder, device, report)
+
+    def _multiply_adds(self) -> float:
+        """Count the work in the hidden layers of an MLP. Any other model is taken to be large."""
+        config, raw = self.config, self.request.clean[0].train.inputs
+        are_vectors = isinstance(raw, Table) or (isinstance(raw, Arrays) and raw.read([0]).ndim == 2)
+        if config.encoder or config.model not in (None, "mlp") or not are_vectors:
+            return math.inf
+        return (len(raw) if config.full_batch else config.batch_size) * sum(a * b for a, b in pairwise(config.hidden))
 
     def _run(self, folder: RunFolder, device: torch.device, report: Reporter) -> None:
         self.record = continued_record(self.record, folder)

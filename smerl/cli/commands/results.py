@@ -77,7 +77,7 @@ class StudyArguments:
     ray: Annotated[str | None, tyro.conf.arg(metavar="ADDRESS")] = None
     """Run the jobs on the Ray cluster at HOST:PORT, or on the one that auto finds."""
     device: str = "auto"
-    """Train on cpu, cuda or cuda:N. With auto, this machine's GPUs are used if it has any."""
+    """Run jobs on cpu, cuda or cuda:N. With auto, those that are large enough to gain share this machine's GPUs."""
     cpus: int = 1
     """Give each job this many cores, and as many threads."""
     gpus: float | None = None

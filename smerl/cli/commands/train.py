@@ -34,7 +34,7 @@ class RunArguments(SettingGroup, title="run", everyday=["out", "seed", "device"]
     seed: int = 0
     """Seed the training. On a CPU, the same seed gives the same run."""
     device: str = "auto"
-    """Train on cpu, cuda or cuda:N. With auto, a GPU is used if there is one."""
+    """Train on cpu, cuda or cuda:N. With auto, a GPU is used only for work that is large enough to gain."""
     threads: int = 1
     """Use this many CPU threads. Running several seeds side by side makes better use of the cores."""
 

@@ -48,6 +48,8 @@ class PredictArguments:
     attributes: Attributes = None
     text_model: TextModel = None
     trained_on: TrainedOn = ()
+    device: str = "auto"
+    """Predict on cpu, cuda or cuda:N. With auto, a GPU is used if the run has an encoder."""
     overwrite: Flag = False
     """Replace the output file even if it does not hold predictions. An input is never replaced."""
     allow: Modules = field(default_factory=list)

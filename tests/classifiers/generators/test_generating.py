@@ -245,4 +245,5 @@ def test_all_of_it_runs_on_a_gpu(method, more):
     heads = smerl.train(method, data=DATA, out="run", generator_steps=20, **FAST | more | {"device": "cuda"})
     assert weights(heads).isfinite().all()
     for options in [{"edit": "zoom"}, {"mask": 0.5}, {"compress": 0.5}, {"samples": 4}] * (method == "sista"):
-        assert np.isfinite(smerl.invert("run/generator", DATA[0][:12], steps=3, device="cuda", **options).psnr).all()
+        result = smerl.invert("run/generator", DATA[0][:12], steps=3, device="cuda", out=next(iter(options)), **options)
+        assert np.isfinite(result.psnr).all()
