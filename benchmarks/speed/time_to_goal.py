@@ -1,110 +1,82 @@
-"""Wall time until HalfCheetahGoal's evaluation return stays above -100, beside Stable-Baselines3.
+"""Wall time until SAC's return on HalfCheetahGoal stays above -100, beside its peers. Use an idle machine.
 
-Every contestant trains on one thread and is evaluated, off the clock, on the same 10 episodes every 5,000
-steps. "Stays" means five evaluations in a row, and the time is that of the first of them. Learning curves
-are saved in results/, and a race that is there is not run again.
-
-The ratios do not depend on what else ran during the races: at the end every contestant is timed in turn, at
-each thread count, and is credited with the steps it needed at its best speed.
+Each race has a fresh process, and is evaluated off the clock every 5,000 steps. "Stays" means five evaluations in a
+row, and the time is that of the first of them.
 """
 
-import csv
-import os
-from collections.abc import Callable
-from functools import partial
 from pathlib import Path
 from statistics import median_high
-from typing import NamedTuple
+from typing import Any, Literal
 
-import numpy as np
-from contestants import TASK, Contestant, Ours, sb3_default, sb3_with_our_settings, seconds_for
-
-from smerl.agents.evaluation.rollouts import play, returns_of
+import tyro
+from contestants import SB3_DEFAULTS, Settings, complete, learning_curve
+from measuring import CORES, RESULTS, Table, call
 
 GOAL, EVERY, IN_A_ROW = -100.0, 5_000, 5
-CURVES = Path(__file__).parents[1] / "results" / "time_to_goal.csv"
-
-
-class Entry(NamedTuple):
-    build: Callable[[int], Contestant]
-    seeds: range
-    limit: float  # seconds
-    timed_steps: int
-
-
-class Point(NamedTuple):
-    steps: int
-    seconds: float
-    value: float
-
-
-ENTRIES = {
-    "sb3-default": Entry(sb3_default, range(100, 101), 45 * 60, 200),
-    "sb3-our-settings": Entry(sb3_with_our_settings, range(100, 103), 120, 3200),
-    "smerl-critics-without-reward": Entry(partial(Ours, critic_sees_reward=False), range(100, 103), 45, 8000),
-    "smerl": Entry(Ours, range(100, 105), 5 * 60, 8000),
+Entry = Literal["smerl", "sbx", "sbx-without-reward", "sb3-defaults"]
+ENTRIES: dict[Entry, tuple[str, Settings]] = {
+    "smerl": ("smerl", {}),
+    "sbx": ("sbx", {}),
+    "sbx-without-reward": ("sbx", {"critic_sees_reward": False}),
+    "sb3-defaults": ("sb3", SB3_DEFAULTS),
 }
+Curve = list[dict[str, Any]]
 
 
-def arrival(curve: list[Point]) -> Point | None:
-    stays = (i for i in range(len(curve) - IN_A_ROW + 1) if min(p.value for p in curve[i : i + IN_A_ROW]) > GOAL)
-    return next((curve[i] for i in stays), None)
+def arrival(curve: Curve) -> dict[str, Any] | None:
+    above = [float(point["return"]) > GOAL for point in curve]
+    return next((point for at, point in enumerate(curve) if sum(above[at : at + IN_A_ROW]) == IN_A_ROW), None)
 
 
-def race(contestant: Contestant, limit: float) -> list[Point]:
-    curve: list[Point] = []
-    seconds = 0.0
-    while not arrival(curve) and (seconds < limit or curve[-1].value > GOAL):
-        seconds += seconds_for(contestant, EVERY)
-        episodes = play(TASK, (), lambda seen, _: contestant.act(seen), 1, range(10**6, 10**6 + 10))
-        curve.append(Point(EVERY * (len(curve) + 1), round(seconds, 1), round(returns_of(episodes).mean(), 1)))
-    return curve
+def race(contestant: str, settings: Settings, seed: int, limit: int) -> Curve:
+    def is_over(curve: Curve) -> bool:
+        return bool(arrival(curve)) or (curve[-1]["steps"] >= limit and curve[-1]["return"] <= GOAL)
+
+    return learning_curve(contestant, settings, seed, EVERY, is_over)
 
 
-def curves() -> dict[tuple[str, int], list[Point]]:
-    found: dict[tuple[str, int], list[Point]] = {}
-    with CURVES.open("a+", newline="") as file:
-        file.seek(0)
-        for name, seed, steps, seconds, value in list(csv.reader(file))[1:]:
-            found.setdefault((name, int(seed)), []).append(Point(int(steps), float(seconds), float(value)))
-        writer = csv.writer(file, lineterminator="\n")
-        if file.tell() == 0:
-            writer.writerow(["contestant", "seed", "steps", "seconds", "return"])
-        for name, entry in ENTRIES.items():
-            for seed in (seed for seed in entry.seeds if (name, seed) not in found):
-                found[name, seed] = race(entry.build(seed), entry.limit)
-                writer.writerows([name, seed, *point] for point in found[name, seed])
-                file.flush()
-    return found
+def summarise(table: Table) -> None:
+    """A race that did not arrive counts as the slowest, with the time at which it was given up."""
+    medians = {}
+    for name in dict.fromkeys(row["contestant"] for row in table.rows()):
+        ends = []
+        for seed in dict.fromkeys(row["seed"] for row in table.rows(contestant=name)):
+            curve = table.rows(contestant=name, seed=seed)
+            end, bound = arrival(curve) or curve[-1], "" if arrival(curve) else "over "
+            ends.append((bound, float(end["seconds"])))
+            print(f"{name} seed {seed}: {bound}{int(end['steps']):,} steps, {end['seconds']} s")
+        medians[name] = median_high(ends)
+    for name, (bound, seconds) in medians.items():
+        ratio = f", {bound}{seconds / medians['smerl'][1]:.2f}× ours" if "smerl" in medians else ""
+        print(f"{name}: median {bound}{seconds} s{ratio}")
 
 
-def best_speed(entry: Entry) -> float:
-    contestant = entry.build(0)
-    contestant.train(entry.timed_steps)
-    counts = [n for n in (1, 2, 4, 8) if n <= (os.cpu_count() or 1)]
-    seconds = [[seconds_for(contestant, entry.timed_steps, n) for n in counts] for _ in range(3)]
-    return entry.timed_steps / np.median(seconds, axis=0).min()
+def main(
+    entries: tuple[Entry, ...] = ("smerl", "sbx"),
+    seeds: tuple[int, ...] = (100, 101, 102, 103, 104),
+    limit: int = 200_000,
+    peer_cores: int = len(CORES),
+    out: Path = RESULTS,
+) -> None:
+    """Run the races that the table lacks, and print the ratios.
 
-
-def main() -> None:
-    found, medians = curves(), {}
-    for name, entry in ENTRIES.items():
-        speed = best_speed(entry)
-        ends = [(arrival(found[name, seed]), found[name, seed][-1]) for seed in entry.seeds]
-        print(f"{name}: {speed:.0f} steps/s at its best")
-        for seed, (arrived, last) in zip(entry.seeds, ends, strict=True):
-            end, sign = arrived or last, "" if arrived else "more than "
-            print(f"  seed {seed}: {sign}{end.steps} steps, {end.seconds} s as run, {end.steps / speed:.0f} s at best")
-        steps = median_high((arrived or last).steps for arrived, last in ends)
-        medians[name] = steps / speed, all(arrived for arrived, _ in ends)
-    peer_seconds, peer_arrived = medians["sb3-default"]
-    for name, (seconds, arrived) in medians.items():
-        if arrived:
-            ratio = f"{'' if peer_arrived else 'more than '}{peer_seconds / seconds:.0f}×"
-            print(f"{name}: median {seconds:.0f} s, {ratio} sooner than sb3-default")
-        else:
-            print(f"{name}: not every seed arrived; the median is at least {seconds:.0f} s")
+    Args:
+        entries: Who races. SBX has our settings. A race of `sb3-defaults` takes most of an hour.
+        seeds: Each entry races once with each.
+        limit: The steps after which a race is given up.
+        peer_cores: The cores that a peer gets. `updates.py` shows on how many it is fastest.
+        out: The folder of the table.
+    """
+    table = Table(out / "time_to_goal.csv")
+    for seed in seeds:
+        for name in entries:
+            if not table.rows(contestant=name, seed=seed):
+                contestant, changes = ENTRIES[name]
+                cores = CORES if contestant == "smerl" else CORES[:peer_cores]
+                curve = call("time_to_goal.race", contestant, complete(changes), seed, limit, cores=cores)
+                table.add(*({"contestant": name, "cores": len(cores), "seed": seed} | point for point in curve))
+    summarise(table)
 
 
 if __name__ == "__main__":
-    main()
+    tyro.cli(main)

@@ -1,53 +1,59 @@
-"""Updates a second at Stable-Baselines3's own network, batch size and schedule, beside SB3 and, on a CPU, SBX.
+"""One learner's updates a second on HalfCheetahGoal, with the simulation that feeds them. Use an idle machine.
 
-Each update comes with its one environment step. The contestants take turns, so that all meet the same noise.
-On a GPU it also times our default settings, beside one CPU thread.
+The cases are our settings at several update rates, and Stable-Baselines3's defaults. Each contestant runs on one core
+and on all, and a peer is credited with the faster. Starting up and compiling are off the clock.
 """
 
-import os
+import time
+from pathlib import Path
 from statistics import median
-from typing import Literal
+from typing import Any
 
-import torch
 import tyro
-from contestants import OUR_SETTINGS, SB3_SETTINGS, Contestant, Ours, sb3_default, sbx_default, seconds_for
+from contestants import SB3_DEFAULTS, Settings, complete, train
+from measuring import CORES, RESULTS, Table, call
 
-TURNS = 7
-
-
-def speeds(contestants: dict[str, Contestant], entries: list[tuple[str, int]], steps: int) -> list[float]:
-    """Median steps a second for each entry: a contestant's name and a number of threads."""
-    for contestant in contestants.values():
-        seconds_for(contestant, 2 * steps)  # past the random steps, graph captures and JAX's compilation
-    turns = [[steps / seconds_for(contestants[name], steps, n) for name, n in entries] for _ in range(TURNS)]
-    return [median(rates) for rates in zip(*turns, strict=True)]
+CASES = {f"{rate} a step": {"updates_per_step": rate} for rate in (0.125, 0.375, 1)} | {"SB3's defaults": SB3_DEFAULTS}
+CASES_OF = {"smerl": list(CASES), "sbx": list(CASES), "sb3": ["SB3's defaults"]}
+RANDOM_STEPS, WARM_UP = 900, 1000
 
 
-def against_peers(device: str) -> None:
-    contestants: dict[str, Contestant] = {"smerl": Ours(0, SB3_SETTINGS, device), "sb3": sb3_default(0, device)}
-    if device == "cpu":
-        contestants["sbx"] = sbx_default(0)
-    counts = [n for n in ((1, 2, 4, 8) if device == "cpu" else (1, 4)) if n <= (os.cpu_count() or 1)]
-    entries = [(name, n) for name in contestants for n in (counts if name != "sbx" else counts[-1:])]  # JAX takes all
-    rates = dict(zip(entries, speeds(contestants, entries, steps=200), strict=True))
-    best = {name: max(rate for (who, _), rate in rates.items() if who == name) for name in contestants}
-    for (name, threads), rate in rates.items():
-        print(f"{name:6} {threads} threads {rate:6.0f} updates/s {rate / best['sb3']:5.2f}× SB3 at its best")
-    ours = best.pop("smerl")
-    print("smerl at its best is", " and ".join(f"{ours / rate:.2f}× {name.upper()}" for name, rate in best.items()))
+def rate(contestant: str, settings: Settings, seconds: float) -> float:
+    marks: list[tuple[int, float]] = []
+
+    def watch(steps: int, _: Any) -> bool:
+        if steps >= WARM_UP:
+            marks.append((steps, time.perf_counter()))
+        return len(marks) > 1 and marks[-1][1] - marks[0][1] >= seconds
+
+    train(contestant, settings | {"random_steps": RANDOM_STEPS}, 0, 1000 if settings["envs"] > 1 else 100, watch)
+    (first_step, first_time), (last_step, last_time) = marks[0], marks[-1]
+    return round(settings["updates_per_step"] * (last_step - first_step) / (last_time - first_time), 1)
 
 
-def against_one_thread(device: str) -> None:
-    contestants: dict[str, Contestant] = {name: Ours(0, OUR_SETTINGS, name) for name in (device, "cpu")}
-    gpu, cpu = speeds(contestants, [(name, 1) for name in contestants], steps=3200)
-    print(f"at our defaults: {gpu:.0f} steps/s on the GPU and {cpu:.0f} on one CPU thread, {gpu / cpu:.2f}×")
+def rates(contestant: str, cases: list[Settings], seconds: float) -> list[float]:
+    return [rate(contestant, settings, seconds) for settings in cases]
 
 
-def main(device: Literal["cpu", "cuda"] = "cpu") -> None:
-    if device == "cuda":
-        print(f"{torch.cuda.get_device_name()}, torch {torch.__version__}")
-        against_one_thread(device)
-    against_peers(device)
+def summarise(table: Table) -> None:
+    for case in CASES:
+        ours = median(table.values("updates_a_second", case=case, contestant="smerl", cores=len(CORES)))
+        for name, cores in dict.fromkeys((row["contestant"], row["cores"]) for row in table.rows(case=case)):
+            theirs = median(table.values("updates_a_second", case=case, contestant=name, cores=cores))
+            print(f"{case:15} {name:6} {cores} cores {theirs:6.0f}/s; ours on all cores is {ours / theirs:.2f}×")
+
+
+def main(turns: int = 3, seconds: float = 4, out: Path = RESULTS) -> None:
+    """Time each case for `seconds` in each of the `turns` that the table in `out` lacks, and print the medians."""
+    table = Table(out / "updates.csv")
+    for turn in range(turns):
+        for name, cases in CASES_OF.items():
+            for cores in (CORES, CORES[:1]):
+                key = {"turn": turn, "contestant": name, "cores": len(cores)}
+                if not table.rows(**key):
+                    speeds = call("updates.rates", name, [complete(CASES[c]) for c in cases], seconds, cores=cores)
+                    table.add(*(key | {"case": c, "updates_a_second": x} for c, x in zip(cases, speeds, strict=True)))
+    summarise(table)
 
 
 if __name__ == "__main__":
