@@ -12,6 +12,7 @@ from smerl.agents.external.policies import is_external
 from smerl.api.conditions import ConditionsReader, inputs_of, with_conditions
 from smerl.api.fingerprints import model_fingerprint, task_fingerprint
 from smerl.api.kinds import kind_of_run
+from smerl.cores import using_cores
 from smerl.errors import InputError
 from smerl.harness.config import EvaluationConfig
 from smerl.harness.evaluation import Evaluation
@@ -146,6 +147,7 @@ def evaluate(
     task: str | None = None,
     data_options: Mapping[str, Any] | None = None,
     device: str = "auto",
+    threads: int | None = None,
     allow: Collection[str] = (),
     unpickle: bool = False,
     overwrite: bool = False,
@@ -180,6 +182,7 @@ def evaluate(
         data_options: How to read `data` where it differs from the training data, as in `{"separator": ";"}`.
         device: Where classifiers run: `cpu`, `cuda`, `cuda:N`, or `auto` for a GPU if they gain by it. Policies run
             on the CPU.
+        threads: How many cores play episodes. By default, all. The results do not depend on it.
         allow: Modules that the runs may name.
         unpickle: Open Stable-Baselines3 files, which runs any code in them.
         overwrite: Replace the results of another evaluation in `out`.
@@ -217,7 +220,11 @@ def evaluate(
     if pool:
         by_problem = {record.problem: conditions[number] for number, record in enumerate(records) if record}
         conditions = [by_problem[evaluation.key.problem] for evaluation in evaluations]
-    with results_folder(out, request, overwrite, inputs) as write, progress_bars(progress) as report:
+    with (
+        using_cores(threads),
+        results_folder(out, request, overwrite, inputs) as write,
+        progress_bars(progress) as report,
+    ):
         assessments = [evaluation.run(report) for evaluation in evaluations]
         rows = write(list(map(with_conditions, assessments, conditions)))
         write_report(out)

@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, TypeVar, cast
 
 import gymnasium as gym
+import mujoco
 import numpy as np
 from gymnasium.envs.mujoco import MujocoEnv
 from gymnasium.envs.registration import EnvSpec
@@ -26,6 +27,8 @@ USUAL_LIMIT = 1000
 """The time limit of a task whose episodes never end."""
 GENEROUS_LIMIT = 10_000
 """The time limit of a task whose episodes can end, but which a good policy might keep going for ever."""
+MOST_SENSORS = 1000
+"""A larger observation is taken for a picture."""
 
 _MEASURED: dict[tuple[int, Callable], tuple[EnvSpec, Any]] = {}
 
@@ -53,6 +56,14 @@ def is_batched(task: str) -> bool:
 def is_built_in(task: str) -> bool:
     """Whether `task` is one of smerl's own, which are known to have no state or randomness of their own."""
     return is_batched(task) and isinstance(task_spec(task).kwargs["task"], str)
+
+
+def is_self_contained(task: str) -> bool:
+    """Whether `task` is Gymnasium's own or a MuJoCo robot, and draws no pictures. Others may hold a connection."""
+    with make_env(task) as env:
+        is_simulation = is_mujoco(env) or type(env.unwrapped).__module__.startswith("gymnasium.")
+        renders = env.render_mode or any(isinstance(x, mujoco.Renderer) for x in vars(env.unwrapped).values())
+        return is_simulation and not renders and np.prod(env.observation_space.shape or ()) <= MOST_SENSORS
 
 
 def is_plain(space: gym.Space) -> bool:

@@ -1,7 +1,9 @@
 """Evaluating a run's policies in every shifted world."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import ExitStack
 from dataclasses import replace
+from functools import cache, partial
 from pathlib import Path
 from statistics import fmean
 from typing import Any, cast
@@ -9,13 +11,16 @@ from typing import Any, cast
 import numpy as np
 
 from smerl.agents.evaluation.attacks import ATTACKS, Attacked, read_attacks
+from smerl.agents.evaluation.forks import can_fork, in_forks
 from smerl.agents.evaluation.policies import Policies, open_policies, task_for
 from smerl.agents.evaluation.probing import trained_statistics
-from smerl.agents.evaluation.trial import ControlTrial
+from smerl.agents.evaluation.rollouts import lasts_longer
+from smerl.agents.evaluation.trial import PICTURED_EPISODES, ControlTrial
 from smerl.agents.external.policies import ExternalPolicies, open_external
 from smerl.agents.offline.summary import OfflineSummary
 from smerl.agents.training.task_notes import task_notes, unrepeatable
-from smerl.envs.making import make_env
+from smerl.cores import allowed_cores
+from smerl.envs.making import is_built_in, is_self_contained, make_env
 from smerl.envs.sweeps import Sweep, choose_sweeps
 from smerl.errors import InputError
 from smerl.harness.config import EvaluationConfig
@@ -30,6 +35,7 @@ from smerl.registry import EPISODE_SELECTORS
 from smerl.runs.folder import RunFolder
 from smerl.runs.monitor import Reporter
 from smerl.runs.record import RunRecord, library_versions
+from smerl.seeds import Use
 
 
 def check_config(task: str, candidates: int, config: EvaluationConfig) -> tuple[dict[str, Sweep], list[SelectorSpec]]:
@@ -128,12 +134,12 @@ class PolicyEvaluation(Evaluation):
             raise InputError("An attack needs a policy's gradients, so it is for smerl's own runs.")
 
     def run(self, report: Reporter) -> Assessment:
-        with cpu_threads(1):
+        with cpu_threads(1), ExitStack() as self._workers:
             return super().run(report)
 
     def trials(self, report: Reporter) -> list[ControlTrial]:
         self.notes.extend(note for note in task_notes(self.task) if note not in self.notes)
-        self.notes.extend(unrepeatable(self.task))
+        self.notes.extend(doubts := unrepeatable(self.task))
         with make_env(self.task) as env:
             statistics = [trained_statistics(self.policies[index], env) for index in range(len(self.policies))]
         trials = [ControlTrial(self.policies, self.task, [], self.config.seed, self.config.episodes, None, statistics)]
@@ -141,11 +147,43 @@ class PolicyEvaluation(Evaluation):
             for level in sweep.levels:
                 shifts = [sweep.at(level)]
                 trials.append(replace(trials[0], shifts=shifts, shift=name, level=float(level), unit=sweep.unit))
-        for name, attack in self.attacks.items():
-            for level in map(float, attack.levels):
-                act = Attacked(cast(Policies, self.policies), attack, level)
-                trials.append(replace(trials[0], act=act, shift=name, level=level, unit=attack.unit))
-        return trials
+        for trial in filter(self._is_pictured, trials[1:]):
+            trial.recorded = PICTURED_EPISODES
+        attacked = [
+            replace(trials[0], act=Attacked(cast(Policies, self.policies), attack, level), shift=name, level=level,
+                    unit=attack.unit)
+            for name, attack in self.attacks.items()
+            for level in map(float, attack.levels)
+        ]  # fmt: skip
+        trials[0].recorded = self.config.episodes if self._expected_values() else PICTURED_EPISODES
+        # Other candidates, and a task that does not repeat itself, may remember what was played before.
+        if not doubts and (isinstance(self.policies, Policies) or self.policies.checksums):
+            self._start(trials)
+        return trials + attacked  # autograd does not work in a fork
+
+    def _start(self, trials: list[ControlTrial]) -> None:
+        """Spread the episodes of `trials` over the cores, and play the steps that several worlds share only once."""
+        chains: list[list[ControlTrial]] = []
+        # A chain is one worker's, so with many cores it would be the last to end.
+        chaining = is_built_in(self.task) and allowed_cores() <= max(1, len(trials) // 4)
+        for trial in trials:
+            if chaining and chains and lasts_longer(trial.shifts, chains[-1][-1].shifts):
+                chains[-1].append(trial)
+            else:
+                chains.append([trial])
+        budget = max(spec.budget for spec in self.specs)
+        parts = [(chain, use) for chain in chains for use in (Use.PROBE, Use.SCORE)]
+        works: list[Callable[[], Any]] = [partial(chain[0].play, use, budget, chain[1:]) for chain, use in parts]
+        if allowed_cores() > 1 and can_fork() and is_self_contained(self.task):
+            works = self._workers.enter_context(in_forks(works))
+        for (chain, use), work in zip(parts, map(cache, works), strict=True):
+            for place, trial in enumerate(chain):
+                trial.started[use] = partial(lambda work, place: work()[place], work, place)
+
+    def _is_pictured(self, trial: ControlTrial) -> bool:
+        """Whether `trial` has the middle obstacle, which is the one shifted world that the report pictures."""
+        levels = self.sweeps["obstacle"].levels if trial.shift == "obstacle" else ()
+        return bool(levels) and trial.level == levels[len(levels) // 2]
 
     def details(self) -> RunDetails:
         return RunDetails(notes=self.notes)
@@ -156,19 +194,19 @@ class PolicyEvaluation(Evaluation):
             outcome.rows.extend(self._predicted_values(trial))
             for metric, value in self.references.items():
                 outcome.rows.append(self.key._replace(selector=BLIND, metric=metric, value=value))
-        elif trial.shift == "obstacle":
-            levels = self.sweeps["obstacle"].levels
-            if trial.level == levels[len(levels) // 2]:
-                details.panels.extend(trial.panels(f"obstacle {trial.level:g}"))
+        elif self._is_pictured(trial):
+            details.panels.extend(trial.panels(f"obstacle {trial.level:g}"))
+
+    def _expected_values(self) -> dict[int, tuple[float, float]]:
+        """Return, by candidate, the value that an offline method expected of it on this task, and the discount."""
+        summary = getattr(self.policies, "summary", None)
+        if not isinstance(summary, OfflineSummary) or getattr(self.policies, "task", None) != self.task:
+            return {}  # another task may pay other rewards
+        return {i: (c.value, c.gamma) for i, c in enumerate(summary.candidates) if c.value is not None and c.gamma}
 
     def _predicted_values(self, trial: ControlTrial) -> Iterator[Row]:
         """Yield what an offline method expected of each candidate, beside the discounted return that it gets."""
-        summary = getattr(self.policies, "summary", None)
-        if not isinstance(summary, OfflineSummary) or getattr(self.policies, "task", None) != self.task:
-            return  # another task may pay other rewards
-        known = {i: (c.value, c.gamma) for i, c in enumerate(summary.candidates) if c.value is not None and c.gamma}
-        episodes = trial.rewards() if known else []
-        for candidate, (value, gamma) in known.items():
-            real = fmean(rewards @ gamma ** np.arange(len(rewards)) for rewards in episodes[candidate])
+        for candidate, (value, gamma) in self._expected_values().items():
+            real = fmean(e.rewards @ gamma ** np.arange(len(e.rewards)) for e in trial.scored[candidate])
             for metric, number in (("predicted_value", value), ("discounted_return", real)):
                 yield self.key._replace(selector=FIXED, candidate=candidate, metric=metric, value=float(number))

@@ -1,7 +1,7 @@
 """Trained policies as candidates: in the task's own units, with Stable-Baselines3's `predict`."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, overload
@@ -10,6 +10,7 @@ import gymnasium as gym
 import numpy as np
 import torch
 
+from smerl.agents.evaluation.members import SideBySide
 from smerl.agents.evaluation.summary import OnlineSummary
 from smerl.agents.networks.actor import Actor, ActorSet, read_actor
 from smerl.agents.networks.layout import Layout, LayoutEntry, describe, flatten, layout_of
@@ -89,9 +90,25 @@ class Policies(Sequence["Policy"]):
         device = self.actor.codes.device
         count = len(observations)
         flat = torch.tensor(np.ascontiguousarray(observations, np.float32).reshape(count, -1), device=device)
-        latent = torch.tensor(np.take(self.latents, candidates), device=device)
-        noise = None if deterministic else torch.randn(count, self.actor.motors, device=device)
-        return scale_actions(self.actor.act(flat, latent, noise).cpu().numpy(), self.action_space)
+        actor, latents = self.actor, np.take(self.latents, candidates)
+        if isinstance(actor, ActorSet) and count and (latents == latents[0]).all():
+            actor, latents = actor.members[latents[0]], np.zeros_like(latents)
+        noise = None if deterministic else torch.randn(count, actor.motors, device=device)
+        unit = actor.act(flat, torch.tensor(latents, device=device), noise)
+        return scale_actions(unit.cpu().numpy(), self.action_space)
+
+    def for_batch(self) -> Callable[[np.ndarray, np.ndarray], np.ndarray]:
+        """Return `act` for the weights as they are now, in which each member of a set sees only its own rows."""
+        if not isinstance(self.actor, ActorSet) or self.actor.members[0].factory or len(self) == 1:
+            return self.act
+        members = SideBySide([self.actor.members[latent] for latent in self.latents])
+
+        def act(observations: np.ndarray, candidates: np.ndarray) -> np.ndarray:
+            if (candidates == candidates[0]).all():
+                return self.act(observations, candidates)
+            return scale_actions(members.act(observations, candidates), self.action_space)
+
+        return act
 
     def _summary_on(self, task: str) -> OnlineSummary | None:
         """Return the summary if it was measured on `task`, unshifted. Another task or world has another scale."""

@@ -1,13 +1,13 @@
 """Policies in one shifted world, as the harness sees them; and pictures of what they do there."""
 
 import math
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
 
 import numpy as np
 
 from smerl.agents.evaluation.policies import Policies
-from smerl.agents.evaluation.rollouts import Act, Episode, play, returns_of
+from smerl.agents.evaluation.rollouts import Act, Episode, charge_blow_ups, returns_of, roll_out, roll_out_branching
 from smerl.agents.external.policies import ExternalPolicies
 from smerl.envs import ObstacleShift
 from smerl.envs.guards.running_normalisers import Statistics
@@ -24,7 +24,7 @@ from smerl.seeds import Use, episode_seeds
 PICTURED_EPISODES = 3
 
 
-@dataclass(frozen=True)
+@dataclass
 class ControlTrial:
     """The `policies` on `task` with all of `shifts`, scored on so many `episodes`, which `seed` fixes."""
 
@@ -40,31 +40,49 @@ class ControlTrial:
     shift: str = UNSHIFTED
     level: float = 0.0
     unit: str = ""
+    recorded: int = 0
+    """How many of each candidate's scored episodes keep their steps."""
+    started: dict[Use, Callable[[], list[list[Episode]]]] = field(init=False, default_factory=dict)
+    """For episodes that are being played elsewhere, the function that waits for them."""
+    scored: list[list[Episode]] = field(init=False, default_factory=list)
+    """The episodes of `score`, once that has been called."""
 
-    def _play(self, use: Use, count: int, record: bool = False) -> list[list[Episode]]:
-        seeds = episode_seeds(use, self.seed, count)
-        act = self.act or self.policies.act
-        return play(self.task, self.shifts, act, len(self.policies), seeds, record, self.statistics)
+    def seeds(self, use: Use, budget: int = 0) -> list[int]:
+        """Return the seeds of the scored episodes, or of enough probes for the oracle and for `budget`."""
+        most_for_one = budget - len(self.policies) + 1
+        probes = most_for_one if len(self.policies) == 1 else max(self.episodes, most_for_one)
+        return episode_seeds(use, self.seed, probes if use is Use.PROBE else self.episodes)
+
+    def play(self, use: Use, budget: int = 0, longer: Sequence["ControlTrial"] = ()) -> list[list[list[Episode]]]:
+        """Play the episodes of `use` in this world, and in those of trials whose shift lasts ever `longer`."""
+        seeds, act, candidates = self.seeds(use, budget), self.act or self.policies.act, len(self.policies)
+        worlds = [trial.shifts for trial in (self, *longer)]
+        if longer:
+            by_world = roll_out_branching(self.task, worlds, act, candidates, seeds)
+        else:
+            record = self.recorded if use is Use.SCORE else 0
+            by_world = [roll_out(self.task, self.shifts, act, candidates, seeds, record, self.statistics)]
+        return [
+            charge_blow_ups(episodes, self.task, shifts, act, seeds, self.statistics)
+            for episodes, shifts in zip(by_world, worlds, strict=True)
+        ]
+
+    def _episodes(self, use: Use, budget: int = 0) -> list[list[Episode]]:
+        return self.started[use]() if use in self.started else self.play(use, budget)[0]
 
     def probe(self, budget: int) -> EpisodeProbes:
-        most_for_one = budget - len(self.policies) + 1
-        count = most_for_one if len(self.policies) == 1 else max(self.episodes, most_for_one)
-        return EpisodeProbes(returns_of(self._play(Use.PROBE, count)), self.policies.minimum_on(self.task))
+        return EpisodeProbes(returns_of(self._episodes(Use.PROBE, budget)), self.policies.minimum_on(self.task))
 
     def score(self) -> Scores:
-        episodes = self._play(Use.SCORE, self.episodes)
+        episodes = self.scored = self._episodes(Use.SCORE)
         scores = {"return": returns_of(episodes), "unstable": np.array([[e.unstable for e in row] for row in episodes])}
         if any(isinstance(shift, ObstacleShift) for shift in parts(Combined(self.shifts))):
             scores["touched"] = np.array([[e.touched for e in row] for row in episodes])
         return Scores(scores)
 
-    def rewards(self) -> list[list[np.ndarray]]:
-        """Return the reward of each step in each candidate's scored episodes."""
-        return [[np.array(e.rewards) for e in row] for row in self._play(Use.SCORE, self.episodes, record=True)]
-
     def panels(self, world: str) -> list[Panel]:
         """Picture where each policy goes and, in the unshifted world, how it drives its motors."""
-        episodes = self._play(Use.SCORE, PICTURED_EPISODES, record=True)
+        episodes = [row[:PICTURED_EPISODES] for row in self.scored]
         panels: list[Panel] = []
         if is_batched(self.task) and len(episodes[0][0].path[0]) == 2:  # a robot may have just one joint
             axes = task_named(task_spec(self.task).kwargs["task"]).path_axes

@@ -69,12 +69,12 @@ class Guarded(gym.Wrapper, RecordConstructorArgs):
         self._simulations = [x for x in vars(self.env.unwrapped).values() if isinstance(x, mujoco.MjData)]
         for data in self._simulations:
             data.warning.number[INSTABILITIES] = 0  # not every reset clears them
-        self._steps, self._last = 0, deepcopy(observation)
-        return deepcopy(observation), dict(info) if self._keep_info else {}
+        self._steps, self._last = 0, _copy(observation)
+        return _copy(observation), dict(info) if self._keep_info else {}
 
     def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
         with quiet_mujoco():
-            observation, reward, terminated, truncated, info = self.env.step(deepcopy(action))
+            observation, reward, terminated, truncated, info = self.env.step(_copy(action))
         self._steps += 1
         reward = float(_single(reward, "reward"))
         terminated, truncated = bool(_single(terminated, "terminated")), bool(_single(truncated, "truncated"))
@@ -86,8 +86,12 @@ class Guarded(gym.Wrapper, RecordConstructorArgs):
         info = {**(info if self._keep_info else {}), "unstable": unstable}
         if unstable:
             return self._last, 0.0, False, True, info
-        self._last = deepcopy(observation)
-        return deepcopy(observation), reward, terminated, truncated or self._steps == self._limit, info
+        self._last = _copy(observation)
+        return _copy(observation), reward, terminated, truncated or self._steps == self._limit, info
+
+
+def _copy(value: Any) -> Any:
+    return value.copy() if type(value) is np.ndarray and value.dtype != object else deepcopy(value)
 
 
 def _single(value: Any, name: str) -> Any:
