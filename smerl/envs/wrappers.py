@@ -27,7 +27,7 @@ from smerl.envs.physics.models import (
     ready_for_shifts,
     shifted_spec,
 )
-from smerl.envs.physics.stored_ids import refresh_stored_ids
+from smerl.envs.physics.stored_ids import refresh_stored_ids, repoint
 from smerl.envs.physics.viewing import use_own_context
 from smerl.envs.shifts.base import Shift, Step, World, as_floats, parts, uses, world_of
 from smerl.envs.single import TaskEnv
@@ -37,6 +37,7 @@ from smerl.errors import InputError
 # copies of one are rebuilt from XML, which drops this note together with the edits.
 _APPLIED = "smerl_shifts"
 _SIMULATE = "_step_mujoco_simulation"
+_SCALED_FIELDS = "body_mass", "geom_friction", "pair_friction", "dof_damping", "opt.gravity", "actuator_gainprm"
 _ONLY_ROBOT, _NONE_RESTING = np.zeros(1, int), np.zeros(1, bool)
 
 
@@ -95,6 +96,7 @@ class Shifted(gym.Wrapper, RecordConstructorArgs):
         self._scratch: mujoco.MjData | None = None
         self._edit: ModelEdit | None = None
         self._touched = False
+        self._forces_set: np.ndarray | None = None
         # Code other than Gymnasium's and ours may write the model at a reset, as domain randomisation does.
         self._may_rewrite = not all(type(x).__module__.startswith(("gymnasium.", "smerl.")) for x in layers(env))
         self._prepare_robot()
@@ -137,10 +139,12 @@ class Shifted(gym.Wrapper, RecordConstructorArgs):
         for edit in edits:  # they are made anew, to reach the new geoms and pairs too
             edit.lift(robot.model)
         carry_edits(compiled=compiled, live=robot.model, into=model)
+        old, data = robot.data, mujoco.MjData(model)
+        for layer in layers(self.env) if self._may_rewrite else ():
+            repoint(layer, old, data)
         for edit in reversed(edits):
             edit.apply(model)
-        data = mujoco.MjData(model)
-        mujoco.mj_copyState(model, robot.data, data, mujoco.mjtState.mjSTATE_INTEGRATION)
+        mujoco.mj_copyState(model, old, data, mujoco.mjtState.mjSTATE_INTEGRATION)
         mujoco.mj_forward(model, data)
         added = range(compiled.body_geomnum[0], model.body_geomnum[0])
         self._obstacles = [geom for geom in added if not model.geom(geom).name.startswith(TERRAIN)]
@@ -168,8 +172,15 @@ class Shifted(gym.Wrapper, RecordConstructorArgs):
         return observation
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, dict]:
-        with self._edit.lifted(self._robot.model) if self._edit and self._may_rewrite else nullcontext():
+        model = getattr(self._robot, "model", None)
+        with self._edit.lifted(model) if self._edit and self._may_rewrite else nullcontext():
             observation, info = self.env.reset(seed=seed, options=options)
+        if model is not None and self._robot.model is not model:  # the reset has loaded another
+            self._prepare_robot()
+            if self._edit:
+                self._edit.lift(model)  # a later reset may go back to it
+                setattr(self._robot, _APPLIED, getattr(self._robot, _APPLIED)[: self._depth])
+                self._edit_physics()
         if seed is not None:
             self.active.seed(0, seed)
         self._time[:] = 0
@@ -177,8 +188,7 @@ class Shifted(gym.Wrapper, RecordConstructorArgs):
         return self._sense(observation), info
 
     def step(self, action: Any) -> tuple[Any, Any, bool, bool, dict[str, Any]]:
-        with self._watching_contacts() if self._obstacles else nullcontext():
-            observation, reward, terminated, truncated, info = self._shifted_step(action)
+        observation, reward, terminated, truncated, info = self._shifted_step(action)
         self._time += 1
         if self._obstacles:
             info["touched"] = self._touched or self._touches_obstacle() or info.get("touched", False)
@@ -189,24 +199,44 @@ class Shifted(gym.Wrapper, RecordConstructorArgs):
         return self._sense(observation), reward, terminated, truncated, info
 
     @contextmanager
-    def _watching_contacts(self) -> Iterator[None]:
-        """Look for contacts after each physics step, since one may begin and end within a control step."""
+    def _watching(self, step: Step) -> Iterator[None]:
+        """Watch the environment's own step, for brief contacts and for writes that would undo the shift."""
         robot, self._touched = self._robot, False
         attributes, simulate = vars(robot), robot._step_mujoco_simulation
         earlier = attributes.get(_SIMULATE)
-        divisible = getattr(type(robot), _SIMULATE) is getattr(MujocoEnv, _SIMULATE)
+        divisible = self._obstacles and getattr(type(robot), _SIMULATE) is getattr(MujocoEnv, _SIMULATE)
+        forces = self._field("xfrc_applied")
+        self._forces_set = shifted_forces = forces.copy()
+        unshifted_forces = step.overridden.get("xfrc_applied", shifted_forces)
+        values = {name: self._field(name).copy() for name in _SCALED_FIELDS if self._may_rewrite}
 
         def watched(ctrl: np.ndarray, n_frames: int) -> None:
+            written = forces.copy()
+            *_, last_set = (layer._forces_set for layer in shifted_layers(self) if layer._forces_set is not None)
+            forces[...] += np.where(written != last_set, shifted_forces - unshifted_forces, 0)
             for frames in [1] * n_frames if divisible else [n_frames]:
                 simulate(ctrl, frames)
-                self._touched = self._touched or self._touches_obstacle()
+                self._touched = self._touched or (bool(self._obstacles) and self._touches_obstacle())
+            forces[...] = written
 
         attributes[_SIMULATE] = watched
         try:
             yield
         finally:
+            self._forces_set = None
             del attributes[_SIMULATE]
             attributes.update({_SIMULATE: earlier} if earlier else {})
+        np.copyto(unshifted_forces, forces, where=forces != shifted_forces)  # the environment's own forces stay
+        for name, before in values.items():
+            if (written := self._field(name) != before).any():
+                shifted = step.overridden.get(name, before) != before
+                shifted |= self._edit.changed(name) if self._edit else False
+                if (written & shifted).any():
+                    raise InputError(
+                        f"The environment writes the model's {name} within a step, which undoes the shift of it. "
+                        "Write it at a reset, or leave this shift out."
+                    )
+                np.copyto(step.overridden.get(name, before), self._field(name), where=written)
 
     def _touches_obstacle(self) -> bool:
         model = self._robot.model
@@ -230,7 +260,9 @@ class Shifted(gym.Wrapper, RecordConstructorArgs):
                     self._inner._outer_additions = step.additions  # they wait until the innermost shift has acted
                 self._derive_constants(step)
                 edited = commands.dtype != object and commands.ndim > 0  # unlike a Discrete action, or a Dict
-                return self.env.step(step.action.reshape(commands.shape) if edited or continuous else action)
+                is_at_risk = self._may_rewrite and (self._edit or step.overridden)
+                with self._watching(step) if self._obstacles or is_at_risk else nullcontext():
+                    return self.env.step(step.action.reshape(commands.shape) if edited or continuous else action)
         finally:
             step.additions.clear()
             self._derive_constants(step)

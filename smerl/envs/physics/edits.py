@@ -24,6 +24,10 @@ class ModelEdit:
         self._shifted = {name: now for name in before if ((now := _read(model, name)) != before[name]).any()}
         self._unshifted = {name: before[name] for name in self._shifted}
 
+    def changed(self, name: str) -> np.ndarray | bool:
+        """Which entries of the field `name` the shift has changed."""
+        return name in self._shifted and self._shifted[name] != self._unshifted[name]
+
     def lift(self, model: mujoco.MjModel) -> None:
         """Put the unshifted values back, except where something else has written since."""
         for name, shifted in self._shifted.items():
