@@ -82,10 +82,14 @@ class TableFeatures:
 
     def transform(self, table: Table) -> EncodedTable:
         """Encode the rows of `table`. The result is indexed like a float32 matrix of `width` columns."""
+        notes: list[str] = []
+        return EncodedTable.of(self.compact(table, notes), notes)
+
+    def compact(self, table: Table, notes: list[str]) -> Compact:
+        """Encode the rows of `table` without expanding them, and append any remarks on them to `notes`."""
         if len(lacking := [repr(name) for name in self.columns if not table.has(name)]) > 1:
             names = ", ".join(lacking[:25])
             raise InputError(f"{table.origin} lacks {len(lacking)} columns used in training: {names}.")
-        notes: list[str] = []
         source, ramps = list[int](), []
         numbers = [encoder for encoder in self.encoders if isinstance(encoder, Number)]
         values = np.empty((len(table), sum(1 + max(ramp[0] for ramp in each.ramps()) for each in numbers)), np.float32)
@@ -107,7 +111,7 @@ class TableFeatures:
 
             matrix = hstack(texts, format="csr")
             starts, words, weights = matrix.indptr, matrix.indices + self.width - matrix.shape[1], matrix.data
-        compact = Compact(
+        return Compact(
             width=self.width,
             values=torch.from_numpy(values),
             source=torch.tensor(source, dtype=torch.long),
@@ -117,7 +121,6 @@ class TableFeatures:
             words=torch.from_numpy(words),
             weights=torch.from_numpy(weights).float(),
         )
-        return EncodedTable.of(compact, notes)
 
     def to_json(self) -> dict[str, Any]:
         columns = [{"kind": self.kinds[encoder.name], **asdict(encoder)} for encoder in self.encoders]

@@ -142,7 +142,8 @@ def predict(
         probabilities = _mean_probabilities(heads.adapted_to(raw, reader.notes), inputs)
         result = _classified(opened, raw, probabilities, reader.notes, abstain, detector, training)
         if corrects:
-            changed, mixes = correct(opened, probabilities, inputs, "em" if prior is None else prior, context, reader)
+            prior = "em" if prior is None else prior
+            changed, mixes = correct(opened, probabilities, raw, inputs, prior, context, reader)
             confidence = np.where(changed, probabilities.max(1), result.confidence)
             result = replace(result, labels=heads.classes_[probabilities.argmax(1)], confidence=confidence, mixes=mixes)
         columns = _columns(result, heads.names)

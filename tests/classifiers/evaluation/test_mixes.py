@@ -16,11 +16,11 @@ from smerl.runs.opening import open_record
 
 
 def sightings(shares, count=1500, seed=0):
-    """A weak measurement, and for each season the share of gulls."""
+    """A measurement whose means are two deviations apart, and for each season the share of gulls."""
     rng = np.random.default_rng(seed)
     season = np.resize(list(shares), count)
     gull = rng.random(count) < np.resize(list(shares.values()), count)
-    size = (gull + rng.normal(size=count)).round(2)
+    size = (2 * gull + rng.normal(size=count)).round(2)
     return {"size": size.tolist(), "season": season.tolist(), "bird": np.where(gull, "gull", "tern").tolist()}
 
 
@@ -42,13 +42,13 @@ def accuracy(run, data, **options):
 
 @pytest.mark.parametrize("prior", ["em", "confusion", {"gull": 0.9, "tern": 0.1}])
 def test_a_prior_gains_under_shift(run, prior):
-    assert accuracy(run, WINTER, prior=prior) > 0.88 > 0.75 > accuracy(run, WINTER)
+    assert accuracy(run, WINTER, prior=prior) > 0.91 > 0.88 > accuracy(run, WINTER)
 
 
 @pytest.mark.parametrize("prior", [None, "old.csv"])
 def test_each_context_has_its_own_mix(run, prior):
     prior = prior and run.parent / prior
-    assert accuracy(run, NEW, prior=prior, context="Season") > 0.88 > 0.75 > accuracy(run, NEW, prior="em")
+    assert accuracy(run, NEW, prior=prior, context="Season") > 0.91 > 0.88 > accuracy(run, NEW, prior="em")
     mixes = smerl.predict(run, NEW, prior=prior, context="season").mixes
     assert [mixes["summer"][0], mixes["winter"][0]] == pytest.approx([0.1, 0.9], abs=0.08)
 
@@ -136,10 +136,16 @@ def test_label_shift_is_neutral_at_1_and_scores_each_correction(run):
         metric(rows, name, "label-shift") for name in ("accuracy", "prior/none", "prior/em", "prior/true")
     )
     assert plain == none and plain[1] == metric(rows, "accuracy")[0]
-    assert estimated[10] - none[10] > 0.8 * (true[10] - none[10]) > 0.1
+    assert estimated[10] - none[10] > 0.8 * (true[10] - none[10]) > 0.03
     assert "Correcting for the class mix" in Path("results/report.html").read_text()
     with pytest.raises(InputError, match="level of label-shift"):
         smerl.evaluate(run, shifts={"label-shift": 0}, out="other")
+
+
+@pytest.mark.parametrize("move", [0.4, -0.7, 1])
+def test_a_small_slide_is_not_taken_for_a_new_mix(run, move):
+    moved = NEW | {"size": [size + move for size in NEW["size"]]}
+    assert accuracy(run, moved, prior="em") == accuracy(run, moved)
 
 
 @pytest.mark.parametrize("options", [{"prior": "em"}, {"prior": "confusion"}, {"context": "season"}])

@@ -11,6 +11,7 @@ from scipy.stats import norm
 from smerl.classifiers.shifts.label_shift.estimation import MixEstimator
 from smerl.classifiers.shifts.label_shift.priors import ESTIMATORS, Likelihood, confusion, em
 from smerl.classifiers.shifts.label_shift.remix import evidence_of_a_slide, profile_of
+from smerl.classifiers.shifts.label_shift.sliding import Slidable
 
 MEANS, USUAL, NEW = np.array([-1.5, 0, 1.5]), np.array([0.5, 0.3, 0.2]), np.array([0.05, 0.15, 0.8])
 
@@ -111,8 +112,27 @@ def test_an_estimate_is_declined_when_the_classes_look_different(name, change):
 def test_a_slide_of_all_rows_is_told_from_a_new_mix_with_the_same_mean():
     (old, y), (remixed, _), (same, _) = rows(USUAL, 500), rows(NEW, 500, 1), rows(USUAL, 500, 2)
     slid, weights = same + MEANS @ (NEW - USUAL), (NEW / USUAL)[y]
-    for_slid, for_remixed = (evidence_of_a_slide(old[:, None], weights, new[:, None]) for new in (slid, remixed))
+    for_slid, for_remixed = (
+        evidence_of_a_slide(old[:, None], weights, new, new) for new in (slid[:, None], remixed[:, None])
+    )
     assert for_slid > 2 > 0 > for_remixed
+
+
+@pytest.mark.parametrize(
+    ("gap", "move", "share", "applied"), [(1, 0.25, 0.5, 0), (1, 0.5, 0.5, 0), (2, 1, 0.5, 0), (2, 0, 0.9, 1)]
+)
+def test_a_slide_is_never_taken_for_a_new_mix_even_if_the_scores_saturate(gap, move, share, applied):
+    def model(x):
+        return softmax(2 * np.tanh(x * gap / 4) * [-1, 1], 1)
+
+    def is_applied(seed):
+        rng = np.random.default_rng(seed)
+        y, new_y = rng.random((2, 1000, 1)) < [[[0.5]], [[share]]]
+        x, new = rng.normal(size=(2, 1000, 1)) + np.array([gap * (y - 0.5), gap * (new_y - 0.5) + move])
+        estimator = MixEstimator(Likelihood.fit(model(x), y[:, 0].astype(int)))
+        return estimator.decide("em", model(new), None, lambda: Slidable(new, model)).mix is not None
+
+    assert np.mean(list(map(is_applied, range(10)))) == applied
 
 
 def test_a_model_trained_on_even_classes_is_corrected_for_the_unmoved_mix():

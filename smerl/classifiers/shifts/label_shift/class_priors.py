@@ -5,6 +5,7 @@ import re
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -23,6 +24,7 @@ from smerl.classifiers.evaluation.evaluated_run import EvaluatedRun
 from smerl.classifiers.shifts.label_shift.estimation import FEWEST_ALONE, MixEstimator, PriorDecision
 from smerl.classifiers.shifts.label_shift.priors import ESTIMATORS, Likelihood, smoothed
 from smerl.classifiers.shifts.label_shift.remix import Profile, input_profile, sketch_of
+from smerl.classifiers.shifts.label_shift.sliding import Slidable, slidable
 from smerl.errors import InputError, check_number, unknown
 
 UNIFORM, CLASS, SHOWN = "uniform", "class", 8
@@ -32,9 +34,9 @@ Mix = Callable[[str], np.ndarray]
 
 
 def correct(
-    run: EvaluatedRun, probabilities: np.ndarray, inputs: Inputs, prior: Any, context: Any, reader: Reader
+    run: EvaluatedRun, probabilities: np.ndarray, raw: Raw, inputs: Inputs, prior: Any, context: Any, reader: Reader
 ) -> tuple[np.ndarray, dict[str, np.ndarray]]:
-    """Correct the `probabilities` of `inputs` in place. `reader` has just read those rows, and takes the notes.
+    """Correct the `probabilities` of `inputs` in place. `reader` has just read them as `raw`, and takes the notes.
 
     Returns which rows were corrected, and each context's mix. Where an estimate is declined, that is the old mix.
     """
@@ -48,7 +50,8 @@ def correct(
     word = prior.strip().lower() if isinstance(prior, str) else None
     if word in ESTIMATORS:
         estimator = MixEstimator(likelihood, _profile(run, reader.notes))
-        decisions = _estimates(str(word), estimator, probabilities, sketch_of(heads, inputs), rows_of)
+        numbers = partial(slidable, heads, raw, inputs)
+        decisions = _estimates(str(word), estimator, probabilities, sketch_of(heads, inputs), numbers, rows_of)
     else:
         mix = _given_mix(prior, context, heads, likelihood, reader)
         decisions = {name: PriorDecision(mix(name)) for name in rows_of}
@@ -66,11 +69,12 @@ def corrected_accuracies(run: EvaluatedRun, raw: Raw, labels: np.ndarray) -> dic
     """By metric, each candidate's accuracy on `raw` under each way to correct for the class mix."""
     heads, stored, profile = run.heads, run.stored[0], _profile(run, [])
     trained = heads.summary.mix if heads.summary else None
-    sketch = sketch_of(heads, heads.preparation.transform(raw, heads.device, reused=True))
-    scores = [
-        MixEstimator(Likelihood.fit(old, stored.probe_labels, trained), profile).accuracies(new, labels, sketch)
-        for old, new in zip(stored.probabilities, heads.probabilities(raw, reused=True), strict=True)
-    ]
+    inputs = heads.preparation.transform(raw, heads.device, reused=True)
+    sketch, scores = sketch_of(heads, inputs), []
+    for head, (old, new) in enumerate(zip(stored.probabilities, heads.probabilities(raw, reused=True), strict=True)):
+        estimator = MixEstimator(Likelihood.fit(old, stored.probe_labels, trained), profile)
+        numbers = partial(slidable, heads[head], raw, inputs, np.arange(len(raw)))
+        scores.append(estimator.accuracies(new, labels, sketch, numbers))
     return {f"prior/{name}": np.array([score[name] for score in scores]) for name in scores[0]}
 
 
@@ -85,15 +89,22 @@ def _profile(run: EvaluatedRun, notes: list[str]) -> Profile | None:
 
 
 def _estimates(
-    name: str, estimator: MixEstimator, probabilities: np.ndarray, sketch: np.ndarray, rows_of: Mapping[str, np.ndarray]
+    name: str,
+    estimator: MixEstimator,
+    probabilities: np.ndarray,
+    sketch: np.ndarray,
+    numbers: Callable[[np.ndarray], Slidable | None],
+    rows_of: Mapping[str, np.ndarray],
 ) -> dict[str, PriorDecision]:
-    if len(rows_of) == 1:
-        return dict.fromkeys(rows_of, estimator.decide(name, probabilities, sketch))
+    if len(rows_of) == 1:  # without a copy of the probabilities
+        return dict.fromkeys(
+            rows_of, estimator.decide(name, probabilities, sketch, partial(numbers, *rows_of.values()))
+        )
     objection = estimator.objection(probabilities, sketch)
     return {
         context: PriorDecision(None, objection)
         if objection and len(rows) < FEWEST_ALONE
-        else estimator.decide(name, probabilities[rows], sketch[rows])
+        else estimator.decide(name, probabilities[rows], sketch[rows], partial(numbers, rows))
         for context, rows in rows_of.items()
     }
 

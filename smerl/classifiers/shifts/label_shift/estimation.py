@@ -1,5 +1,6 @@
 """Estimating the class mix of new rows, and declining to where the data cannot support an estimate."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
@@ -9,15 +10,21 @@ import numpy as np
 from smerl.classifiers.detection.calibration import in_chunks, logits_of
 from smerl.classifiers.shifts.label_shift import remix
 from smerl.classifiers.shifts.label_shift.priors import ESTIMATORS, MOST_CONFUSED, Likelihood, has_moved
+from smerl.classifiers.shifts.label_shift.sliding import Slidable
 
 LEVEL = 0.01
 """The p value under which rows are no remix of the validation rows' classes."""
 SCORE_DIRECTIONS = 8
 MOST_SLIDE = 2
 """For each class but one, the chi-square by which a move of all scores alike may fit better than the estimate."""
+LEAST_REMIX = 4
+"""The chi-square by which the estimate must fit better than a slide, where the rows have numbers that could slide."""
 NEGLIGIBLE_LOSS = 0.01
 FEWEST_ALONE = 200
 """A context with fewer rows can hide a shift, so it also needs all the rows together to be a remix."""
+
+Numbers = Callable[[], Slidable | None]
+"""A function that gives the numbers in the new rows, if they have any. It is called only when they are needed."""
 
 
 class PriorDecision(NamedTuple):
@@ -67,7 +74,9 @@ class MixEstimator:
                 return f"their {what} fit no mix of the validation rows' classes, so more than the mix has changed"
         return ""
 
-    def decide(self, name: str, probabilities: np.ndarray, sketch: np.ndarray | None = None) -> PriorDecision:
+    def decide(
+        self, name: str, probabilities: np.ndarray, sketch: np.ndarray | None = None, numbers: Numbers = lambda: None
+    ) -> PriorDecision:
         """The mix that the estimator `name` finds for these rows, if they support it."""
         if objection := self.objection(probabilities, sketch):
             return PriorDecision(None, objection)
@@ -78,8 +87,13 @@ class MixEstimator:
         mix = ESTIMATORS[name](self.likelihood, probabilities)
         old, new = _logit_sketch(self.likelihood.validation), _logit_sketch(probabilities)
         weights = (mix / usual)[self.likelihood.labels]
-        if remix.evidence_of_a_slide(old, weights, new) > MOST_SLIDE * (len(usual) - 1):
+        rows = numbers()
+        slide = remix.evidence_of_a_slide(old, weights, new, rows.slid_to(old.mean(0), _logit_sketch) if rows else new)
+        if slide > MOST_SLIDE * (len(usual) - 1):
             return PriorDecision(None, "their scores look moved as a whole, so more than the mix has changed")
+        changed = self.likelihood.posterior(probabilities, mix).argmax(1) != probabilities.argmax(1)
+        if rows and slide > -LEAST_REMIX and changed.mean() > NEGLIGIBLE_LOSS:
+            return PriorDecision(None, "a move of all rows alike would explain them about as well as a new mix")
         gain, error = self._gain(mix)
         if gain < -max(error, NEGLIGIBLE_LOSS):
             return PriorDecision(None, "the estimate would lower the accuracy of the validation rows in that mix")
@@ -96,12 +110,16 @@ class MixEstimator:
         return gain, float(np.linalg.norm(weights * (gains - gain)))
 
     def accuracies(
-        self, probabilities: np.ndarray, labels: np.ndarray, sketch: np.ndarray | None = None
+        self,
+        probabilities: np.ndarray,
+        labels: np.ndarray,
+        sketch: np.ndarray | None = None,
+        numbers: Numbers = lambda: None,
     ) -> dict[str, float]:
         """The accuracy with no correction, with each estimate, and with the true mix, which alone uses `labels`."""
         count = len(self.likelihood.usual)
         names = [name for name in ESTIMATORS if name != "confusion" or count <= MOST_CONFUSED]
-        mixes = {"none": None, **{name: self.decide(name, probabilities, sketch).mix for name in names}}
+        mixes = {"none": None, **{name: self.decide(name, probabilities, sketch, numbers).mix for name in names}}
         mixes["true"] = np.bincount(labels, minlength=count)[:count]
         scores = {}
         for name, mix in mixes.items():

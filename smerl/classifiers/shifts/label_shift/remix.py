@@ -119,10 +119,11 @@ def _drift(values: np.ndarray, predicted: np.ndarray, groups: np.ndarray) -> np.
     return drift
 
 
-def evidence_of_a_slide(old: np.ndarray, weights: np.ndarray, new: np.ndarray) -> float:
-    """How much better the `new` rows fit the `old` ones moved alike than reweighted by `weights`, as a chi-square.
+def evidence_of_a_slide(old: np.ndarray, weights: np.ndarray, new: np.ndarray, slid_back: np.ndarray) -> float:
+    """How much better `slid_back` fits the `old` scores than `new` fits them reweighted by `weights`, as a chi-square.
 
-    Both explain the new mean. They differ in the spread and skew along the line from the old mean to the new.
+    `slid_back` has the new rows' scores once a slide is undone. Both explain the new mean. They differ in the spread
+    and skew along the line from the old mean to the new.
     """
     line = new.mean(0) - old.mean(0)
     before, after = old @ line, new @ line
@@ -133,15 +134,12 @@ def evidence_of_a_slide(old: np.ndarray, weights: np.ndarray, new: np.ndarray) -
         gaps = ((values - shares @ values) / scale).clip(-MOST_DEVIATIONS, MOST_DEVIATIONS)
         return np.c_[gaps**2, gaps**3 - 3 * gaps]  # (rows, 2); the second hardly depends on the error of the mean
 
-    new_shape = shape(after, np.full(len(after), 1 / len(after)))
-    new_mean = new_shape.mean(0)
-
-    def misfit(shares: np.ndarray) -> float:
-        old_shape = shape(before, shares)
-        gap = new_mean - shares @ old_shape
+    def misfit(shares: np.ndarray, after: np.ndarray) -> float:
+        old_shape, new_shape = shape(before, shares), shape(after, np.full(len(after), 1 / len(after)))
+        gap = new_shape.mean(0) - shares @ old_shape
         # Both sets say how much a row varies, since a few old rows may carry all the weight.
         old_covariance = np.cov(old_shape.T, aweights=shares, ddof=0)
         covariance = (old_covariance + np.cov(new_shape.T, ddof=0)) / 2 + RIDGE * np.eye(2)
-        return float(gap @ np.linalg.solve(covariance, gap) / (shares @ shares + 1 / len(new)))
+        return float(gap @ np.linalg.solve(covariance, gap) / (shares @ shares + 1 / len(after)))
 
-    return misfit(weights / weights.sum()) - misfit(np.full(len(old), 1 / len(old)))
+    return misfit(weights / weights.sum(), after) - misfit(np.full(len(old), 1 / len(old)), slid_back @ line)
