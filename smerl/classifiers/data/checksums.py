@@ -33,18 +33,18 @@ DECODED_SIDE = 512
 """A larger JPEG is decoded at a fraction of its size, which is several times faster."""
 
 
-def row_keys(raw: Raw, columns: Sequence[str] | None = None) -> np.ndarray | None:
+def row_keys(raw: Raw, columns: Sequence[str] | None = None, dates: Sequence[str] = ()) -> np.ndarray | None:
     """Return a 64-bit key for each row, or None if the rows differ each time that they are read.
 
     A table's keys depend on the values in `columns`, by default all, and not on their order or spelling. An image's key
-    depends on its pixels, whether it is a file or an array.
+    depends on its pixels, whether it is a file or an array. Numbers in the columns `dates` are Excel's serial dates.
     """
     if isinstance(raw, Prepared):
-        return row_keys(raw.origin, columns)
+        return row_keys(raw.origin, columns, dates)
     if isinstance(raw, Table):
         keys = np.zeros(len(raw), np.uint64)
         for name in raw.names if columns is None else columns:
-            keys += column_keys(raw, name)
+            keys += column_keys(raw, name, name in dates)
         return keys
     if isinstance(raw, ImageFiles):
         return np.array([_file_key(path) for path in raw.paths], np.uint64)
@@ -55,16 +55,20 @@ def row_keys(raw: Raw, columns: Sequence[str] | None = None) -> np.ndarray | Non
     return _array_keys(raw)
 
 
-def column_keys(table: Table, name: str) -> np.ndarray:
+def holds_dates(table: Table, name: str) -> bool:
+    return bool(np.isinf(table.numbers_or_inf(name)).any()) and any(map(is_date, table.spellings(name)[1][:3]))
+
+
+def column_keys(table: Table, name: str, dated: bool = False) -> np.ndarray:
     """Return a key for each cell. Numbers count to the precision that a model reads, and dates by their moment."""
     values = table.numbers_or_inf(name)
     keys = number_keys(values)
     if (is_text := np.isinf(values)).any():
         codes, texts = table.spellings(name)
         keys[is_text] = np.array([*(text_key(fold(text)) for text in texts), 0], np.uint64)[codes[is_text]]
-        if any(map(is_date, texts[:3])):
-            with suppress(InputError):
-                keys = number_keys(table.dates(name)[0])
+    if dated or holds_dates(table, name):
+        with suppress(InputError):
+            keys = number_keys(table.dates(name)[0])
     return scrambled(keys, text_key(fold(name)))
 
 

@@ -192,7 +192,7 @@ class DataRequest:
         if self.builtin:
             return f"{self.builtin} {variant_text(_lists_as_text(scoring))}".strip()
         if self.repeats != NO_REPEATS:
-            scoring["repeats"] = asdict(self.repeats)
+            scoring["repeats"] = self.repeats.to_json()
         mark = hashlib.sha256(json.dumps([self.checksums["data"], scoring], sort_keys=True).encode()).hexdigest()[:4]
         first, *others = names_of_sources(self.sources)
         held_out = {name: value for name, value in scoring.items() if name in ("hold_out", "leave_out")}
@@ -213,7 +213,7 @@ class DataRequest:
         sources = {"data": self.sources} | {name: [side] for name, side in self.side.items() if not is_builtin(side)}
         paths = {name: [str(Path(path).resolve()) for path in filter(is_path, sources[name])] for name in sources}
         flags = {name: value for name, value in asdict(self.spec).items() if name not in SIDE_SOURCES}
-        repeats = {} if self.repeats == NO_REPEATS else plain(asdict(self.repeats))
+        repeats = {} if self.repeats == NO_REPEATS else self.repeats.to_json()
         return DataOrigin(
             builtin=self.builtin,
             flags=plain(flags),

@@ -50,6 +50,23 @@ def test_copied_images_stay_on_one_side_but_blank_ones_need_not():
     assert len(blank) == 1 and disjoint([part - blank for part in parts])
 
 
+def test_a_held_out_domain_loses_the_named_subjects_that_train():
+    who, site = np.arange(COUNT) // 6, (np.arange(COUNT) >= 400).astype(int)
+    flags = {"subject": "who", "domain": "site", "hold_out": "1"}
+
+    def held_out(**columns):
+        request = DataRequest(table(**{"who": who, "site": site} | columns), flags)
+        world = request.load()[0].shifts["1"].world(1)
+        return {int(x.subject.values[code]) for x in (world.probe, world.score) for code in x.subject.codes}
+
+    assert min(held_out(who=np.where(who >= 85, who - 85, who))) > 66
+    with pytest.raises(InputError, match="--split subject"):
+        held_out(who=who % 33)
+    assert held_out(who=who % 67, label=who % 2)  # each site numbers its own: one id has two labels
+    flags["split"] = "subject"
+    assert held_out(who=who % 33)
+
+
 def test_a_test_set_of_copies_is_refused():
     x, y = np.random.default_rng(0).normal(size=(50, 4)), np.arange(50) % 2
     with pytest.raises(InputError, match="rows of the test set are copies"):

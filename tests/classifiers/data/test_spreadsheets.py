@@ -12,10 +12,13 @@ from hypothesis import strategies as st
 
 from smerl import InputError
 from smerl.classifiers.config import TrainConfig
+from smerl.classifiers.data.examples import Examples
+from smerl.classifiers.data.features import TableFeatures
 from smerl.classifiers.data.parsing.read_options import ReadOptions
 from smerl.classifiers.data.parsing.reading import read_table
 from smerl.classifiers.data.sources import Reader
 from smerl.classifiers.data.spec import DataSpec
+from smerl.classifiers.data.splitting.sketch import Sketch
 from smerl.classifiers.data.table import Table
 from smerl.classifiers.evaluation.label_files import ROW, read_answers
 from smerl.classifiers.training.preprocessing import Preparation
@@ -42,6 +45,66 @@ def workbook(rows, path="t.xlsx"):
 )
 def test_the_encodings_of_excel_need_no_flag(words, encoding):
     assert table("n\tword\r\n" + "".join(f"1\t{word}\r\n" for word in words), encoding).cells("word") == words
+
+
+@pytest.mark.parametrize(
+    ("word", "encoding"), [("Москва", "cp1251"), ("Αθήνα", "cp1253"), ("Wrocław", "cp1250"), ("北京", "gbk")]
+)
+def test_another_encoding_is_refused_until_it_is_named(word, encoding):
+    with pytest.raises(InputError, match="--encoding"):
+        table(f"n,city\n1,{word}\n", encoding)
+    assert read_table("t.csv", ReadOptions(encoding=encoding)).cells("city") == [word]
+    table(f"n,city\n1,{word}\n")
+    assert read_table("t.csv", ReadOptions(encoding=encoding)).cells("city") == [word]
+
+
+HEADER, BODY = "name,dose,age,label\n", "a,1.5,30,x\nb,2.5,40,y\nc,2,50,x\nd,4,60,y\n"
+
+
+@pytest.mark.parametrize(
+    "rows",
+    [
+        f",mg,years,\n{BODY}",
+        f"[-],[mg],[y],[-]\n{BODY}",
+        f"{BODY}Total,10,180,\n",
+        f"{BODY}Total,,,4\n",
+        f"{BODY}\nGesamt,10,180,\nAverage,2.5,45,\n",
+        f"Total,10,180,\n{BODY}",
+        BODY.replace("c,", "North Total,4,70,\nc,") + "South Total,6,110,\nGrand Total,10,180,\n",
+    ],
+)
+def test_units_and_totals_are_not_rows(rows):
+    read = table(HEADER + rows)
+    assert (read.cells("name"), read.numbers("dose").tolist()) == (list("abcd"), [1.5, 2.5, 2, 4])
+    assert "skipped as a row of" in read.notes[-1]
+
+
+def test_a_last_row_of_sums_needs_no_word():
+    assert len(table(f"{HEADER}{BODY * 3},30,540,\n")) == 12
+
+
+@pytest.mark.parametrize("row", ["Total,3,35,x", "Average,3,45,x", "total knee,,,", "e,unknown,,x", "Total,1.5,31,"])
+def test_a_row_that_only_resembles_a_total_or_units_stays(row):
+    assert len(table(f"{HEADER}{row}\n{BODY}")) == 5
+    assert len(table(f"{HEADER}{BODY}{row}\n")) == 5
+
+
+def test_serial_dates_are_the_same_dates_to_a_model_and_in_a_copy():
+    days = np.arange(40)
+    dated = Table.of({"day": [f"{np.datetime64('2024-03-25') + day} 06:00" for day in days], "x": np.sqrt(days)})
+    serial = Table.of({"day": 45376.25 + days, "x": np.sqrt(days)})
+    features = TableFeatures.fit(dated)
+    assert (features.transform(serial)[:] == features.transform(dated)[:]).all()
+    assert Sketch.of([Examples(dated)], ["day", "x"]).matches(Examples(serial)).all()
+
+
+def test_a_sheet_is_chosen_by_name_or_number():
+    book = openpyxl.load_workbook(workbook([["a"], [1]]))
+    book["Notes"].append([2])
+    book.save("t.xlsx")
+    assert [read_table("t.xlsx", ReadOptions(sheet=x)).names for x in ("notes", "2", "1")] == [["about"]] * 2 + [["a"]]
+    with pytest.raises(InputError, match="sheet 'Note'"):
+        read_table("t.xlsx", ReadOptions(sheet="Note"))
 
 
 def test_a_workbook_keeps_its_numbers_dates_and_rows():

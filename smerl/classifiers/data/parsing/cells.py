@@ -156,6 +156,13 @@ def parse_date(cell: str, order: str) -> float:
     return (_day(match[1], order) if match[1] else 0.0) + (_clock(match[2]) if match[2] else 0.0)
 
 
+def parse_serial_date(cell: str) -> float:
+    """Return the seconds of a date that Excel has written as days since 1899. Five digits span 1927 to 2173."""
+    if not re.fullmatch(r"[1-9]\d{4}([.,]\d+)?", cell) or _CODE_FOR_MISSING.fullmatch(cell):
+        return STRAY
+    return float(round((float(cell.replace(",", ".")) - 25_569) * 86_400))
+
+
 def is_date(cell: str) -> bool:
     return any(math.isfinite(parse_date(cell, order)) for order in ("day", "month"))
 

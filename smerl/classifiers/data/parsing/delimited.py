@@ -3,6 +3,7 @@
 The `csv` module splits the lines. Unlike DuckDB's reader it says on which line a row began, and skips none unasked.
 """
 
+import codecs
 import csv
 import gzip
 import math
@@ -23,6 +24,7 @@ import numpy as np
 from charset_normalizer import from_bytes
 
 from smerl.classifiers.data.parsing.cells import NO_VALUE, fold, is_number
+from smerl.classifiers.data.parsing.extra_rows import MOST_SUSPECTS, summary_word
 from smerl.classifiers.data.parsing.read_options import SEPARATOR_NAMES, ReadOptions
 from smerl.classifiers.data.parsing.sheet import MAX_COLUMNS, Column, Sheet, distinct_names
 from smerl.errors import InputError
@@ -34,6 +36,9 @@ HEAD = 100
 MAX_TITLES = 30
 ENCODINGS = ["utf_8", "utf_16", "cp1252"]
 """The encodings that Excel saves in, the likeliest first."""
+_NOT_WESTERN = re.compile(rb"[\xc0-\xff]{3,}|(?!(.)\1{3})[\x80-\xff]{4,}|[\xc2\xc3][\x80-\xbf]")
+_SYMBOL_IN_WORD = re.compile(rb"[A-Za-z\xc0-\xff][\x9f\xa3\xb1\xb3\xb6\xb9\xbc\xbe\xbf][a-z\xe0-\xff]")
+"""Any bytes pass for Windows-1252, where other alphabets become words like Ìîñêâà, and Polish ones like Wroc³aw."""
 BLOCK = 100_000
 """The most cells that are kept as separate strings at a time."""
 
@@ -46,7 +51,7 @@ class _BadQuote(InputError):
 
 
 def read_delimited(path: Path, options: ReadOptions) -> Sheet:
-    if options.encoding != ReadOptions.encoding:
+    if options.encoding != ReadOptions.encoding and not _is_clearly_utf8(path):  # a run's flag reaches later files
         return _read_in_encoding(path, options)
     sheet = _read_in_encoding(path, replace(options, encoding=_encoding(path)))
     if sheet.options.encoding == "cp1252":
@@ -87,14 +92,31 @@ def _open(path: Path, mode: str, **options: Any) -> Any:
     return (gzip.open if path.suffix.lower() == ".gz" else open)(path, mode, **options)
 
 
+def _is_clearly_utf8(path: Path) -> bool:
+    with _open(path, "rb") as file, suppress(UnicodeError):
+        return not codecs.getincrementaldecoder("utf-8")().decode(file.read(MAX_LINE)).isascii()
+    return False
+
+
+def _is_western(content: bytes) -> bool:
+    letters = len(content.translate(None, bytes(range(128))))
+    in_strange_words = sum(len(word[0]) for word in _NOT_WESTERN.finditer(content))
+    return in_strange_words <= letters / 2 and len(_SYMBOL_IN_WORD.findall(content)) <= letters / 10
+
+
 def _encoding(path: Path) -> str:
     with _open(path, "rb") as file:
-        matches = from_bytes(file.read(), cp_isolation=ENCODINGS, threshold=math.inf, preemptive_behaviour=False)
+        content = file.read()
+    matches = from_bytes(content, cp_isolation=ENCODINGS, threshold=math.inf, preemptive_behaviour=False)
     # The library's own ranking takes some UTF-8 tables, such as one with a ±, for Windows-1252.
     possible = [encoding for match in matches for encoding in match.could_be_from_charset]
-    if not possible:
-        raise InputError(f"{path} is not UTF-8, UTF-16 or Windows-1252 text. Save it as UTF-8, or give --encoding.")
-    return min(possible, key=ENCODINGS.index)
+    encoding = min(possible, key=ENCODINGS.index, default=None)
+    if encoding is None or (encoding == "cp1252" and not _is_western(content)):
+        raise InputError(
+            f"{path} is not UTF-8, UTF-16 or Windows-1252 text, or does not read like it. Save it as UTF-8, or give "
+            "--encoding, such as cp1250 (Central European), cp1251 (Cyrillic) or cp1252."
+        )
+    return encoding
 
 
 def _lines(path: Path, options: ReadOptions) -> Iterator[str]:
@@ -254,14 +276,18 @@ def sheet_of(
     store = _CellStore(width)
     lines = array("q")
     blank_lines, header_lines = [], []
+    suspects: dict[int, list[str]] = {}
+    last = first
     for line, row in chain((record for record in head if record[0] >= first_line + has_header), records):
         if not any(map(str.strip, row)):
             blank_lines.append(line if len(row) < 2 else 0)
         elif row == header and width > 1:
             header_lines.append(line)
         elif len(row) == width or (len(row) == usual > width and _extent(row) <= width):
+            if not lines or (len(suspects) < MOST_SUSPECTS and summary_word(row)):
+                suspects[len(lines)] = row
             lines.append(line)
-            store.add(row)
+            store.add(last := row)
         else:
             source = "--columns names" if options.columns and not header else f"line {first_line} has"
             raise InputError(
@@ -281,6 +307,7 @@ def sheet_of(
         for place, label in enumerate(labels)
         if names[place] or (not header and place < width - 1) or any(map(str.strip, store.column(place)))
     }
+    places = [place for place, label in enumerate(labels) if label in columns]
     return Sheet(
         origin=str(path),
         columns=columns,
@@ -291,6 +318,7 @@ def sheet_of(
         sample=list(islice(chain(*body), BLOCK)),
         stored_numbers=[label for place, label in enumerate(labels) if place in stored_numbers],
         repeats=renamed,
+        suspects={at: [row[place] for place in places] for at, row in (suspects | {len(lines) - 1: last}).items()},
         notes=notes + renaming_notes,
     )
 

@@ -30,6 +30,8 @@ class ReadOptions(SettingGroup, title="table reading"):
     """Skip this many lines before the table begins. By default, title lines are detected."""
     quote: str | None = None
     """Set the character that encloses cells, or `none`. By default it is detected."""
+    sheet: str | None = None
+    """Read the workbook's sheet of this name or number. The default is the first visible one with cells."""
 
     def __post_init__(self) -> None:
         for name in ("columns", "missing"):  # JSON and TOML give lists, and numbers for `missing = [-9]`

@@ -10,11 +10,13 @@ from typing import Any
 import numpy as np
 from python_calamine import CalamineError, CalamineWorkbook, CellError, SheetVisibleEnum
 
+from smerl.classifiers.data.parsing.cells import fold
 from smerl.classifiers.data.parsing.delimited import read_delimited, sheet_of
+from smerl.classifiers.data.parsing.extra_rows import extra_rows
 from smerl.classifiers.data.parsing.read_options import ReadOptions
 from smerl.classifiers.data.parsing.sheet import Sheet, distinct_names
 from smerl.classifiers.data.table import Table, as_column
-from smerl.errors import InputError
+from smerl.errors import InputError, unknown
 
 MAX_CELLS = 100_000_000
 """The most cells in a workbook."""
@@ -38,15 +40,24 @@ def read_table(path: str | os.PathLike[str], options: ReadOptions = ReadOptions(
         with path.open("rb") as file:
             magic = file.read(4)
         if magic in (b"PK\x03\x04", b"\xd0\xcf\x11\xe0"):
-            return Table([read_workbook(path, options)])
+            return _data_rows(read_workbook(path, options))
         if path.suffix.lower() in (".json", ".jsonl", ".ndjson"):
             raise InputError(f"{path} is JSON. Save the table as CSV or Parquet.")
         is_parquet = path.suffix.lower() in (".parquet", ".pq") or (magic == b"PAR1" and path.suffix.lower() != ".csv")
-        return Table([(_read_parquet if is_parquet else read_delimited)(path, options)])
+        return _data_rows((_read_parquet if is_parquet else read_delimited)(path, options))
     except UnicodeError:
         raise InputError(f"{path} is not {options.encoding} text. Save it as UTF-8, or give its --encoding.") from None
     except (OSError, EOFError, zlib.error) as error:
         raise InputError(f"Cannot read {path}: {getattr(error, 'strerror', None) or error}.") from error
+
+
+def _data_rows(sheet: Sheet) -> Table:
+    extra = extra_rows(Table([sheet]), sheet.suspects)
+    for kind in dict.fromkeys(extra.values()):
+        first, *others = (row for row in extra if extra[row] == kind)
+        more = f", as are {len(others):,} later lines" if others else ""
+        sheet.notes.append(f"{sheet.where(first)}: skipped as a row of {kind}{more}.")
+    return Table([sheet], rows=np.delete(np.arange(sheet.rows), list(extra)))
 
 
 def _read_parquet(path: Path, options: ReadOptions) -> Sheet:
@@ -92,10 +103,15 @@ class _Number(str):
 
 
 def read_workbook(path: Path, options: ReadOptions) -> Sheet:
-    """Read the first visible sheet that has cells. A formula counts as the value that was saved with it."""
+    """Read the named sheet, or the first visible one with cells. A formula counts as the value saved with it."""
     try:
         with path.open("rb") as file, CalamineWorkbook.from_filelike(file) as workbook:
             names = [sheet.name for sheet in workbook.sheets_metadata if sheet.visible == SheetVisibleEnum.Visible]
+            if options.sheet is not None and len(names) > 1:  # a run's flag also reaches later files of one sheet
+                known = {str(n): name for n, name in enumerate(names, 1)} | {fold(name): name for name in names}
+                if fold(options.sheet) not in known:
+                    raise InputError(f"{path}: {unknown('sheet', options.sheet, names)}")
+                names = [known[fold(options.sheet)]]
             sheets = (workbook.get_sheet_by_name(name, load_merged_cells=False) for name in names)
             worksheet = next((sheet for sheet in sheets if sheet.height), None)
     except CalamineError as error:
@@ -112,9 +128,8 @@ def read_workbook(path: Path, options: ReadOptions) -> Sheet:
     numeric = {place for _, row in records for place, cell in enumerate(row) if isinstance(cell, _Number)}
     sheet = sheet_of(path, options, "\t", iter(records), numeric)
     if worksheet.name != names[-1]:
-        sheet.notes.append(
-            f"{path} has {len(names)} sheets, and only sheet {names.index(worksheet.name) + 1} was read."
-        )
+        number = names.index(worksheet.name) + 1
+        sheet.notes.append(f"{path} has {len(names)} sheets, and only sheet {number} was read. See --sheet.")
     return replace(sheet, sample=())  # stored numbers say nothing of how those in text cells were typed
 
 

@@ -59,6 +59,8 @@ class Sheet:
     """The columns whose text was made from stored numbers, and so has decimal points."""
     repeats: Mapping[str, list[str]] = field(default_factory=dict)
     """The names given to later columns of one name."""
+    suspects: Mapping[int, list[str]] = field(default_factory=dict)
+    """The cells of rows that may hold units or totals, by row number."""
     notes: list[str] = field(default_factory=list)
 
     def __post_init__(self) -> None:
@@ -136,7 +138,8 @@ class Sheet:
 
         def parse(text: str, first: str) -> float:
             seconds = cells.parse_with_format(text, form) if form else STRAY
-            return cells.parse_date(text, first) if seconds == STRAY else seconds
+            seconds = cells.parse_date(text, first) if seconds == STRAY else seconds
+            return cells.parse_serial_date(text) if seconds == STRAY else seconds
 
         day = np.array([parse(text, order or "day") for text in texts])
         month = day if order else np.array([parse(text, "month") for text in texts])

@@ -4,10 +4,11 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
-from smerl.classifiers.data.checksums import row_keys
+from smerl.classifiers.data.checksums import label_keys, row_keys
 from smerl.classifiers.data.examples import Examples
 from smerl.classifiers.data.labels import Names, key_of
 from smerl.classifiers.data.sources import Reader, name_of
@@ -17,6 +18,7 @@ from smerl.classifiers.data.splitting.repeats import (
     content_columns,
     equal_rows,
     find_subject,
+    label_agreement,
     merge_units,
     subject_units,
 )
@@ -32,6 +34,13 @@ class Repeats:
     subject: str | None = None
     """A column that was found to identify subjects."""
     copies: bool = False
+    named_subjects: bool = False
+    """Whether held-out domains and periods lose the rows of a named subject that also trains."""
+
+    def to_json(self) -> dict[str, Any]:
+        return {"subject": self.subject, "copies": self.copies} | (
+            {"named_subjects": True} if self.named_subjects else {}
+        )
 
 
 NO_REPEATS = Repeats()
@@ -125,14 +134,45 @@ def repeats_of(rows: LabelledRows) -> Repeats:
     """Find what the split must keep together. That is nothing if the plain split already does, or is asked for."""
     spec = rows.spec
     detected = rows.detected_subject
-    if spec.split == "random" or (detected is None and rows.copies is None):
+    named_subjects = spec.split is None and _shares_named_subjects(rows.examples, spec)
+    if spec.split == "random" or (detected is None and rows.copies is None and not named_subjects):
         return NO_REPEATS
     # A split that follows the time, or the data's own, yields only to subjects that give the label away.
     yields = detected and spec.split is None and (detected.decides_label or split_of(rows.examples, spec) == "random")
     plain = lay_out(rows, NO_REPEATS).places(len(rows.examples))
     subject = detected.column if detected and yields and _straddles(rows.subjects(detected.column), plain) else None
-    repeats = Repeats(subject, rows.copies is not None and (bool(subject) or _straddles(rows.copies, plain)))
+    copies = rows.copies is not None and (bool(subject) or _straddles(rows.copies, plain))
+    repeats = Repeats(subject, copies, named_subjects)
     return NO_REPEATS if (lay_out(rows, repeats).places(len(plain)) == plain).all() else repeats
+
+
+def _shares_named_subjects(examples: Examples, spec: DataSpec) -> bool:
+    """Whether the subjects of a held-out domain also train. Over time they may, unless that gives the label away."""
+    if examples.subject is None:
+        return False
+    subjects, labels, is_held_out = examples.subject.codes, label_keys(examples), np.zeros(len(examples), bool)
+    for rows in _shifted_rows(examples, spec).values():
+        is_held_out[rows] = True
+    if not (shared := np.isin(subjects, np.intersect1d(subjects[is_held_out], subjects[~is_held_out]))).any():
+        return False
+    sides = 2 * subjects + is_held_out
+    label_of = np.zeros(sides.max() + 2, labels.dtype)  # one label for each subject on each side
+    label_of[sides] = labels
+    agree = label_of[sides[shared]] == label_of[sides[shared] ^ 1]
+    has_one_label = label_agreement(sides, labels) > 0.8
+    if spec.periods:
+        return label_agreement(subjects, labels) > 0.8
+    # Where each domain numbers its subjects from 1, one id has one label here and another there.
+    return not has_one_label or agree.mean() > 0.8
+
+
+def _shifted_rows(examples: Examples, spec: DataSpec) -> dict[str, np.ndarray]:
+    if not spec.periods:
+        return _held_out(examples, spec.hold_out)
+    if examples.time is None or spec.hold_out:
+        raise InputError("--periods needs a --time column, and no --hold-out.")
+    period = periods_of(examples, 2 * spec.periods) - spec.periods + 1
+    return {str(number): (period == number).nonzero()[0] for number in range(1, spec.periods + 1)}
 
 
 def _straddles(units: np.ndarray, places: np.ndarray) -> bool:
@@ -145,12 +185,7 @@ def lay_out(rows: LabelledRows, repeats: Repeats) -> Layout:
     copies = rows.copies if repeats.copies else None
     subjects = rows.subjects(repeats.subject) if repeats.subject else None
     together = merge_units(subjects, copies)
-    held_out = _held_out(examples, spec.hold_out)
-    if spec.periods:
-        if examples.time is None or spec.hold_out:
-            raise InputError("--periods needs a --time column, and no --hold-out.")
-        period = periods_of(examples, 2 * spec.periods) - spec.periods + 1
-        held_out = {str(number): (period == number).nonzero()[0] for number in range(1, spec.periods + 1)}
+    held_out = _shifted_rows(examples, spec)
     kept = np.ones(len(examples), bool)
     for shifted in held_out.values():
         kept[shifted] = False
@@ -161,7 +196,8 @@ def lay_out(rows: LabelledRows, repeats: Repeats) -> Layout:
         subjects is not None and rows.detected_subject is not None and rows.detected_subject.decides_label
     )
     of_one_subject = f"share their {repeats.subject!r} with"
-    for codes in (examples.subject.codes if examples.subject else None, None if are_same_subjects else subjects):
+    named = examples.subject.codes if examples.subject else None
+    for codes in (None if repeats.named_subjects else named, None if are_same_subjects else subjects):
         if codes is not None and (shared := np.isin(codes, codes[~kept]) & kept).any():
             notes.append(f"{shared.sum():,} rows that are not held out share a subject with those that are.")
 
@@ -173,6 +209,13 @@ def lay_out(rows: LabelledRows, repeats: Repeats) -> Layout:
             shifted = _without_repeats(shifted, inner, copies, place, "are copies of", notes)
         if subjects is not None and are_same_subjects:
             shifted = _without_repeats(shifted, inner, subjects, place, of_one_subject, notes)
+        if named is not None and repeats.named_subjects:
+            if len(np.setdiff1d(named[shifted], named[inner])) < 3:
+                raise InputError(
+                    f"Under 3 subjects of {place} are new, and the others also train, so its score would flatter. If "
+                    "equal ids are different subjects, make them differ. To score known subjects, give --split subject."
+                )
+            shifted = _without_repeats(shifted, inner, named, place, f"share their {spec.subject!r} with", notes)
         units = None if together is None else together[shifted]
         unlabelled = not spec.periods or name == "1"
         parts = split_world_rows(examples.take(shifted), spec.split_seed, unlabelled, units)

@@ -55,7 +55,7 @@ def equal_rows(examples: Examples, keys: np.ndarray, columns: Sequence[str] | No
     copied = bool(gammainc(pairs, 3 * expected) < 0.01)  # the chance of so many, at three times the expected rate
     if copied and expected and np.median(sizes[rows]) > 5:
         # Rows that describe one of few things, such as a product, are equal but have outcomes of their own.
-        copied = _label_agreement(keys[rows], label_keys(examples)[rows]) > 0.75
+        copied = label_agreement(keys[rows], label_keys(examples)[rows]) > 0.75
     return EqualRows(groups, common, copied)
 
 
@@ -122,7 +122,7 @@ def _columns(raw: Table | Arrays, columns: Sequence[str] | None) -> Iterator[np.
     return (scrambled(number_keys(column), place) for place, column in enumerate(values.T))
 
 
-def _label_agreement(units: np.ndarray, labels: np.ndarray) -> float:
+def label_agreement(units: np.ndarray, labels: np.ndarray) -> float:
     """Return 1 if the rows of a unit always share their label, and about 0 if as often as any two rows do."""
     within = _equal_pairs(scrambled(units.astype(np.uint64), 0) + labels) / max(1.0, _equal_pairs(units))
     overall = _equal_pairs(labels) / max(1.0, len(labels) * (len(labels) - 1) / 2)
@@ -158,7 +158,7 @@ def find_subject(table: Table, examples: Examples) -> DetectedSubject | None:
         domains = examples.domain.codes if examples.domain and not is_person else np.zeros(len(units), int)
         if not _equal_pairs((units * (domains.max() + 1) + domains)[known]):  # each file may number its rows from 1
             continue
-        decides_label = _label_agreement(units[known], label_keys(examples)[known]) > 0.8
+        decides_label = label_agreement(units[known], label_keys(examples)[known]) > 0.8
         few_rows_each = known.sum() <= 50 * count
         if is_person:
             has_digits = all(re.search(r"\d", text) for text in _sample(table, name))

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy.special import gammainc
 
-from smerl.classifiers.data.checksums import label_keys, row_keys, scrambled
+from smerl.classifiers.data.checksums import holds_dates, label_keys, row_keys, scrambled
 from smerl.classifiers.data.examples import Examples
 from smerl.classifiers.data.splitting.repeats import equal_rows, pairs_by_chance
 from smerl.classifiers.data.table import Table
@@ -29,6 +29,8 @@ class Sketch:
     """The share of new rows from the same source that would equal one of these."""
     whole: int | None = None
     """A hash of the whole data set in any order. It shows a copy of one whose rows are all common."""
+    dates: Sequence[str] = ()
+    """The columns that held dates, which a copy may have as numbers."""
 
     @classmethod
     def of(
@@ -54,7 +56,9 @@ class Sketch:
             pair_rate = pairs_by_chance(ordinary, names) / max(1, len(ordinary) * (len(ordinary) - 1) / 2)
             chance = max(repeating, pair_rate * len(distinct))
         salt = int(scrambled(distinct, 1).sum())  # the runs of one problem share it, and so agree on every row
-        return cls(np.sort(scrambled(distinct[telling], salt)), salt % 2**64, None, names, float(chance), whole)
+        raw = parts[0].inputs
+        dates = [name for name in names or () if isinstance(raw, Table) and holds_dates(raw, name)]
+        return cls(np.sort(scrambled(distinct[telling], salt)), salt % 2**64, None, names, float(chance), whole, dates)
 
     def blurred(self) -> "Sketch":
         """Return the sketch to store, which other rows match at the `FALSE_MATCH_RATE`."""
@@ -71,7 +75,7 @@ class Sketch:
             return no_matches
         if isinstance(raw, Table) and not all(map(raw.has, self.columns or ())):
             return no_matches
-        if (keys := row_keys(raw, self.columns)) is None:
+        if (keys := row_keys(raw, self.columns, self.dates)) is None:
             return no_matches
         if _data_set_hash(examples, keys) % 2**32 == self.whole:
             return ~no_matches
