@@ -21,7 +21,7 @@ from smerl.classifiers.data.sources import Reader, is_path
 from smerl.classifiers.data.spec import DataSpec
 from smerl.classifiers.data.table import Table
 from smerl.classifiers.evaluation.evaluated_run import EvaluatedRun
-from smerl.classifiers.shifts.label_shift.estimation import FEWEST_ALONE, MixEstimator, PriorDecision
+from smerl.classifiers.shifts.label_shift.estimation import MixEstimator, PriorDecision
 from smerl.classifiers.shifts.label_shift.priors import ESTIMATORS, Likelihood, smoothed
 from smerl.classifiers.shifts.label_shift.remix import Profile, input_profile, sketch_of
 from smerl.classifiers.shifts.label_shift.sliding import Slidable, slidable
@@ -100,11 +100,11 @@ def _estimates(
         return dict.fromkeys(
             rows_of, estimator.decide(name, probabilities, sketch, partial(numbers, *rows_of.values()))
         )
-    objection = estimator.objection(probabilities, sketch)
+    # A context of one class that slides onto another passes for a new mix, but all the rows together do not.
+    if objection := estimator.objection(probabilities, sketch):
+        return dict.fromkeys(rows_of, PriorDecision(None, objection))
     return {
-        context: PriorDecision(None, objection)
-        if objection and len(rows) < FEWEST_ALONE
-        else estimator.decide(name, probabilities[rows], sketch[rows], partial(numbers, rows))
+        context: estimator.decide(name, probabilities[rows], sketch[rows], partial(numbers, rows))
         for context, rows in rows_of.items()
     }
 

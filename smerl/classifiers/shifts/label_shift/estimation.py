@@ -20,8 +20,6 @@ MOST_SLIDE = 2
 LEAST_REMIX = 4
 """The chi-square by which the estimate must fit better than a slide, where the rows have numbers that could slide."""
 NEGLIGIBLE_LOSS = 0.01
-FEWEST_ALONE = 200
-"""A context with fewer rows can hide a shift, so it also needs all the rows together to be a remix."""
 
 Numbers = Callable[[], Slidable | None]
 """A function that gives the numbers in the new rows, if they have any. It is called only when they are needed."""
