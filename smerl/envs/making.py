@@ -12,6 +12,7 @@ from gymnasium.envs.registration import EnvSpec
 from gymnasium.vector import AutoresetMode, VectorEnv
 
 from smerl.envs.guards.guarded import Guarded, declared_limit
+from smerl.envs.guards.own_normalisers import SettledStatistics, holders, settled_values
 from smerl.envs.guards.repeatable import Memory, seeded, seeded_globals
 from smerl.envs.guards.running_normalisers import fix_normalisers, measure, running_normalisers
 from smerl.envs.physics.models import quiet_mujoco
@@ -80,9 +81,16 @@ def make_env(task: str, shifts: Sequence[Shift] = ()) -> gym.Env:
     """
     env = _build(task)
     fix_normalisers(env, _measured(task, measure) if running_normalisers(env) else [])
+    env = with_settled_statistics(env, task)
     if not shifts:
         return env
     return Shifted(env, shifts[0] if len(shifts) == 1 else Combined(tuple(shifts)))
+
+
+def with_settled_statistics(env: gym.Env, task: str) -> gym.Env:
+    """Start each episode of `env` from the same statistics, if the code of its `task` keeps running ones."""
+    values = _measured(task, settled_values) if not is_batched(task) and holders(env) else {}
+    return SettledStatistics(env, values) if values else env
 
 
 def _build(task: str) -> gym.Env:

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 import torch
 from gymnasium.wrappers import ClipReward, NormalizeObservation, NormalizeReward
+from gymnasium.wrappers.utils import RunningMeanStd
 from toys import QUICK
 
 import smerl
@@ -14,6 +15,7 @@ from smerl import InputError
 from smerl.agents.evaluation.rollouts import play, returns_of
 from smerl.agents.training.task_notes import unrepeatable
 from smerl.envs import register_task
+from smerl.envs.making import make_env
 from smerl.envs.tasks import PointGoal
 
 SHARED_RNG = np.random.default_rng()
@@ -175,3 +177,65 @@ def test_a_policy_trained_behind_running_normalisers_is_scored_as_it_was_trained
     assert env.get_wrapper_attr("obs_rms").count < 1 and env.get_wrapper_attr("update_running_mean")
     with pytest.raises(InputError, match="behind NormalizeObservation"):
         smerl.select(policies, gym.make(AIM))
+
+
+class Remembering(Aim):
+    def __init__(self):
+        super().__init__(lambda env: 0.37 * len(env.log) + 0.11 * len(env.seen) + 0.07 * len(env.visits))
+        self.log, self.seen, self.visits = [], set(), {}
+
+    def step(self, action):
+        self.log.append(float(action[0]))
+        self.seen.add(len(self.seen))
+        self.visits[len(self.visits)] = 1
+        return super().step(action)
+
+
+def test_candidates_share_no_collection_and_a_log_ends_up_whole():
+    env = gym.make(register("Remembering", Remembering))
+    first, second = smerl.select([Still(), Still()], env, 4, selector="equal").evidence.means
+    assert first == second
+    assert len(env.unwrapped.log) == 16
+
+
+class Welford(gym.ObservationWrapper):
+    count, mean, m2 = 0, 0.0, 1e-8
+
+    def __init__(self, env):
+        super().__init__(env)
+        self.mean = np.zeros(1)
+
+    def observation(self, seen):
+        self.count += 1
+        gap = seen - self.mean
+        self.mean += gap / self.count
+        self.m2 = self.m2 + gap * (seen - self.mean)
+        return np.float32((seen - self.mean) / np.sqrt(self.m2 / self.count))
+
+
+class Borrowed(gym.ObservationWrapper):
+    def __init__(self, env):
+        super().__init__(env)
+        self.moments = RunningMeanStd(epsilon=1e-9, shape=(1,))
+
+    def observation(self, seen):
+        self.moments.update(seen[None])
+        return np.float32((seen - self.moments.mean) / np.sqrt(self.moments.var))
+
+
+class Follower:
+    def predict(self, observation, **_):
+        return np.float32(observation / np.sqrt(12)).clip(-1, 1), None  # the target is uniform, with a range of 1
+
+
+@pytest.mark.parametrize("wrapper", [Welford, Borrowed])
+def test_a_normaliser_of_the_tasks_own_is_settled_before_every_episode(wrapper, monkeypatch):
+    monkeypatch.setattr("smerl.envs.guards.running_normalisers.MEASURING_STEPS", 200)
+    task = register(wrapper.__name__, lambda: wrapper(Aim()))
+    env = make_env(task)
+    first, second = (env.reset(seed=4)[0] for _ in range(2))
+    assert first == second == pytest.approx(env.unwrapped.target * np.sqrt(12), abs=0.2)
+    first, second = smerl.select([Follower(), Follower()], task=task, budget=2).evidence.means
+    assert -0.2 < first == second
+    first, second = smerl.select([Follower(), Follower()], gym.make(task), 4, selector="equal").evidence.means
+    assert first == second

@@ -24,7 +24,7 @@ from smerl.envs.guards.running_normalisers import (
     running_normalisers,
     statistics_of,
 )
-from smerl.envs.making import GENEROUS_LIMIT, imposed_limit, make_env
+from smerl.envs.making import GENEROUS_LIMIT, imposed_limit, make_env, with_settled_statistics
 from smerl.errors import InputError
 from smerl.harness.selection.episodes import EpisodeSelector
 from smerl.harness.selection.evidence import Evidence
@@ -59,18 +59,21 @@ def player(candidates: Any, env: gym.Env, budget: int, seed: int, cut_short: boo
         candidates.check_fits(env)
     check_seed(seed)
     seeds = episode_seeds(Use.PROBE, seed, budget)
-    played = CutShort(Guarded(env)) if cut_short else env
+    played = with_settled_statistics(env, task) if task else env
+    played = CutShort(Guarded(played)) if cut_short else played
     limit = imposed_limit(task) if task else GENEROUS_LIMIT
-    memories = [Memory(env)] * len(candidates)
+    memories = [Memory(env, collections=True)] * len(candidates)
     with make_env(task) if task and running_normalisers(env) else nullcontext(env) as unshifted:
         source = unshifted if len(running_normalisers(unshifted)) == len(running_normalisers(env)) else env
         statistics = [trained_statistics(candidates[index], source) for index in range(len(candidates))]
 
     def play(index: int, tried: int) -> Episode:
-        memories[index].restore()
+        shared, own = Memory(env, collections=True), memories[index]
+        own.restore()
         with fixed_normalisers(env, statistics[index]):
             episode = play_one(played, _stateful(candidates[index], env), seeds[tried], limit=limit)
-        memories[index] = Memory(env)
+        memories[index] = Memory(env, collections=True)
+        shared.complete_logs(own)
         return episode
 
     return play

@@ -4,6 +4,7 @@ import gymnasium as gym
 
 from smerl.agents.evaluation.rollouts import at_random, roll_out
 from smerl.envs.guards.guarded import layers
+from smerl.envs.guards.own_normalisers import SettledStatistics
 from smerl.envs.guards.running_normalisers import running_normalisers
 from smerl.envs.making import imposed_limit, is_built_in, make_env
 from smerl.learning.normaliser import Normaliser, is_constant, mean_and_deviation
@@ -19,6 +20,8 @@ def task_notes(task: str) -> list[str]:
     with make_env(task) as env:
         if running_normalisers(env):
             notes.append(f"The statistics of NormalizeObservation in {task} are held fixed.")
+        if isinstance(env, SettledStatistics):
+            notes.append(f"{task} keeps running statistics. Each episode starts from those of random actions.")
         if any(isinstance(layer, gym.wrappers.NormalizeReward) and not layer.epsilon for layer in layers(env)):
             notes.append(f"NormalizeReward in {task} is bypassed, so returns are in the units of the raw rewards.")
     return notes

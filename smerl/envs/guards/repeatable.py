@@ -1,5 +1,6 @@
 """Making an environment repeat itself although it has randomness or a memory that `reset(seed=…)` does not reach."""
 
+import operator
 import random
 import sys
 import zlib
@@ -8,7 +9,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 from copy import copy
 from types import CodeType, FunctionType
-from typing import Any
+from typing import Any, cast
 
 import gymnasium as gym
 import numpy as np
@@ -52,7 +53,7 @@ def seeded(env: gym.Env, seed: int) -> Iterator[None]:
 def seed_generators(env: gym.Env, seed: int, stack: ExitStack | None = None) -> None:
     """Seed the generators that `env` holds. Closing `stack` puts their states back."""
     variables = [("np_random", env.unwrapped.np_random)]
-    for _, namespace in _namespaces(env):
+    for _, namespace in namespaces_of(env):
         variables += [(name, item) for name, value in namespace.items() for item in [value, *_items(value)]]
     # A seed follows from the variable's name, so that a generator that appears later changes no other's.
     uses: Counter[str] = Counter()
@@ -84,34 +85,64 @@ def _seed(generator: Any, seed: int, stack: ExitStack) -> None:
 
 
 class Memory:
-    """The numbers, arrays, deques and dicts of numbers that an environment's own code can reach, as they are now."""
+    """The numbers, arrays, deques and dicts of numbers that an environment's own code can reach, as they are now.
 
-    def __init__(self, env: gym.Env) -> None:
+    With `collections`, it also takes in lists, sets and other dicts of data.
+    """
+
+    def __init__(self, env: gym.Env, collections: bool = False) -> None:
+        self._covers = lambda value: is_plain_data(value) or (collections and _is_collection(value))
+        namespaces = [(owner, namespace) for owner, namespace in namespaces_of(env) if owner is not None]
         self._saved = [
             (owner, name, value, copy(value))
-            for owner, namespace in _namespaces(env)
-            if owner is not None
+            for owner, namespace in namespaces
             for name, value in namespace.items()
-            if _is_plain(value) and not name.startswith("__") and name != "_np_random_seed"
+            if self._covers(value) and not name.startswith("__") and name != "_np_random_seed"
+        ]
+        self._class_defaults = [  # `self.count += 1` hides the class's `count = 0`
+            (namespace, name)
+            for owner, namespace in namespaces
+            if namespace is getattr(owner, "__dict__", None)
+            for name, value in vars(type(owner)).items()
+            if isinstance(value, int | float) and name not in namespace
         ]
 
     def restore(self) -> None:
         """Put the saved values back."""
+        for namespace, name in self._class_defaults:
+            cast(dict, namespace).pop(name, None)
         for owner, name, value, content in self._saved:
-            if isinstance(value, deque):
+            if isinstance(value, list | set | dict) and not _is_collection(value):
+                continue  # it has come to hold more than data
+            if isinstance(value, deque | list):
                 value.clear()
                 value.extend(content)
-            elif isinstance(value, dict):
+            elif isinstance(value, dict | set):
                 value.clear()
                 value.update(content)
             elif isinstance(value, np.ndarray) and value.flags.writeable:
                 value[...] = content
             now = getattr(owner, name, value)
-            if now is not value and _is_plain(now):  # a window or a connection that has been opened stays open
+            if now is not value and self._covers(now):  # a window or a connection that has been opened stays open
                 (setattr if isinstance(owner, type) else object.__setattr__)(owner, name, value)  # it may be frozen
 
+    def complete_logs(self, restored: "Memory") -> None:
+        """Give each list that has only grown since `restored` what it held in this memory, and then its new items."""
+        starts = {id(value): content for *_, value, content in restored._saved if isinstance(value, list)}
+        for *_, value, content in self._saved:
+            start = starts.pop(id(value), None)
+            if start is not None and len(start) <= len(value) and all(map(operator.is_, start, value)):
+                value[: len(start)] = content
 
-def _is_plain(value: Any) -> bool:
+
+def _is_collection(value: Any) -> bool:
+    if not isinstance(value, list | set | dict) or len(value) > MOST_NUMBERS:
+        return False
+    data = int | float | str | np.generic | np.ndarray | tuple | list | dict
+    return all(isinstance(item, data) for item in (value.values() if isinstance(value, dict) else value))
+
+
+def is_plain_data(value: Any) -> bool:
     if isinstance(value, np.ndarray):
         return value.size <= MOST_NUMBERS
     if isinstance(value, dict):
@@ -123,7 +154,7 @@ def _belongs_to_task(definition: type | FunctionType, package: str) -> bool:
     """Whether `definition` is from the user's files, or from `package`, which defines the environment."""
     module = str(definition.__module__).partition(".")[0]
     if module in LIBRARIES:
-        return False
+        return definition.__name__ == "RunningMeanStd"  # a task's own normaliser may use Gymnasium's or SB3's
     return module == package or "-packages" not in (getattr(sys.modules.get(module), "__file__", None) or "")
 
 
@@ -138,7 +169,7 @@ def _names_in(code: CodeType) -> list[str]:
     return [*code.co_names, *inner]
 
 
-def _namespaces(env: gym.Env) -> Iterator[tuple[Any, Mapping[str, Any]]]:
+def namespaces_of(env: gym.Env) -> Iterator[tuple[Any, Mapping[str, Any]]]:
     """The variables that the task's own code can reach, each set with its owner if it has one.
 
     They are the attributes of its objects and their classes, and the outer variables that its functions name.
@@ -166,6 +197,6 @@ def _namespaces(env: gym.Env) -> Iterator[tuple[Any, Mapping[str, Any]]]:
         if depth == 0 and not namespaces:  # a library's layer may hold the task's functions or its `Task`
             reached = list(vars(value).values())
         for inner in reached + [item for x in reached for item in _items(x)] if depth < DEPTH else []:
-            if id(inner) not in seen and not _is_plain(inner):
+            if id(inner) not in seen and not is_plain_data(inner):
                 seen.add(id(inner))
                 waiting.append((inner, depth + 1))
