@@ -11,12 +11,14 @@ from gymnasium.envs.mujoco import MujocoEnv
 from gymnasium.envs.registration import EnvSpec
 from gymnasium.vector import AutoresetMode, VectorEnv
 
+from smerl.cores import allowed_cores
 from smerl.envs.guards.guarded import Guarded, declared_limit
 from smerl.envs.guards.own_normalisers import SettledStatistics, holders, settled_values
 from smerl.envs.guards.repeatable import Memory, seeded, seeded_globals
 from smerl.envs.guards.running_normalisers import fix_normalisers, measure, running_normalisers
 from smerl.envs.physics.models import quiet_mujoco
-from smerl.envs.shifts.base import Combined, Shift
+from smerl.envs.shifts.base import Combined, Shift, parts
+from smerl.envs.threaded import ThreadedVectorEnv
 from smerl.envs.wrappers import Shifted
 from smerl.errors import InputError, unknown
 from smerl.imports import import_named
@@ -159,7 +161,17 @@ def make_training_envs(task: str, count: int, shifts: Sequence[Shift] = ()) -> V
     def build() -> gym.Env:
         return Guarded(make_env(task, shifts), imposed_limit(task), keep_info=False)
 
+    if min(allowed_cores(), count) > 1 and _shares_nothing(task, shifts):
+        return ThreadedVectorEnv(build, count, allowed_cores())
     return gym.vector.SyncVectorEnv([build] * count, autoreset_mode=AutoresetMode.SAME_STEP)
+
+
+def _shares_nothing(task: str, shifts: Sequence[Shift]) -> bool:
+    """Whether it is one of Gymnasium's MuJoCo tasks under our shifts. Users' code may draw on global generators."""
+    spec = task_spec(task)
+    is_stock = str(spec.entry_point).startswith("gymnasium.envs.mujoco.") and not spec.additional_wrappers
+    are_ours = all(type(shift).__module__.startswith("smerl.") for shift in parts(Combined(shifts)))
+    return is_stock and are_ours and not spec.kwargs.get("render_mode")
 
 
 def is_mujoco(env: gym.Env) -> bool:

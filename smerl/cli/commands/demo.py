@@ -1,4 +1,4 @@
-"""`smerl demo`: SAC beside SMERL on a cheetah, and ERM beside DivDis on coloured digits, in two processes."""
+"""`smerl demo`: SAC beside SMERL on a cheetah, and ERM beside DivDis on coloured digits, on every core."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -12,9 +12,11 @@ from smerl.api.evaluation import make_evaluation, results_folder
 from smerl.api.training import plan, train
 from smerl.cli.parsing import parse
 from smerl.cli.printing import print_comparisons, print_summary
+from smerl.cores import usable_cores, using_cores
 from smerl.harness.config import EvaluationConfig
 from smerl.harness.folder import Assessment, ResultsFolder
 from smerl.harness.report import write_report
+from smerl.learning.devices import cpu_threads
 from smerl.runs.files import read_json, reading, short_path
 from smerl.runs.folder import RunFolder
 from smerl.runs.monitor import Reporter, progress_bars
@@ -52,12 +54,14 @@ def demo(out: Path, seed: int = 0, steps: int | None = None) -> dict[str, Path]:
     for method, settings in requests.items():
         plan(method, seed=seed, **settings)  # refuses bad settings before any worker starts
     runs = {method: out / "runs" / method for method in requests}
+    threads = max(1, usable_cores() // 2)
     with (
         results_folder(out, {"runs": list(map(str, runs.values()))}, overwrite=_holds_demo(out)) as write,
         progress_bars() as report,
-        LocalExecutor(2, report) as pool,
+        LocalExecutor(min(2, usable_cores()), report, threads) as pool,
     ):
-        write(pool.map(partial(_train_and_evaluate, method, runs[method], seed, requests[method]) for method in runs))
+        work = partial(_train_and_evaluate, seed=seed, threads=threads)
+        write(pool.map(partial(work, method, runs[method], requests[method]) for method in runs))
     return runs
 
 
@@ -69,7 +73,11 @@ def _holds_demo(out: Path) -> bool:
     return list(map(short_path, evaluated[:2])) == [short_path(out / "runs" / method) for method in ("sac", "smerl")]
 
 
-def _train_and_evaluate(method: str, run: Path, seed: int, settings: dict[str, Any], report: Reporter) -> Assessment:
-    train(method, out=run, seed=seed, progress=report, **settings)
+def _train_and_evaluate(
+    method: str, run: Path, settings: dict[str, Any], report: Reporter, *, seed: int, threads: int
+) -> Assessment:
+    # A classifier's rounding would depend on its threads, and a policy's does not.
+    train(method, out=run, seed=seed, threads=threads if "task" in settings else 1, progress=report, **settings)
     conditions = ConditionsReader()(EVALUATION, RunFolder(run).read_record())
-    return with_conditions(make_evaluation(run, EVALUATION).run(report), conditions)
+    with using_cores(threads), cpu_threads(1):
+        return with_conditions(make_evaluation(run, EVALUATION).run(report), conditions)

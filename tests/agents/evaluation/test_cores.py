@@ -15,8 +15,9 @@ from smerl.agents.evaluation.policies import Policies
 from smerl.agents.evaluation.rollouts import lasts_longer, roll_out, roll_out_branching
 from smerl.agents.networks.actor import Actor, ActorSet
 from smerl.cores import using_cores
-from smerl.envs import MotorShift, StuckMotorsShift
-from smerl.envs.making import is_self_contained
+from smerl.envs import ActionNoiseShift, MotorShift, StuckMotorsShift
+from smerl.envs.making import is_self_contained, make_training_envs
+from smerl.envs.threaded import ThreadedVectorEnv
 from smerl.errors import InputError
 
 needs_fork = pytest.mark.skipif(sys.platform != "linux", reason="only Linux forks")
@@ -101,3 +102,26 @@ def test_a_task_that_may_hold_a_connection_is_not_forked(monkeypatch):
     monkeypatch.setitem(gym.registry, "Connected-v0", gym.envs.registration.EnvSpec("Connected-v0", Connected))
     assert not is_self_contained("Connected-v0")
     assert is_self_contained("Pendulum-v1")
+
+
+def test_a_stock_task_steps_alike_on_threads():
+    def trajectory(threads):
+        with using_cores(threads):
+            envs = make_training_envs("Hopper-v5", 3, [ActionNoiseShift(std=0.5)])
+        assert isinstance(envs, ThreadedVectorEnv) == (threads > 1)
+        envs.reset(seed=0)
+        steps = [np.column_stack(envs.step(np.full((3, 3), -1, np.float32))[:4]) for _ in range(40)]
+        envs.close()
+        return np.array(steps)
+
+    alone = trajectory(1)
+    assert alone[:16, :, -2].any(), "an episode must end while both ways take turns"
+    assert np.array_equal(alone, trajectory(2))
+
+
+def test_a_users_shift_is_kept_off_threads():
+    class Own(MotorShift):
+        pass
+
+    with using_cores(2):
+        assert not isinstance(make_training_envs("Hopper-v5", 2, [Own(motors=(0,))]), ThreadedVectorEnv)
