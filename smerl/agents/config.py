@@ -96,6 +96,11 @@ class AgentConfig(FineTuning, TrainingShifts, ReplaySettings, SacSettings, Agent
         return 1
 
     @property
+    def learner_count(self) -> int:
+        """The number of independent learners that the run trains."""
+        return 1
+
+    @property
     def policies(self) -> int:
         """The number of candidates that the run offers."""
         return self.actor_latents

@@ -7,8 +7,9 @@ from typing import Any
 from smerl.api.fingerprints import add_missing_fingerprints, with_fingerprints
 from smerl.api.kinds import kind_of_method
 from smerl.api.loading import load
+from smerl.cores import using_cores
 from smerl.harness.kind import TrainingPlan, TrainingRequest
-from smerl.learning.devices import choose_device, cpu_threads, release_memory
+from smerl.learning.devices import choose_device, cpu_threads, honours_device, release_memory
 from smerl.registry import METHODS
 from smerl.runs.files import writing_to
 from smerl.runs.folder import RunFolder
@@ -51,6 +52,7 @@ def plan(
     ).record
 
 
+@honours_device
 def train(
     method: str,
     *,
@@ -59,7 +61,7 @@ def train(
     out: str | Path,
     seed: int = 0,
     device: str = "auto",
-    threads: int = 1,
+    threads: int | None = None,
     allow: Collection[str] = (),
     progress: bool | Reporter = True,
     **settings: Any,
@@ -75,8 +77,9 @@ def train(
             method, a Minari data set or a D4RL file.
         out: The run's folder.
         seed: The same seed gives the same run on a CPU.
-        device: `auto`, `cpu`, `cuda` or `cuda:N`.
-        threads: CPU threads for torch.
+        device: `cpu`, `cuda` or `cuda:N`. `auto` takes a GPU only for work that is large enough to gain.
+        threads: The CPU cores to use. By default, simulation and a set's learners use all, which changes no result.
+            One network's products use several only if this is given, since their rounding may depend on it.
         allow: The user's modules that the run in `generator` may name.
         progress: Show a progress bar; or a function that takes a label, the steps done, their total and a note.
         **settings: Fields of the method's config, such as `steps`, and flags of the data, such as `label`.
@@ -84,7 +87,12 @@ def train(
     training = _training_plan(method, seed, task=task, data=data, settings=settings, allow=allow)
     torch_device = choose_device(str(device))
     folder = RunFolder(out)
-    with cpu_threads(threads), writing_to(folder.path, folder.record.name), progress_bars(progress) as report:
+    with (
+        using_cores(threads),
+        cpu_threads(threads or 1),
+        writing_to(folder.path, folder.record.name),
+        progress_bars(progress) as report,
+    ):
         training.continue_in(folder)
         if work_remains(folder, training.record):
             training.run(folder, torch_device, report)

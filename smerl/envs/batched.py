@@ -10,6 +10,7 @@ from gymnasium.vector import AutoresetMode, VectorEnv
 from gymnasium.vector.utils import batch_space
 from mujoco.batch import MODEL_FIELDS, Batch
 
+from smerl.cores import allowed_cores
 from smerl.envs.active import ActiveShifts
 from smerl.envs.physics.anatomy import robot_bodies
 from smerl.envs.physics.models import (
@@ -26,12 +27,16 @@ from smerl.envs.shifts.base import Combined, Shift, Step, as_floats, world_of
 from smerl.envs.tasks import Motion, Task, task_named
 from smerl.errors import InputError, check_number
 
+WORK_FOR_A_THREAD = 300
+"""The robots × physics steps × degrees of freedom in one step that repay waking a thread."""
+
 
 class BatchedEnv(VectorEnv):
     """`num_envs` robots on `task` under `shifts`, simulated on `threads` threads. `gym.make_vec` builds it.
 
     Robot i, reset with seed s, matches the wrapped single environment reset with seed s + i, step for step.
     With `autoreset_mode` disabled, a robot whose episode has ended stands still, at no cost, until it is reset.
+    By default there is one thread, or inside a command as many of its cores as gain. Results do not depend on it.
     """
 
     def __init__(
@@ -41,7 +46,7 @@ class BatchedEnv(VectorEnv):
         max_episode_steps: int,
         shifts: Sequence[Shift] = (),
         autoreset_mode: AutoresetMode | str = AutoresetMode.NEXT_STEP,
-        threads: int = 1,
+        threads: int | None = None,
     ) -> None:
         check_number("num_envs", num_envs, 1, whole=True)
         self.num_envs = num_envs
@@ -52,6 +57,9 @@ class BatchedEnv(VectorEnv):
         self.metadata = {"autoreset_mode": self.autoreset_mode}
 
         self.model, self._touch_sensors = _build_model(self.task.xml, Combined(self.shifts))
+        if threads is None:
+            work = num_envs * self.task.frame_skip * self.model.nv
+            threads = max(1, min(allowed_cores(), work // WORK_FOR_A_THREAD))
         self.batch = Batch(self.model, num_envs, threads)
         self.qpos, self.qvel, self._ctrl = map(self.batch.bind, ("qpos", "qvel", "ctrl"))
         self._touches = self.batch.bind("sensordata")[:, -self._touch_sensors :] if self._touch_sensors else None

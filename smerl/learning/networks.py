@@ -12,7 +12,6 @@ from typing import Final
 
 import torch
 from torch import Tensor
-from torch.optim.adam import adam
 
 
 class Mlp:
@@ -22,14 +21,18 @@ class Mlp:
         self.sizes, self.members = tuple(sizes), members
         self.parameters = torch.zeros(members * sum((a + 1) * b for a, b in pairwise(sizes)), device=device)
         self.gradient = torch.zeros_like(self.parameters)
+        self.renew_views()
+
+    def renew_views(self) -> None:
+        """Take each layer's views of `parameters` and `gradient`, as is needed after those have moved in memory."""
         self.layers, self._layer_gradients = self.split(self.parameters), self.split(self.gradient)
 
     def split(self, flat: Tensor) -> list[tuple[Tensor, Tensor]]:
-        """Split `flat` into views of each layer's weight (members, in, out) and bias (members, 1, out)."""
+        """Split `flat`'s last axis into views of each layer's weight (members, in, out) and bias (members, 1, out)."""
         shapes = [(self.members, rows, b) for a, b in pairwise(self.sizes) for rows in (a, 1)]
-        parts = flat.split([m * rows * b for m, rows, b in shapes])
-        views = [part.view(shape) for part, shape in zip(parts, shapes, strict=True)]
-        views[-2] = parts[-2].view(self.members, self.sizes[-1], self.sizes[-2]).mT
+        parts = flat.split([m * rows * b for m, rows, b in shapes], -1)
+        views = [part.unflatten(-1, shape) for part, shape in zip(parts, shapes, strict=True)]
+        views[-2] = parts[-2].unflatten(-1, (self.members, self.sizes[-1], self.sizes[-2])).mT
         return list(zip(views[::2], views[1::2], strict=True))
 
     def initialise(self, generator: torch.Generator, silent_inputs: int = 0) -> "Mlp":
@@ -83,6 +86,18 @@ class Mlp:
         return torch.ops.aten.threshold_backward.grad_input(d_input, trace[layer], 0, grad_input=d_input)
 
 
+def adam_step(*state: list[Tensor], learning_rate: float) -> None:
+    """Run torch's fused kernel, without the sorting of tensors that takes `torch.optim` longer than the step itself.
+
+    `state` is a list each of parameters, gradients, means, squares, and step counts that include this step.
+    """
+    parameters, gradients, means, squares, steps = state
+    torch._fused_adam_(
+        parameters, gradients, means, squares, [], steps,
+        lr=learning_rate, beta1=0.9, beta2=0.999, eps=1e-8, weight_decay=0.0, amsgrad=False, maximize=False,
+    )  # fmt: skip
+
+
 class Adam:
     """Torch's fused Adam on one vector, with its state in plain tensors that a checkpoint can hold."""
 
@@ -93,11 +108,9 @@ class Adam:
         self.steps = parameters.new_zeros(())
 
     def step(self) -> None:
-        adam(
-            [self.parameters], [self.gradient], [self.mean], [self.square], [], [self.steps],
-            fused=True, amsgrad=False, maximize=False,
-            lr=self.learning_rate, beta1=0.9, beta2=0.999, eps=1e-8, weight_decay=0.0,
-        )  # fmt: skip
+        self.steps.add_(1)
+        state = [self.parameters], [self.gradient], [self.mean], [self.square], [self.steps]
+        adam_step(*state, learning_rate=self.learning_rate)
 
     def tensors(self) -> dict[str, Tensor]:
         return {"parameters": self.parameters, "mean": self.mean, "square": self.square, "steps": self.steps}

@@ -1,5 +1,6 @@
 """Running standardisation of inputs, which does not magnify a column that hardly varied."""
 
+from collections.abc import Sequence
 from typing import TypeVar
 
 import numpy as np
@@ -7,6 +8,7 @@ import torch
 from torch import Tensor
 
 from smerl.learning.graphs import graphed
+from smerl.learning.stacks import stack_in_place
 
 Array = TypeVar("Array", Tensor, np.ndarray)
 
@@ -47,10 +49,22 @@ class Normaliser:
         self.held: Tensor | None = None
         """The columns that `update` leaves as they are, if any."""
 
+    @classmethod
+    def stack(cls, parts: Sequence["Normaliser"]) -> "Normaliser":
+        """Return a normaliser of (learners, rows, size) inputs, on the live statistics of each learner's in `parts`."""
+        stacked = cls(0)
+        stacked.mean = stack_in_place([part.mean for part in parts])[:, None]
+        stacked.scale = stack_in_place([part.scale for part in parts])[:, None]
+        stacked.reach = stack_in_place([part.reach for part in parts])[:, None]
+        stacked.moments = stack_in_place([part.moments for part in parts]).transpose(0, 1)[:, :, None]
+        held = [part.held for part in parts if part.held is not None]
+        stacked.held = torch.stack(held)[:, None] if held else None
+        return stacked
+
     @graphed
     def update(self, x: Tensor) -> None:
         x = x.double()
-        self.moments += torch.stack([torch.ones_like(x), x, x * x]).sum(1)
+        self.moments += torch.stack([torch.ones_like(x), x, x * x]).sum(-2).view_as(self.moments)
         mean, square = self.moments[1:] / self.moments[0]
         variance = (square - mean * mean).clamp_(min=0)
         deviation = variance.sqrt()

@@ -5,6 +5,7 @@ A fresh start finds another gait.
 """
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar
 
@@ -16,7 +17,7 @@ from smerl.agents.evaluation.policies import Policies
 from smerl.agents.method import Method
 from smerl.agents.methods.sac_set import SetConfig, SetTrainer, member_seeds
 from smerl.agents.training.kept_actors import Snapshots
-from smerl.agents.training.trainer import OnlineTrainer
+from smerl.agents.training.member import MemberPlan
 from smerl.errors import InputError
 from smerl.runs.fit import Checkpoint, cannot_be_cut
 from smerl.settings import within
@@ -46,6 +47,10 @@ class RestartsConfig(SetConfig):
             raise InputError(f"learners × snapshots must be at most {MOST_POLICIES}, not {self.policies}.")
 
     @property
+    def learner_count(self) -> int:
+        return self.learners
+
+    @property
     def policies(self) -> int:
         return self.learners * self.snapshots
 
@@ -63,37 +68,46 @@ class Restarts(Method[RestartsConfig]):
     @classmethod
     def trainer(cls, config: RestartsConfig, task: str, seed: int, device: torch.device, _: Any = None) -> SetTrainer:
         """Each learner is an instance of this class, whose config has that learner's share of the steps."""
-        return RestartsTrainer(cls, config, task, seed, device)
-
-
-class StumblingTrainer(OnlineTrainer):
-    """At times a robot holds a random action. The replay memory has that action, so the learner learns to recover."""
-
-    config: RestartsConfig
-    share: float
-    """The share of the steps in which a robot stumbles."""
-
-    def _explore(self, observation: torch.Tensor, latent: torch.Tensor, noise: torch.Tensor) -> torch.Tensor:
-        block = self.replay.written // self.config.stumble_steps
-        rng = np.random.default_rng([self.seed, block])  # so there is no state to save
-        stumbles = self._upload(rng.random((len(noise), 1)) < self.share)
-        random_actions = self._upload(rng.uniform(-1, 1, noise.shape).astype(np.float32))
-        return torch.where(stumbles, random_actions, super()._explore(observation, latent, noise))
+        plans = [MemberPlan(seed=member_seed) for member_seed in member_seeds(seed, config.learners)]
+        return RestartsTrainer(cls, config, task, seed, device, plans)
 
 
 class RestartsTrainer(SetTrainer):
+    """Divides the steps in `config` among its learners, which have a seed and a world each in `plans`."""
+
     def __init__(
-        self, method: type[Method], config: RestartsConfig, task: str, seed: int, device: torch.device
+        self,
+        method: type[Method],
+        config: RestartsConfig,
+        task: str,
+        seed: int,
+        device: torch.device,
+        plans: Sequence[MemberPlan],
     ) -> None:
         learner_config = replace(config, steps=math.ceil(config.steps / config.learners))
-        seeds = member_seeds(seed, config.learners)[1:]
-        others = [StumblingTrainer(method, learner_config, task, other_seed, device) for other_seed in seeds]
-        for number, other in enumerate(others, 1):
-            other.share = config.stumbling * number / len(others)
-        super().__init__(method, learner_config, task, seed, device, others)
+        super().__init__(method, learner_config, task, seed, device, plans=plans)
         self.run_config = config
         self.budget = config.steps
         self.snapshots = Snapshots(config.snapshots)
+        self._stumbles: tuple[int, np.ndarray, np.ndarray] | None = None
+
+    def perturbed(self, actions: np.ndarray) -> np.ndarray:
+        """At times a robot holds a random action. The replay memory has that action, so the learner can recover."""
+        block = self.replay.written // self.run_config.stumble_steps
+        if self._stumbles is None or self._stumbles[0] != block:
+            self._stumbles = block, *self._draw_stumbles(block, actions.shape)
+        _, stumbling, random_actions = self._stumbles
+        return np.where(stumbling, random_actions, actions)
+
+    def _draw_stumbles(self, block: int, shape: tuple[int, ...]) -> tuple[np.ndarray, np.ndarray]:
+        """Return which robots stumble in this `block` of steps, and the actions of this `shape` that they hold."""
+        learners, robots, _ = shape
+        stumbling, random_actions = np.zeros((learners, robots, 1), bool), np.zeros(shape, np.float32)
+        for number in range(1, learners):
+            rng = np.random.default_rng([self.members[number].plan.seed, block])  # so there is no state to save
+            stumbling[number] = rng.random((robots, 1)) < self.run_config.stumbling * number / (learners - 1)
+            random_actions[number] = rng.uniform(-1, 1, shape[1:])
+        return stumbling, random_actions
 
     @property
     def spent(self) -> int:

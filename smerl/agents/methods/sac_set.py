@@ -1,6 +1,5 @@
 """K independent SAC runs as the candidates of one run."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -11,6 +10,7 @@ from smerl.agents.config import AgentConfig, LatentConfig
 from smerl.agents.evaluation.policies import Policies
 from smerl.agents.method import Method
 from smerl.agents.networks.actor import Actor, ActorSet, under
+from smerl.agents.training.member import MemberPlan
 from smerl.agents.training.trainer import OnlineTrainer
 from smerl.errors import InputError
 from smerl.runs.fit import Checkpoint
@@ -31,6 +31,10 @@ class SacSetConfig(SetConfig):
     """How many runs to train. Each takes all of --steps, so the set costs this many times as much as one."""
 
     @property
+    def learner_count(self) -> int:
+        return self.members
+
+    @property
     def policies(self) -> int:
         return self.members
 
@@ -46,8 +50,8 @@ class SacSet(Method[SacSetConfig]):
 
     @classmethod
     def trainer(cls, config: SacSetConfig, task: str, seed: int, device: torch.device, _: Any = None) -> "SetTrainer":
-        others = [OnlineTrainer(cls, config, task, other, device) for other in member_seeds(seed, config.members)[1:]]
-        return SetTrainer(cls, config, task, seed, device, others)
+        plans = [MemberPlan(seed=member_seed) for member_seed in member_seeds(seed, config.members)]
+        return SetTrainer(cls, config, task, seed, device, plans=plans)
 
 
 def member_seeds(seed: int, members: int) -> list[int]:
@@ -56,40 +60,20 @@ def member_seeds(seed: int, members: int) -> list[int]:
 
 
 class SetTrainer(OnlineTrainer):
-    """The first member's trainer, which takes the `others` along round by round. The log is the first member's."""
-
-    def __init__(
-        self,
-        method: type[Method],
-        config: AgentConfig,
-        task: str,
-        seed: int,
-        device: torch.device,
-        others: Sequence[OnlineTrainer],
-    ) -> None:
-        super().__init__(method, config, task, seed, device)
-        self.others = others
-
-    def advance(self) -> None:
-        super().advance()
-        for other in self.others:
-            other.advance()
+    """Offers each of its learners as a candidate, and saves each under its number."""
 
     def actors(self) -> list[Actor]:
-        return [trainer.method.actor.copy_to("cpu") for trainer in (self, *self.others)]
+        return [member.method.actor.copy_to("cpu") for member in self.members]
 
     def policies(self) -> Policies:
-        return replace(super().policies(), actor=ActorSet(self.actors()), latents=(), cost=1 + len(self.others))
+        return replace(super().policies(), actor=ActorSet(self.actors()), latents=(), cost=len(self.members))
 
     def checkpoint(self) -> Checkpoint:
-        members = [super().checkpoint(), *(other.checkpoint() for other in self.others)]
+        members = [self._checkpoint_of(member) for member in self.members]
         arrays = {f"member{i}.{name}": x for i, (saved, _) in enumerate(members) for name, x in saved.items()}
         return arrays, {"members": [notes for _, notes in members]}
 
     def restore(self, arrays: dict[str, np.ndarray], notes: dict[str, Any]) -> None:
-        for i, restore in enumerate([super().restore, *(other.restore for other in self.others)]):
-            restore(under(arrays, f"member{i}."), notes["members"][i])
-
-    def close(self) -> None:
-        for trainer in (self, *self.others):
-            trainer.collector.envs.close()
+        super().restore(under(arrays, "member0."), notes["members"][0])
+        for i, member in enumerate(self.members[1:], 1):
+            member.restore(under(arrays, f"member{i}."), notes["members"][i], self.step)

@@ -12,6 +12,7 @@ from torch import Tensor
 from smerl.agents.networks.modules import ModuleFactory, build_network
 from smerl.errors import InputError
 from smerl.learning.normaliser import Normaliser
+from smerl.learning.stacks import MlpStack, Passes, stack_in_place
 from smerl.registry import ONLINE_METHODS
 from smerl.runs.record import RunRecord
 
@@ -40,6 +41,11 @@ def draw(output: Tensor, noise: Tensor) -> Draw:
     return Draw(u.tanh_(), terms.sum(-1).sub_(constant), offset, log_std == raw_log_std)
 
 
+def _squashed(output: Tensor, noise: Tensor | None) -> Tensor:
+    mean, log_std = output.chunk(2, -1)
+    return (mean if noise is None else mean.addcmul(log_std.clamp(*LOG_STD_RANGE).exp(), noise)).tanh()
+
+
 class Actor:
     """One network that holds a policy for each latent. With a `factory`, it is a user's module and not our MLP."""
 
@@ -64,8 +70,7 @@ class Actor:
 
     def act(self, observation: Tensor, latent: Tensor, noise: Tensor | None = None) -> Tensor:
         """Return actions in [-1, 1]. Without `noise`, they are the squashed mean."""
-        mean, log_std = self.network(self.inputs(observation, latent))[0].chunk(2, -1)
-        return (mean if noise is None else mean.addcmul(log_std.clamp(*LOG_STD_RANGE).exp(), noise)).tanh()
+        return _squashed(self.network(self.inputs(observation, latent))[0], noise)
 
     def blank(self, device: torch.device | str) -> "Actor":
         """Return an actor of the same architecture, whose weights have yet to be set."""
@@ -107,6 +112,30 @@ class Actor:
     def load(self, arrays: Mapping[str, np.ndarray]) -> Self:
         load_tensors(self.tensors(), arrays)
         return self
+
+
+class ActorStack:
+    """The live MLP `actors` of several learners in training. Inputs and outputs are (learners, rows, …)."""
+
+    def __init__(self, actors: Sequence[Actor]) -> None:
+        self.networks = MlpStack([actor.network for actor in actors])
+        self.normaliser = Normaliser.stack([actor.normaliser for actor in actors])
+        self._codes = stack_in_place([actor.codes for actor in actors])
+        self._passes: dict[int, tuple[Tensor, Passes]] = {}
+
+    def codes_of(self, latent: Tensor) -> Tensor:
+        return self._codes.gather(1, latent[..., None].expand(-1, -1, self._codes.shape[-1]))
+
+    def act(self, observation: Tensor, latent: Tensor, noise: Tensor) -> Tensor:
+        """Return each learner's actions in [-1, 1] for its own rows."""
+        learners, rows = latent.shape
+        if rows not in self._passes:
+            inputs = observation.new_empty(learners, rows, self.networks.sizes[0])
+            self._passes[rows] = inputs, Passes(self.networks, inputs)
+        inputs, passes = self._passes[rows]
+        torch.cat([self.codes_of(latent), self.normaliser(observation)], -1, out=inputs)
+        passes.forward()
+        return _squashed(passes.outputs[0], noise)
 
 
 class ActorSet:

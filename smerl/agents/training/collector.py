@@ -2,16 +2,15 @@
 
 from collections.abc import Sequence
 from contextlib import AbstractContextManager, nullcontext
-from typing import Any
+from typing import Any, NamedTuple
 
 import gymnasium as gym
 import numpy as np
-import torch
 
 from smerl.agents.evaluation.policies import scale_actions
 from smerl.agents.networks.layout import layout_of
 from smerl.agents.training.history import History, RewardRange
-from smerl.agents.training.replay import BLOWN_UP, Ended, Replay
+from smerl.agents.training.replay import BLOWN_UP, Ended
 from smerl.envs.batched import BatchedEnv
 from smerl.envs.guards.repeatable import seed_generators, seeded_globals
 from smerl.envs.guards.running_normalisers import statistics_of
@@ -27,28 +26,46 @@ def require_finite(values: np.ndarray, what: str) -> None:
         raise TrainingDiverged(f"{what} turned NaN or infinite.")
 
 
-class Collector:
-    """Steps a copy of `task` for each of the `seeds`, and gives each new episode one of the `latents` in turn."""
+class Collected(NamedTuple):
+    """One step of all of a collector's robots."""
 
-    def __init__(self, task: str, seeds: list[int], latents: int, shifts: Sequence[Shift] = ()) -> None:
+    transitions: np.ndarray  # (learners, robots, columns), as `Replay.add` takes them
+    rewards: np.ndarray  # (learners, robots)
+    episodes: list[list[Ended]]  # those that ended, by learner
+
+
+class Collector:
+    """Steps the robots of one or more learners in one simulator, and keeps each learner's statistics.
+
+    Args:
+        task: The task's id. Only a built-in task is known to keep robots apart, as several learners need.
+        seeds: For each learner, a seed for each of its robots.
+        latents: How many latents a learner has. Each new episode gets the next in turn.
+        shifts: The world of all these robots.
+    """
+
+    def __init__(self, task: str, seeds: Sequence[Sequence[int]], latents: int, shifts: Sequence[Shift] = ()) -> None:
+        self.learners, self._robots = len(seeds), len(seeds[0])
+        count = self.learners * self._robots
+        self._seed = seeds[0][0]
         self._built_in = is_built_in(task)
-        with self._seeded(seeds[0]):
-            self.envs = make_training_envs(task, len(seeds), shifts)
+        with self._seeded(self._seed):
+            self.envs = make_training_envs(task, count, shifts)
         self._singles: list[Any] = getattr(self.envs, "envs", [])
         self.action_space: gym.spaces.Box = self.envs.single_action_space  # type: ignore[assignment]
         self.observation_space = self.envs.single_observation_space
         self.layout = layout_of(self._singles[0]) if self._singles else ()
         self.task_statistics = statistics_of(self._singles[0]) if self._singles else []
-        self.reward_range = RewardRange()
-        self._seed = seeds[0]
-        self._failed_rounds = 0
+        self.histories = [History() for _ in seeds]
+        self.reward_ranges = [RewardRange() for _ in seeds]
+        self._failed_rounds = np.zeros(self.learners, np.int64)
         self.resumable = isinstance(self.envs, BatchedEnv)
         """Whether running episodes can be saved. Other simulators' states are out of our reach."""
         self._latent_count = latents
-        self.latents = np.arange(len(seeds)) % latents
-        self.returns, self.rewards, self.first_rewards = np.zeros((3, len(seeds)))
-        self.lengths = np.zeros(len(seeds), np.int64)
-        self.reset(seeds)
+        self.latents = np.tile(np.arange(self._robots) % latents, self.learners)
+        self.returns, self.rewards, self.first_rewards = np.zeros((3, count))
+        self.lengths = np.zeros(count, np.int64)
+        self.reset([seed for of_learner in seeds for seed in of_learner])
 
     def _seeded(self, seed: int) -> AbstractContextManager[None]:
         return nullcontext() if self._built_in else seeded_globals(seed)
@@ -60,16 +77,17 @@ class Collector:
             self.observations = _flat(self.envs.reset(seed=seeds)[0])  # type: ignore[arg-type]
         require_finite(self.observations, "the environment's observations")
 
-    def step(self, actions: np.ndarray, replay: Replay, history: History, step: int) -> tuple[np.ndarray, list[Ended]]:
-        """Take `actions`, in [-1, 1], and store the transitions. Returns the rewards and the episodes that ended."""
+    def step(self, actions: np.ndarray, round_number: int, step: int) -> Collected:
+        """Take `actions`, (robots, motors) in [-1, 1], in this round and at this `step` of each learner's training."""
         require_finite(actions, "the policy's actions")
         commands = scale_actions(actions[:, : self.action_space.low.size], self.action_space)
-        with self._seeded(self._seed + 1 + replay.written):
+        with self._seeded(self._seed + 1 + round_number):
             observations, rewards, terminated, truncated, info = self.envs.step(commands)
         # A SyncVectorEnv moves the info of an episode's last step aside.
         blown_up = info.get("final_info", info)["unstable"]
-        self._failed_rounds = self._failed_rounds + 1 if blown_up.all() else 0
-        if self._failed_rounds == MOST_FAILED_ROUNDS:
+        by_learner = self.learners, self._robots
+        self._failed_rounds = (self._failed_rounds + 1) * blown_up.reshape(by_learner).all(axis=1)
+        if self._failed_rounds.max() == MOST_FAILED_ROUNDS:
             raise TrainingDiverged(
                 "the environment's simulation blows up, or its observations or rewards are NaN or infinite, "
                 "in every step."
@@ -84,37 +102,44 @@ class Collector:
             [self.observations, actions, reached, self.rewards, rewards, ending, ended, self.latents]
         ).astype(np.float32)
         require_finite(row, "the environment's observations or rewards")
-        replay.add(torch.from_numpy(row))
-        self.reward_range.add(rewards, terminated)
+        for learner, reward_range in enumerate(self.reward_ranges):
+            reward_range.add(rewards[self._robots_of(learner)], terminated[self._robots_of(learner)])
 
         # An episode's first step has no previous reward. The last episode's first reward stands in.
         np.copyto(self.first_rewards, rewards, where=self.lengths == 0)
         self.observations, self.rewards = observations, np.where(ended, self.first_rewards, rewards)
         self.returns += rewards
         self.lengths += 1
-        episodes = []
-        for env in finished:
+        episodes: list[list[Ended]] = [[] for _ in self.histories]
+        for env in finished.tolist():
+            learner, robot = divmod(env, self._robots)
+            history = self.histories[learner]
             total, length = float(self.returns[env]), int(self.lengths[env])
             if blown_up[env]:  # cut short, so its return means nothing
                 history.blow_ups += 1
             else:
-                replay.close_episode(int(env), length, total)
                 history.add(total, length, step)
-                episodes.append(Ended(int(env), int(self.latents[env]), length, total))
+                episodes[learner].append(Ended(robot, int(self.latents[env]), length, total))
             self.returns[env], self.lengths[env] = 0.0, 0
             self.latents[env] = history.episodes % self._latent_count  # in turn, so p(z) is uniform
-        return rewards, episodes
+        return Collected(row.reshape(*by_learner, -1), rewards.reshape(by_learner), episodes)
 
-    def arrays(self) -> dict[str, np.ndarray]:
-        """Return live views of the running episodes."""
+    def _robots_of(self, learner: int) -> slice:
+        return slice(learner * self._robots, (learner + 1) * self._robots)
+
+    def arrays(self, learner: int) -> dict[str, np.ndarray]:
+        """Return live views of the running episodes of one `learner`."""
         if not isinstance(self.envs, BatchedEnv):
             return {}
         names = "observations", "latents", "returns", "lengths", "rewards", "first_rewards"
         arrays = {name: getattr(self, name) for name in names} | self.envs.arrays()
-        return {f"episode.{name}": array for name, array in arrays.items()}
+        return {f"episode.{name}": array[self._robots_of(learner)] for name, array in arrays.items()}
 
-    def streams(self) -> list[np.random.Generator]:
-        return self.envs.streams() if isinstance(self.envs, BatchedEnv) else []
+    def streams(self, learner: int) -> list[np.random.Generator]:
+        """Return the live random streams of one `learner`'s robots."""
+        streams = self.envs.streams() if isinstance(self.envs, BatchedEnv) else []
+        count = len(streams) // self.learners
+        return streams[learner * count : (learner + 1) * count]
 
 
 def _flat(observations: Any) -> np.ndarray:

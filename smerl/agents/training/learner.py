@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import cached_property
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -13,21 +14,18 @@ from torch.nn.functional import softplus
 from smerl.agents.config import AgentConfig
 from smerl.agents.networks.actor import LOG_STD_RANGE, Actor, draw
 from smerl.agents.networks.modules import ModuleFactory, ModuleNetwork, build_network
+from smerl.agents.training.learner_stack import LearnerStack, Logged
 from smerl.agents.training.replay import NStepBatch
 from smerl.learning.devices import seeded
-from smerl.learning.graphs import graphed
 from smerl.learning.networks import Adam, Mlp
 from smerl.learning.normaliser import Normaliser
 
 if TYPE_CHECKING:
     from smerl.agents.method import Method
 
-Logged = dict[str, Tensor]
-"""Values whose means go to the log. They stay on their device until it is written."""
-
 
 class Learner:
-    """Each update states its loss and then that loss's hand-written gradient. The tests check it against autograd."""
+    """One learner's networks and optimisers. A `LearnerStack` updates them, alone or with those of others."""
 
     def __init__(
         self, config: AgentConfig, actor: Actor, generator: torch.Generator, critic_factory: ModuleFactory | None = None
@@ -73,68 +71,25 @@ class Learner:
         hint = self.reward_normaliser(previous_reward[:, None]) * self.config.critic_sees_reward
         return torch.cat([self.actor.inputs(observation, latent), hint], -1)
 
+    def actor_turns(self, updates_done: int, count: int) -> tuple[bool, ...]:
+        """Return whether the actor takes part in each of the `count` updates that follow `updates_done`."""
+        numbers = range(updates_done, updates_done + count)
+        return tuple(number >= self.actor_delay and number % self.config.actor_every == 0 for number in numbers)
+
+    @cached_property
+    def stack(self) -> LearnerStack:
+        """This learner alone. It is built on first use, since a method may replace the normalisers before that."""
+        return LearnerStack([self])
+
     def learn(self, batch: NStepBatch, reward: Tensor, updates_done: int) -> None:
         """Make one update for each `batch_size` rows of `batch`. `reward` is (n, rows)."""
-        noise = torch.randn(2, *batch.action.shape, generator=self.generator, device=batch.action.device)
-        count = math.ceil(len(batch.action) / self.config.batch_size)
-        numbers = range(updates_done, updates_done + count)
-        actor_turns = tuple(number >= self.actor_delay and number % self.config.actor_every == 0 for number in numbers)
-        self.logged |= self._learn(batch, reward, noise, actor_turns)
-
-    def _updates(self, batch: NStepBatch, reward: Tensor, noise: Tensor, actor_turns: tuple[bool, ...]) -> Logged:
-        state = self.state(batch.observation, batch.latent, batch.previous_reward)
-        last_state = self.state(batch.last_observation, batch.latent, batch.last_reward)
-        columns = (state, batch.action, (reward * batch.weight).sum(0), batch.discount, last_state, *noise)
-        minibatches = zip(*(column.split(self.config.batch_size) for column in columns), actor_turns, strict=True)
-        logged: Logged = {}
-        for s, action, reward_sum, discount, s_last, last_noise, actor_noise, actor_turn in minibatches:
-            logged |= self.update_critics(s, action, reward_sum + discount * self.soft_value(s_last, last_noise))
-            if actor_turn:
-                logged |= self.update_actor(s, actor_noise)
-        return logged
-
-    _learn = graphed(_updates)
-
-    def soft_value(self, state: Tensor, noise: Tensor) -> Tensor:
-        """Return V(s) = min Q_target(s, a) - T log π(a | s), with a ~ π."""
-        drawn = draw(self.actor.network(state[:, :-1])[0], noise)
-        first, second = self.targets(torch.cat([state, drawn.action], -1))[..., 0]
-        return torch.minimum(first, second).addcmul_(self.temperature, drawn.log_prob, value=-1)
-
-    def update_critics(self, state: Tensor, action: Tensor, target: Tensor) -> Logged:
-        """Minimise ½ (Q(s, a) - target)², for each critic."""
-        trace = self.critics.forward(torch.cat([state, action], -1))
-        error = trace[-1] - target[:, None]
-        self.critics.backward(trace, error / len(state))
-        self.optimisers["critics"].step()
-        self.targets.parameters.lerp_(self.critics.parameters, self.config.tau)
-        return {"critic_loss": error.square_()}
+        self.stack.learn(batch, reward, updates_done)
 
     def update_actor(self, state: Tensor, noise: Tensor) -> Logged:
-        """Minimise T log π(a | s) - min Q(s, a), with a = tanh u and u = μ + σ·noise; then tune T."""
-        temperature = self.temperature
-        trace = self.actor.network.forward(state[:, :-1])
-        action, log_prob, offset, unclipped = draw(trace[-1][0], noise)
-        q_trace = self.critics.forward(torch.cat([state, action], -1))
-        q = q_trace[-1]
-        first_is_lower = q[0] <= q[1]
-        is_lower = torch.stack([first_is_lower, ~first_is_lower]).float()
-        dq_da = self.critics.input_gradient(q_trace, is_lower, slice(state.shape[-1], None))
-
-        # With the noise fixed, ∂log π/∂u = 2a and ∂log π/∂log σ = -1; also ∂a/∂u = 1 - a².
-        d_u = 2 * temperature * action - dq_da * (1 - action * action)
-        d_log_std = (d_u * offset - temperature) * unclipped
-        self.actor.network.backward(trace, torch.cat([d_u, d_log_std], -1)[None] / len(state))
-        self.optimisers["actor"].step()
-        loss = temperature * log_prob - torch.minimum(q[0], q[1])[:, 0]
-        self.update_temperature(log_prob)
-        return {"actor_loss": loss, "ent_coef": temperature}
-
-    def update_temperature(self, log_prob: Tensor) -> None:
-        """Minimise log T · (entropy - target)."""
-        tuner = self.optimisers["temperature"]
-        tuner.gradient.copy_(-log_prob.mean() - self.config.target_entropy * self.actor.motors)
-        tuner.step()
+        """Update the actor and the temperature alone, for a method that trains the critics in its own way."""
+        space, temperature = self.stack.workspace(len(state)), self.temperature
+        space.inputs[..., : state.shape[1]].copy_(state)
+        return {"actor_loss": self.stack.update_actor(space, noise[None], temperature[None]), "ent_coef": temperature}
 
     def tensors(self) -> dict[str, Tensor]:
         """Return live views of what changes in training and is held by no optimiser or normaliser."""
@@ -154,13 +109,29 @@ class AutogradLearner(Learner):
         if critic_factory:
             self.targets.modules.load_state_dict(self.critics.modules.state_dict())
 
-    _learn = Learner._updates
-
     def learn(self, batch: NStepBatch, reward: Tensor, updates_done: int) -> None:
         # Dropout and a user's loss draw from torch's global generator, and a resumed run must draw the same.
         seed = np.random.SeedSequence([self.generator.initial_seed(), updates_done]).generate_state(1).item()
         with seeded(seed, self.generator.device):
-            super().learn(batch, reward, updates_done)
+            self._updates(batch, reward, updates_done)
+
+    def _updates(self, batch: NStepBatch, reward: Tensor, updates_done: int) -> None:
+        noise = torch.randn(2, *batch.action.shape, generator=self.generator, device=batch.action.device)
+        actor_turns = self.actor_turns(updates_done, math.ceil(len(batch.action) / self.config.batch_size))
+        state = self.state(batch.observation, batch.latent, batch.previous_reward)
+        last_state = self.state(batch.last_observation, batch.latent, batch.last_reward)
+        columns = (state, batch.action, (reward * batch.weight).sum(0), batch.discount, last_state, *noise)
+        minibatches = zip(*(column.split(self.config.batch_size) for column in columns), actor_turns, strict=True)
+        for s, action, reward_sum, discount, s_last, last_noise, actor_noise, actor_turn in minibatches:
+            self.logged |= self.update_critics(s, action, reward_sum + discount * self.soft_value(s_last, last_noise))
+            if actor_turn:
+                self.logged |= self.update_actor(s, actor_noise)
+
+    def soft_value(self, state: Tensor, noise: Tensor) -> Tensor:
+        """Return V(s) = min Q_target(s, a) - T log π(a | s), with a ~ π."""
+        drawn = draw(self.actor.network(state[:, :-1])[0], noise)
+        first, second = self.targets(torch.cat([state, drawn.action], -1))[..., 0]
+        return torch.minimum(first, second).addcmul_(self.temperature, drawn.log_prob, value=-1)
 
     def update_critics(self, state: Tensor, action: Tensor, target: Tensor) -> Logged:
         loss = _descend(
@@ -175,7 +146,9 @@ class AutogradLearner(Learner):
     def update_actor(self, state: Tensor, noise: Tensor) -> Logged:
         _, log_prob = self.sample(state, noise)
         loss = _descend(self.actor.network, self.optimisers["actor"], lambda: self.method.actor_loss(state, noise))
-        self.update_temperature(log_prob)
+        tuner = self.optimisers["temperature"]  # it minimises log T · (entropy - target)
+        tuner.gradient.copy_(-log_prob.mean() - self.config.target_entropy * self.actor.motors)
+        tuner.step()
         return {"actor_loss": loss, "ent_coef": self.temperature}
 
 

@@ -1,11 +1,15 @@
 """Replay memory on the learner's device, with n-step sampling and each transition's episode return."""
 
+from collections.abc import Sequence
+from functools import partial
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
+from smerl.learning.draws import draw_for_each
 from smerl.learning.graphs import graphed
+from smerl.learning.stacks import stack_in_place
 
 BLOWN_UP = 2
 """The value that is stored as `terminated` for the step in which a simulation blew up."""
@@ -26,6 +30,12 @@ class NStepBatch(NamedTuple):
     last_reward: Tensor  # (batch,), received on arriving there
     discount: Tensor  # (batch,): what the value there counts for
 
+    def split(self, parts: int) -> list["NStepBatch"]:
+        """Split the batch into this many equal `parts`."""
+        axes = (1 if name in ("reward", "next_observation", "weight") else 0 for name in self._fields)
+        columns = (column.chunk(parts, axis) for column, axis in zip(self, axes, strict=True))
+        return [NStepBatch(*part) for part in zip(*columns, strict=True)]
+
 
 class Ended(NamedTuple):
     """An episode whose last transition is the newest of its `env`."""
@@ -41,16 +51,20 @@ class Replay:
 
     def __init__(self, capacity: int, envs: int, features: int, motors: int, device: torch.device | str) -> None:
         self.rows, self.envs = capacity // envs, envs
-        self._widths = [features, motors, features, 1, 1, 1, 1, 1, 1]  # those of `add`, then the episode's return
-        self.table = torch.empty(self.rows, envs, sum(self._widths), device=device)  # pages are touched on use
+        self.widths = [features, motors, features, 1, 1, 1, 1, 1, 1]  # those of `add`, then the episode's return
+        self.table = torch.empty(self.rows, envs, sum(self.widths), device=device)  # pages are touched on use
         self.written = 0
-        self._reward_scale = torch.ones((), device=device)
-        self._blow_up_reward = torch.zeros((), device=device)
+        self.reward_terms = torch.ones(2, 1, device=device)
+        """The factor on rewards, and the reward for a blow-up."""
+        self.reward_terms[1].zero_()
+        self._set_terms = 1.0, 0.0
 
     def set_rewards(self, scale: float, blow_up: float) -> None:
         """From now on, batches pay `blow_up` for a blow-up, which ends all value, and multiply rewards by `scale`."""
-        self._reward_scale.fill_(scale)
-        self._blow_up_reward.fill_(blow_up)
+        if (scale, blow_up) != self._set_terms:
+            self._set_terms = scale, blow_up
+            self.reward_terms[0].fill_(scale)
+            self.reward_terms[1].fill_(blow_up)
 
     @property
     def filled(self) -> int:
@@ -58,9 +72,7 @@ class Replay:
 
     def add(self, row: Tensor) -> None:
         """Store, by env: observation, action, next observation, previous reward, reward, terminated, ended, latent."""
-        slot = self.table[self.written % self.rows]
-        slot[:, :-1].copy_(row, non_blocking=True)
-        slot[:, -1].fill_(torch.nan)
+        _fill(self.table[self.written % self.rows], row)
         self.written += 1
 
     def close_episode(self, env: int, length: int, episode_return: float) -> None:
@@ -69,7 +81,7 @@ class Replay:
 
     def reached(self, env: int, length: int) -> Tensor:
         """Return the next observations of the last `length` transitions of `env`, as far as they are still stored."""
-        return self.table[:, env].index_select(0, self._newest(length)).split(self._widths, -1)[2]
+        return self.table[:, env].index_select(0, self._newest(length)).split(self.widths, -1)[2]
 
     def _newest(self, count: int) -> Tensor:
         return torch.arange(self.written - min(count, self.rows), self.written, device=self.table.device) % self.rows
@@ -85,37 +97,87 @@ class Replay:
     @graphed
     def _batch(self, starts: Tensor, n: int, gamma: float) -> NStepBatch:
         steps = torch.arange(n, device=self.table.device)[:, None]
-        picked = self._gather(starts + steps * self.envs)
-        observation, action, next_observation, *scalars = picked.split(self._widths, -1)
-        previous_reward, reward, terminated, ended, latent, episode_return = (column[..., 0] for column in scalars)
-        inside = ended.cumsum(0) == ended  # no earlier transition of the sequence ended the episode
-        length = inside.sum(0)
-        last = length - 1, torch.arange(len(starts), device=self.table.device)
-        return NStepBatch(
-            observation=observation[0],
-            previous_reward=previous_reward[0],
-            action=action[0],
-            latent=latent[0].long(),
-            episode_return=episode_return[0],
-            reward=torch.where(terminated == BLOWN_UP, self._blow_up_reward, reward) * self._reward_scale,
-            next_observation=next_observation,
-            weight=inside * gamma**steps,
-            last_observation=next_observation[last],
-            last_reward=reward[last],
-            discount=(terminated[last] == 0) * gamma**length,  # a time limit is not a death: it bootstraps
-        )
+        return _sequences(self._gather(starts + steps * self.envs), self.widths, steps, gamma, self.reward_terms[None])
 
     def sample_recent(self, count: int, window: int, generator: torch.Generator | None) -> tuple[Tensor, Tensor]:
         """Draw next observations and latents from among the newest `window` transitions."""
         rows = min(self.filled, max(1, window // self.envs))
-        columns = self._gather(self._draw(count, rows, 1, generator)).split(self._widths, -1)
+        columns = self._gather(self._draw(count, rows, 1, generator)).split(self.widths, -1)
         return columns[2], columns[-2][:, 0].long()
 
+    def span(self, rows: int, n: int) -> tuple[int, int]:
+        """Return the range of the numbers of transitions in the newest `rows` rows that have n - 1 more after them."""
+        return (self.written - rows) * self.envs, (self.written - n + 1) * self.envs
+
     def _draw(self, count: int, rows: int, n: int, generator: torch.Generator | None) -> Tensor:
-        """Draw the numbers of transitions in the newest `rows` rows that have n - 1 more after them."""
-        low, high = (self.written - rows) * self.envs, (self.written - n + 1) * self.envs
-        return torch.randint(low, high, (count,), generator=generator, device=self.table.device)
+        return torch.randint(*self.span(rows, n), (count,), generator=generator, device=self.table.device)
 
     def _gather(self, numbers: Tensor) -> Tensor:
         flat = self.table.flatten(0, 1)
         return flat.index_select(0, numbers.flatten() % len(flat)).unflatten(0, numbers.shape)
+
+
+class ReplayStack:
+    """The `replays` of several learners, which are still empty and fill in step, as rows of one table."""
+
+    def __init__(self, replays: Sequence[Replay]) -> None:
+        self._replays, first = replays, replays[0]
+        self._table = first.table.new_empty(len(replays), *first.table.shape)
+        for replay, table in zip(replays, self._table, strict=True):
+            replay.table = table
+        self._reward_terms = stack_in_place([replay.reward_terms for replay in replays])
+        self._size = first.rows * first.envs
+        self._offsets = torch.arange(len(replays), device=first.table.device)[:, None] * self._size
+
+    def add(self, rows: Tensor) -> None:
+        """Give each memory its one of `rows`, as `Replay.add` does."""
+        first = self._replays[0]
+        _fill(self._table[:, first.written % first.rows], rows)
+        for replay in self._replays:
+            replay.written += 1
+
+    def sample(self, count: int, n: int, gamma: float, generators: Sequence[torch.Generator]) -> NStepBatch:
+        """Draw `count` sequences from each memory in turn, as `Replay.sample` does, and return them as one batch."""
+        first = self._replays[0]
+        starts = draw_for_each(partial(torch.randint, *first.span(first.filled, n)), (count,), generators)
+        return self._batch(starts, n, gamma)
+
+    @graphed
+    def _batch(self, starts: Tensor, n: int, gamma: float) -> NStepBatch:
+        first = self._replays[0]
+        steps = torch.arange(n, device=starts.device)[:, None]
+        numbers = (starts + steps[..., None] * first.envs) % self._size + self._offsets
+        picked = self._table.flatten(0, 2).index_select(0, numbers.flatten()).unflatten(0, (n, -1))
+        return _sequences(picked, first.widths, steps, gamma, self._reward_terms)
+
+
+def _fill(slot: Tensor, transitions: Tensor) -> None:
+    slot[..., :-1].copy_(transitions, non_blocking=True)
+    slot[..., -1].fill_(torch.nan)
+
+
+def _sequences(picked: Tensor, widths: list[int], steps: Tensor, gamma: float, reward_terms: Tensor) -> NStepBatch:
+    """Make a batch of `picked`, (n, batch, columns), in which each learner in `reward_terms` has an equal share."""
+    n, count, _ = picked.shape
+    observation, action, next_observation, scalars = picked.split([*widths[:3], len(widths) - 3], -1)
+    previous_reward, reward, terminated, ended, latent, episode_return = scalars.permute(2, 0, 1).contiguous()
+    inside = ended.cumsum(0) == ended  # no earlier transition of the sequence ended the episode
+    length = inside.sum(0)
+    last = picked.flatten(0, 1).index_select(0, torch.arange(-count, 0, device=picked.device).add_(length, alpha=count))
+    _, _, last_observation, _, last_reward, last_terminated, *_ = last.split(widths, -1)
+    scale, blow_up = reward_terms.unbind(1)
+    by_learner = n, len(reward_terms), -1
+    paid = torch.where(terminated.view(by_learner) == BLOWN_UP, blow_up, reward.view(by_learner)) * scale
+    return NStepBatch(
+        observation=observation[0],
+        previous_reward=previous_reward[0],
+        action=action[0],
+        latent=latent[0].long(),
+        episode_return=episode_return[0],
+        reward=paid.view(n, count),
+        next_observation=next_observation,
+        weight=inside * gamma**steps,
+        last_observation=last_observation,
+        last_reward=last_reward[:, 0],
+        discount=(last_terminated[:, 0] == 0) * gamma**length,  # a time limit is not a death: it bootstraps
+    )

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from contextlib import closing
 from dataclasses import asdict, replace
 from functools import cache
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
@@ -22,6 +23,7 @@ from smerl.envs.fingerprints import task_fingerprint
 from smerl.envs.making import make_env
 from smerl.errors import InputError, check_number
 from smerl.harness.kind import TrainingPlan
+from smerl.learning.devices import cpu_threads, worthwhile
 from smerl.runs.checksums import digest, fingerprint
 from smerl.runs.files import plain, read_json, reading, write_json
 from smerl.runs.fit import fit
@@ -30,6 +32,9 @@ from smerl.runs.monitor import Reporter
 from smerl.runs.record import POLICY_KINDS, Kind, RunRecord
 from smerl.runs.variants import differences, variant_text
 from smerl.settings import updated
+
+LEAST_THREADED_WORK = 10_000_000
+"""The multiply-adds in a pass of the critics from which torch's own threads gain. A set has threads of its own."""
 
 
 class OnlineTraining(TrainingPlan):
@@ -47,6 +52,7 @@ class OnlineTraining(TrainingPlan):
             raise InputError(f"{name} builds its own actor_network, so it cannot take the weights in start_from.")
         self.method = method
         self.config = _fitted(name, updated(defaults, settings), defaults, task, features)
+        self.features = features
         self.record = RunRecord(
             kind=Kind.ONLINE,
             method=name,
@@ -68,8 +74,15 @@ class OnlineTraining(TrainingPlan):
         self.record = replace(self.record, fingerprints=fingerprints)
 
     def run(self, folder: RunFolder, device: torch.device, report: Reporter) -> None:
-        record = self.record
-        with closing(self.method.trainer(self.config, record.problem, record.seed, device, self.reference)) as trainer:
+        record, config = self.record, self.config
+        critic_weights = sum(inputs * outputs for inputs, outputs in pairwise([self.features, *config.hidden, 1]))
+        multiply_adds = 2 * config.batch_size * critic_weights
+        device = worthwhile(device, config.learner_count * multiply_adds)
+        splits_products = config.learner_count == 1 and multiply_adds >= LEAST_THREADED_WORK
+        with (
+            cpu_threads(torch.get_num_threads() if splits_products else 1),
+            closing(self.method.trainer(config, record.problem, record.seed, device, self.reference)) as trainer,
+        ):
             fit(trainer, folder, record, report)
             write_json(folder.summary, asdict(_summary(trainer)))
 
@@ -164,7 +177,7 @@ def _task_warnings(trainer: OnlineTrainer) -> list[str]:
     if blow_ups := trainer.history.blow_ups:
         episodes = blow_ups + trainer.history.episodes
         warnings.append(f"{blow_ups:,} of {episodes:,} training episodes blew up, or gave NaN or infinite values.")
-    if trainer.collector.reward_range.is_mostly_offset:
+    if trainer.members[0].reward_range.is_mostly_offset:
         warnings.append("The rewards differ by less than 0.1% of their size, which is hard to learn from. Centre them.")
     return warnings
 

@@ -1,27 +1,30 @@
 """The trainers of policies. Online, each round steps every robot once and then learns."""
 
 from abc import abstractmethod
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass
+from itertools import groupby
 from statistics import fmean
 from typing import Any
 
 import numpy as np
 import torch
-from gymnasium.spaces import flatdim
 
 from smerl.agents.config import AgentConfig, ConstrainedConfig, LatentConfig
 from smerl.agents.evaluation.policies import Policies
 from smerl.agents.evaluation.rollouts import play, returns_of
 from smerl.agents.method import Method, Reference
-from smerl.agents.networks.actor import Actor, load_tensors
+from smerl.agents.networks.actor import Actor
 from smerl.agents.networks.stored_reach import with_reach
-from smerl.agents.training.collector import Collector, require_finite
-from smerl.agents.training.history import History, RewardRange
-from smerl.agents.training.kept_actors import VALIDATION_EPISODES, LastFeasible, is_feasible
-from smerl.agents.training.replay import Replay
+from smerl.agents.training.collector import Collector
+from smerl.agents.training.groups import Groups, overrides
+from smerl.agents.training.history import History
+from smerl.agents.training.kept_actors import VALIDATION_EPISODES, is_feasible
+from smerl.agents.training.member import Member, MemberPlan
 from smerl.agents.training.starting_point import adopt, levels_of, read_start
-from smerl.learning.devices import arrays_of
-from smerl.learning.graphs import graphed
+from smerl.cores import allowed_cores
+from smerl.envs.making import is_built_in
+from smerl.learning.graphs import uses_graphs
 from smerl.runs.fit import Checkpoint, Trainer, TrainerState, cannot_be_cut
 from smerl.runs.folder import RunFolder
 from smerl.seeds import Use, episode_seeds
@@ -53,7 +56,19 @@ class OnlineTrainerState(TrainerState):
 
 
 class OnlineTrainer(PolicyTrainer):
-    """Trains one instance of the class `method` on `task`. `reference` is R*, if the warm-up need not find it."""
+    """Trains independent instances of the class `method` on `task`, in step with each other.
+
+    The attributes `method`, `replay`, `history` and the like are those of the first, and so is the log.
+
+    Args:
+        method: The class of each learner.
+        config: Each learner's settings.
+        task: The task's id.
+        seed: The run's seed.
+        device: Where the networks and the replay memories live.
+        reference: R*, if the warm-up need not find it.
+        plans: Each learner's seed and world. By default there is one learner, with the run's seed.
+    """
 
     state: OnlineTrainerState
 
@@ -65,23 +80,34 @@ class OnlineTrainer(PolicyTrainer):
         seed: int,
         device: torch.device,
         reference: Reference | None = None,
+        plans: Sequence[MemberPlan] = (),
     ) -> None:
         self.config, self.task, self.seed, self.device = config, task, seed, device
         self.budget = config.steps
         self.checkpoint_every = config.checkpoint_every
         self.given_reference = reference
-        self._torch_seed, *env_seeds = episode_seeds(Use.TRAIN, seed, 1 + config.envs)
         self.shifts = [shift for _, shift in levels_of(task, config).values()]
-        self.collector = Collector(task, env_seeds, config.actor_latents, [*self.shifts, *config.method_shifts()])
-        features, motors = map(flatdim, (self.collector.observation_space, self.collector.action_space))
-        self.generator = torch.Generator(device).manual_seed(self._torch_seed)
-        self.method = method(config, features, motors, self.generator)
+        self.collectors: list[Collector] = []
+        self.members: list[Member] = []
+        for sharing in _by_simulator(plans or [MemberPlan(seed=seed)], method, task):
+            seeds = [plan.seeds(config.envs)[1] for plan in sharing]
+            shifts = [*self.shifts, *config.method_shifts(), *sharing[0].shifts]
+            collector = Collector(task, seeds, config.actor_latents, shifts)
+            self.collectors.append(collector)
+            self.members += [Member(method, config, plan, collector, i, device) for i, plan in enumerate(sharing)]
         if config.start_from:
-            adopt(self.method.actor, read_start(config.start_from, config.start_latent))
-        self.feasible = LastFeasible(self.method.actor)
-        self.replay = Replay(config.replay_size, config.envs, features, motors + self.method.disturbances, device)
-        self.history = History()
+            start = read_start(config.start_from, config.start_latent)
+            for member in self.members:
+                adopt(member.method.actor, start)
+        self.groups = Groups(self.members, device, allowed_cores())
+        first = self.members[0]
+        self.method, self.replay, self.generator = first.method, first.replay, first.generator
+        self.collector, self.feasible = first.collector, first.feasible
         self.state = OnlineTrainerState()
+
+    @property
+    def history(self) -> History:
+        return self.members[0].history
 
     @property
     def step(self) -> int:
@@ -116,54 +142,68 @@ class OnlineTrainer(PolicyTrainer):
         return f"return {self.history.typical:.0f}" if self.history.returns else ""
 
     def advance(self) -> None:
-        # Seeding each round leaves no generator state to save, so a run can continue on another device.
-        self.generator.manual_seed(self._torch_seed + 1 + self.replay.written)
+        for member in self.members:
+            member.seed_round()
+        actions = self._act()
+        if uses_graphs(self.device):
+            self._learn()  # from the steps before this one, so that the GPU learns while the CPU simulates
+            self._collect(actions)
+        else:
+            self._collect(actions)
+            self._learn()
         config = self.config
-        self._collect()
-        gathered = self.replay.written * config.envs - config.random_steps
-        if gathered > 0:
-            self._fit_rewards()
-        while (due := int(gathered * config.updates_per_step) - self.state.updates) > 0:
-            if self.replay.written < config.n_step:
-                break
-            count = min(due, 16)  # drawing for several updates at once is faster
-            self.method.update(self.replay, count, self.state.updates)
-            self.state.updates += count
         if isinstance(config, LatentConfig) and not self.method.latents_active:
             self._watch_warmup(config)
         elif isinstance(config, ConstrainedConfig):
             self._watch_constraint(config)
 
-    def _fit_rewards(self) -> None:
-        rewards = self.collector.reward_range
-        if (change := rewards.rescale()) < 1 and self.state.updates:
-            self.method.rescale_values(change)
-        self.replay.set_rewards(rewards.scale, rewards.worst_value(self.config.gamma))
+    def _act(self) -> np.ndarray:
+        """Return training actions, as (learners, robots, columns). This is a round's only wait for a GPU."""
+        by_learner = len(self.members), self.config.envs
+        observations = np.concatenate([collector.observations for collector in self.collectors])
+        latents = np.concatenate([collector.latents for collector in self.collectors])
+        at_random = self.step < self.config.random_steps and not self.config.start_from  # a trained policy acts at once
+        inputs = self._upload(observations.reshape(*by_learner, -1)), self._upload(latents.reshape(by_learner))
+        actions = self.groups.act(*inputs, at_random).cpu().numpy()
+        return actions if at_random else self.perturbed(actions)
 
-    def _collect(self) -> None:
-        actor = self.method.actor
-        shape = self.config.envs, actor.motors + self.method.disturbances
-        observation = self._upload(self.collector.observations)
-        actor.normaliser.update(observation)
-        fresh = not self.config.start_from  # a trained policy acts from the first step
-        if fresh and self.step < self.config.random_steps:
-            actions = torch.rand(shape, generator=self.generator, device=self.device) * 2 - 1
-        else:
-            noise = torch.randn(shape, generator=self.generator, device=self.device)
-            actions = self._explore(observation, self._upload(self.collector.latents), noise)
-        chosen = actions.cpu().numpy()
-        self.method.disturb(self.collector.envs, chosen[:, actor.motors :])
-        rewards, episodes = self.collector.step(chosen, self.replay, self.history, self.step)
-        self.method.learner.reward_normaliser.update(self._upload(rewards[:, None]))
-        for episode in episodes:
-            self.method.end_episode(episode, self.replay)
+    def perturbed(self, actions: np.ndarray) -> np.ndarray:
+        """Return what the robots do, and the replay memories store, when their policies choose these `actions`."""
+        return actions
+
+    def _collect(self, actions: np.ndarray) -> None:
+        for member, chosen in zip(self.members, actions, strict=True):
+            member.method.disturb(member.collector.envs, chosen[:, self.method.actor.motors :])
+        steps, first = [], 0
+        for collector in self.collectors:
+            chosen = actions[first : first + collector.learners].reshape(-1, actions.shape[-1])
+            steps.append(collector.step(chosen, self.replay.written, self.step))
+            first += collector.learners
+        transitions = np.concatenate([step.transitions for step in steps])
+        rewards = np.concatenate([step.rewards for step in steps])
+        self.groups.store(self._upload(transitions), self._upload(rewards[..., None]))
+        for member, episodes in zip(self.members, (x for step in steps for x in step.episodes), strict=True):
+            for episode in episodes:
+                member.replay.close_episode(episode.env, episode.length, episode.total)
+            for episode in episodes:
+                member.method.end_episode(episode, member.replay)
+
+    def _learn(self) -> None:
+        config = self.config
+        gathered = self.replay.written * config.envs - config.random_steps
+        if gathered <= 0:
+            return
+        for member in self.members:
+            member.fit_rewards(has_learned=self.state.updates > 0)
+        if self.replay.written < config.n_step:
+            return
+        while (due := int(gathered * config.updates_per_step) - self.state.updates) > 0:
+            count = min(due, 16)  # drawing for several updates at once is faster
+            self.groups.update(count, self.state.updates)
+            self.state.updates += count
 
     def _upload(self, array: np.ndarray) -> torch.Tensor:
         return torch.from_numpy(array).to(self.device, non_blocking=True)  # the last update may still be running
-
-    @graphed
-    def _explore(self, observation: torch.Tensor, latent: torch.Tensor, noise: torch.Tensor) -> torch.Tensor:
-        return self.method.explore(observation, latent, noise)
 
     def _watch_warmup(self, config: LatentConfig) -> None:
         limit, reference = config.warmup * config.steps, self.given_reference
@@ -199,46 +239,34 @@ class OnlineTrainer(PolicyTrainer):
         return returns_of(episodes)
 
     def close(self) -> None:
-        self.collector.envs.close()
-
-    def _tensors(self) -> dict[str, torch.Tensor]:
-        return self.method.tensors() | self.feasible.tensors() | {"replay": self.replay.table[: self.replay.filled]}
+        self.groups.close()
+        for collector in self.collectors:
+            collector.envs.close()
 
     def checkpoint(self) -> Checkpoint:
-        arrays = arrays_of(self._tensors())
-        for name in self.method.tensors():
-            require_finite(arrays[name], "the networks' weights")
-        return arrays | self.collector.arrays(), {
-            "steps": self.config.steps,
-            "rounds": self.replay.written,
-            "course": asdict(self.state),
-            "history": asdict(self.history),
-            "rewards": asdict(self.collector.reward_range),
-            "parted": self.method.latents_active,
-            "reference": self.method.reference and asdict(self.method.reference),
-            "feasible_at": self.feasible.step,
-            "streams": [stream.bit_generator.state for stream in self.collector.streams()],
-        }
+        return self._checkpoint_of(self.members[0])
+
+    def _checkpoint_of(self, member: Member) -> Checkpoint:
+        arrays, notes = member.checkpoint()
+        return arrays, {"steps": self.config.steps, "course": asdict(self.state)} | notes
 
     def restore(self, arrays: dict[str, np.ndarray], notes: dict[str, Any]) -> None:
         self.replay.written = notes["rounds"]
-        self.feasible.step = notes["feasible_at"]
         self.state = OnlineTrainerState(**notes["course"])
-        self.history = History(**notes["history"])
-        self.collector.reward_range = RewardRange(**notes.get("rewards", {}))
         if self.config.steps < notes["steps"] and self.step - self.config.steps >= self.config.envs:
             raise cannot_be_cut(self.step)
         if isinstance(self.config, LatentConfig) and notes["steps"] != self.config.steps:
             self.state.extended = True  # the length of the warm-up depends on the steps
             if self.state.warmup_cut and self.step < self.config.warmup * self.config.steps:
-                notes, self.feasible.step = notes | {"parted": False}, None  # there is now time to finish the warm-up
-        if notes["parted"]:
-            self.method.activate_latents(notes["reference"] and Reference(**notes["reference"]))
-        load_tensors(self._tensors(), arrays)
-        for name, array in self.collector.arrays().items():
-            array[...] = arrays[name]
-        for stream, state in zip(self.collector.streams(), notes["streams"], strict=True):
-            stream.bit_generator.state = state
-        if not self.collector.resumable:
-            self.replay.cut()
-            self.collector.reset(episode_seeds(Use.TRAIN, self._torch_seed + self.step, self.config.envs))
+                notes = notes | {"parted": False, "feasible_at": None}  # there is now time to finish the warm-up
+        self.members[0].restore(arrays, notes, self.step)
+
+
+def _by_simulator(plans: Sequence[MemberPlan], method: type[Method], task: str) -> list[list[MemberPlan]]:
+    """Group neighbours whose robots can share a simulator, which holds one world.
+
+    A user's task may have state or randomness that all its robots share, and `disturb` is given a whole simulator.
+    """
+    if not is_built_in(task) or overrides(method, "disturb"):
+        return [[plan] for plan in plans]
+    return [list(sharing) for _, sharing in groupby(plans, key=lambda plan: list(plan.shifts))]

@@ -43,7 +43,7 @@ def test_stumbles_rise_evenly_over_the_learners_and_reach_the_replay_memory():
     for _ in range(40):
         trainer.advance()
     shares = []
-    for learner in (trainer, *trainer.others):
+    for learner in trainer.members:
         blocks = learner.replay.table[:40, :, 2:4].reshape(10, 4, 64, 2)  # the actions follow two observations
         shares.append((blocks == blocks[:, :1]).all(dim=(1, 3)).float().mean().item())
     assert shares == pytest.approx([0, 0.3, 0.6], abs=0.06)

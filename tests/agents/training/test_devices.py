@@ -95,8 +95,8 @@ def test_a_round_stays_on_its_device_and_waits_only_for_the_actions(name, meta):
     part(trainer)
     rounds(trainer, 3)  # past the end of an episode
     assert trainer.state.updates > 3
-    actions = 4, trainer.method.actor.motors + trainer.method.disturbances
-    assert meta.waits == [("read", actions)] * 7 * {"sac-set": 5, "restarts": 4}.get(name, 1)
+    actions = len(trainer.members), 4, trainer.method.actor.motors + trainer.method.disturbances
+    assert meta.waits == [("read", actions)] * 7
     assert {x.device.type for x in (trainer.replay.table, *trainer.method.tensors().values())} == {"meta"}
 
 
@@ -202,7 +202,7 @@ def test_an_update_never_waits_for_the_gpu(name):
     torch.cuda.set_sync_debug_mode("error")
     try:
         for done in (0, 3, 6, 9):
-            trainer.method.update(trainer.replay, 3, done)
+            trainer.groups.update(3, done)
         with pytest.raises(RuntimeError, match="synchroniz"):
             trainer.method.learner.log_temperature.item()
     finally:
@@ -219,7 +219,7 @@ def test_a_gpu_finds_the_gradients_that_a_cpu_finds():
     gradients = []
     for trainer in (cpu, gpu):
         moved, method = NStepBatch(*(x.to(trainer.device) for x in windows)), trainer.method
-        method.learner._learn(moved, moved.reward, noise.to(trainer.device), (True,))
+        method.learner.stack._updates(moved, moved.reward, noise[None].to(trainer.device), (True,))
         method.discriminator._descend(moved.observation, moved.latent)
         gradients.append({name: optimiser.gradient.cpu() for name, optimiser in method.optimisers.items()})
     torch.testing.assert_close(*gradients, atol=1e-4, rtol=1e-3)

@@ -39,11 +39,18 @@ def inputs():
     return torch.randn(BATCH, 1 + FEATURES + 1), torch.randn(BATCH, MOTORS)
 
 
+def loaded(learner, state, action):
+    space = learner.stack.workspace(BATCH)
+    space.inputs.copy_(torch.cat([state, action], -1))
+    return space
+
+
 def test_the_soft_value_is_the_lower_target_critic_plus_entropy(learner):
     state, noise = inputs()
     action, log_prob = sample(learner, learner.actor.network.parameters, state, noise)
     q = apply(learner.targets, learner.targets.parameters, torch.cat([state, action], -1))[..., 0]
-    torch.testing.assert_close(learner.soft_value(state, noise), q.min(0).values - TEMPERATURE * log_prob)
+    [value] = learner.stack.soft_value(loaded(learner, state, noise), noise[None], learner.temperature[None])
+    torch.testing.assert_close(value, q.min(0).values - TEMPERATURE * log_prob)
 
 
 def test_the_critics_descend_their_squared_error_and_the_targets_follow(learner):
@@ -51,7 +58,7 @@ def test_the_critics_descend_their_squared_error_and_the_targets_follow(learner)
     flat, old_targets = (learner.critics.parameters.clone().requires_grad_(), learner.targets.parameters.clone())
     q = apply(learner.critics, flat, torch.cat([state, action], -1))[..., 0]
     (0.5 * (q - target).square().mean(1).sum()).backward()
-    learner.update_critics(state, action, target)
+    learner.stack.update_critics(loaded(learner, state, action), target[None])
     torch.testing.assert_close(learner.critics.gradient, flat.grad)
     torch.testing.assert_close(learner.targets.parameters, 0.75 * old_targets + 0.25 * learner.critics.parameters)
 
