@@ -99,6 +99,17 @@ class BatchedEnv(VectorEnv):
         if stale.any():
             self.batch.set_const(stale)
 
+    def _simulate(self, robots: np.ndarray | None) -> np.ndarray:
+        """Take one control step, and return who met an obstacle at any of its physics steps."""
+        touched = np.zeros(self.num_envs, bool)
+        if self._touches is None:
+            self.batch.step(robots, self.task.frame_skip)
+            return touched
+        for _ in range(self.task.frame_skip):
+            self.batch.step(robots, 1)
+            touched |= self._touches.any(axis=1)
+        return touched
+
     def _sense(self, mask: np.ndarray) -> None:
         """Shifts of observations draw and remember, so each new observation passes them exactly once."""
         if mask.any():
@@ -143,7 +154,7 @@ class BatchedEnv(VectorEnv):
             step.settle()
             self._derive_constants(step)
             self._ctrl[:] = step.action
-            self.batch.step(~resting if resting.any() else None, self.task.frame_skip)
+            touched = self._simulate(~resting if resting.any() else None)
             motion = Motion(self.qpos, self.qvel, previous_qpos, self._ctrl, self._seconds, self._goal)
             reward, terminated = self.task.judge(motion)
             reward = np.array(reward, float)  # a task's may be a view of the state
@@ -153,7 +164,7 @@ class BatchedEnv(VectorEnv):
         truncated = unstable | (self._time >= self.max_episode_steps)
         info = {"unstable": unstable}
         if self._touches is not None:
-            info["touched"] = self._touches.any(axis=1) & ~resting
+            info["touched"] = touched & ~resting
         if (void := unstable | resting).any():
             self.qpos[void], self.qvel[void] = previous_qpos[void], previous_qvel[void]
             reward[void], terminated[void], truncated[resting], unstable[resting] = 0.0, False, False, False

@@ -416,7 +416,6 @@ def test_a_bounce_off_the_obstacle_within_one_step_is_a_touch(task):
         <actuator><motor joint="x" ctrlrange="-1 1"/></actuator>""")
     puck.frame_skip = 100
     puck.start = lambda model, rng: (np.zeros(1), np.full(1, 3.0))
-    env = s.Obstacle(TaskEnv(puck), height=0.5, x=0.4)
-    env.reset(seed=0)
-    assert [env.step(np.zeros(1))[4]["touched"] for _ in range(2)] == [True, False]
-    assert env.unwrapped.data.qvel[0] < 0
+    for steps, touched in ((1, True), (2, False)):
+        data, _, info = play(puck, [s.ObstacleShift(height=0.5, x=0.4)], 0, steps)
+        assert (info["touched"], data.qvel[0] < 0) == (touched, True)
