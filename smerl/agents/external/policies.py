@@ -1,6 +1,7 @@
 """Policies that smerl did not train, as candidates: Stable-Baselines3 models, and any object with `predict`."""
 
 import hashlib
+import zipfile
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import partial
@@ -156,7 +157,9 @@ def is_external(source: Any) -> bool:
     path = Path(source)
     if path.is_dir():
         return not (path / "run.json").exists() and any(path.glob("*.zip"))
-    return path.suffix.lower() == ".zip" or (":" in path.name and not path.exists())
+    if path.exists():  # SB3 adds no suffix to a name with a dot in it, such as sac_lr0.001
+        return path.suffix.lower() == ".zip" or zipfile.is_zipfile(path)
+    return path.suffix.lower() == ".zip" or ":" in path.name or Path(f"{path}.zip").is_file()
 
 
 def open_external(source: Any, unpickle: bool) -> ExternalPolicies:
@@ -173,6 +176,8 @@ def open_external(source: Any, unpickle: bool) -> ExternalPolicies:
             f"Stable-Baselines3 saves pickles, and opening {path} would run whatever code is in it. "
             "If you trust it, pass --unpickle (in Python, unpickle=True)."
         )
+    if not path.exists() and Path(f"{path}.zip").is_file():  # as SB3's own `load` takes it
+        path = Path(f"{path}.zip")
     files = sorted(path.glob("*.zip")) if path.is_dir() else [path]
     opened = list(map(open_zip, files))
     zoo_task = opened[0].task

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import gymnasium as gym
+import numpy as np
 
 from smerl.agents.external.vec_wrappers import VEC_ENV, Normalised, Stacked
 from smerl.agents.external.zoo import ARGUMENTS, CONFIG, ZooSettings, ZooTask, read_settings
@@ -48,8 +49,9 @@ def open_zip(path: Path) -> OpenedZip:
     model = _load(path)
     folder = _settings_folder(path)
     zoo = read_settings(folder) if folder and (folder / CONFIG).is_file() else None
-    statistics = None if zoo and not zoo.normalize else statistics_of(path)
-    if statistics is None and (zoo.normalize if zoo else _shows_normalising(model)):
+    normalised = zoo.normalize if zoo else _was_normalised(model)
+    statistics = None if normalised is False else statistics_of(path)
+    if statistics is None and normalised:
         raise InputError(
             f"{path} was trained behind VecNormalize, and its statistics are not beside it. "
             f"Save them as {path.stem}_vecnormalize.pkl."
@@ -93,9 +95,19 @@ def _algorithm_of(policy: type, path: Path) -> str:
     raise InputError(f"{path} has a policy from {policy.__module__}. Load it yourself, and name it as module:Name.")
 
 
-def _shows_normalising(model: Any) -> bool:
-    """An on-policy model keeps an original observation only behind VecNormalize. An off-policy one always does."""
-    return hasattr(model, "rollout_buffer") and model._last_original_obs is not None
+def _was_normalised(model: Any) -> bool | None:
+    """Whether the last observation of training had passed VecNormalize, or None if that is unclear."""
+    seen, original = model._last_obs, model._last_original_obs
+    on_policy = hasattr(model, "rollout_buffer")  # only behind VecNormalize does such a model keep an original
+    if original is None:
+        return False if on_policy and seen is not None else None
+    if isinstance(seen, np.ndarray) and seen.shape == original.shape:
+        if original.dtype == np.float64:  # VecNormalize gives float32
+            return seen.dtype == np.float32
+        low, high = model.observation_space.low, model.observation_space.high
+        if ((seen < low) | (seen > high)).any() and ((low <= original) & (original <= high)).all():
+            return True
+    return on_policy or None
 
 
 def _settings_folder(path: Path) -> Path | None:
@@ -127,10 +139,22 @@ def statistics_of(path: Path) -> Path | None:
     if len(list(path.parent.glob("*.zip"))) == 1:
         files += [path.with_name(name) for name in LONE_NAMES]
     statistics = next((file for file in files if file.is_file()), None)
-    if statistics is None and any(path.parent.glob("*[vV]ec*[nN]orm*.pkl")):
-        wanted = files[0].name
-        raise InputError(f"It is unclear whether the statistics beside {path} are its own. Name its own {wanted}.")
-    return statistics
+    if statistics:
+        return statistics
+    # EvalCallback is usually given a folder inside the one that the statistics are saved to.
+    folders = path.resolve().parents[: 2 if path.stem == "best_model" else 1]
+    if others := [file for folder in folders for file in sorted(folder.glob("*.pkl")) if _holds_statistics(file)]:
+        raise InputError(
+            f"It is unclear whether the statistics in {others[0]} belong to {path}. "
+            f"Save its own as {path.with_name(path.stem + '_vecnormalize.pkl')}, or give it a folder to itself."
+        )
+    return None
+
+
+def _holds_statistics(file: Path) -> bool:
+    """Judge by the class that a pickle names first, without loading it."""
+    with reading(file), file.open("rb") as stream:
+        return bool(re.search(rb"vec_?norm", file.name.encode() + stream.read(200), re.IGNORECASE))
 
 
 def _read_statistics(path: Path, space: gym.Space) -> Any:

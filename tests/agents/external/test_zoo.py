@@ -12,7 +12,7 @@ from stable_baselines3.common.vec_env import DummyVecEnv, VecFrameStack, VecNorm
 
 from smerl import InputError
 from smerl.agents.evaluation.trial import ControlTrial
-from smerl.agents.external.policies import open_external
+from smerl.agents.external.policies import is_external, open_external
 from smerl.envs.making import make_env
 from smerl.seeds import Use, episode_seeds
 
@@ -131,3 +131,40 @@ def test_a_candidates_state_and_action_belong_to_one_episode(task):
 
     twins, alone = (ControlTrial(open_external([Tiring()] * n, False), task, [], 0, 2).score() for n in (2, 1))
     assert (twins.each["return"] == alone.each["return"]).all()
+
+
+def trained_briefly(algorithm, task, **normalising):
+    envs = DummyVecEnv([lambda: gym.make(task)])
+    envs = VecNormalize(envs, **normalising) if normalising else envs
+    sizes = {"n_steps": 4} if algorithm is sb3.A2C else {"buffer_size": 9}
+    return algorithm("MlpPolicy", envs, policy_kwargs={"net_arch": [4]}, seed=0, **sizes).learn(8), envs
+
+
+@pytest.mark.parametrize("task", ["Reacher-v5", "Pendulum-v1"])
+def test_an_off_policy_model_is_not_scored_without_its_statistics(task):
+    trained_briefly(sb3.SAC, task, norm_obs=True)[0].save("model.zip")
+    with pytest.raises(InputError, match="behind VecNormalize"):
+        open_external("model.zip", unpickle=True)
+
+
+@pytest.mark.parametrize(("zip_file", "pickle_file"), [("model.zip", "stats.pkl"), ("best/best_model.zip", "env.pkl")])
+def test_statistics_under_another_name_are_not_overlooked(zip_file, pickle_file):
+    model, envs = trained_briefly(sb3.SAC, "Pendulum-v1", norm_obs=True)
+    Path("best").mkdir()
+    model.save(zip_file), envs.save(pickle_file)
+    with pytest.raises(InputError, match=pickle_file):
+        open_external(zip_file, unpickle=True)
+
+
+@pytest.mark.parametrize("algorithm", [sb3.A2C, sb3.SAC])
+@pytest.mark.parametrize("normalising", [{}, {"norm_obs": False}])
+def test_a_model_that_saw_raw_observations_gets_no_statistics(algorithm, normalising):
+    trained_briefly(algorithm, "Reacher-v5", **normalising)[0].save("model.zip")
+    trained_briefly(algorithm, "Reacher-v5", norm_obs=True)[1].save("vec_normalize.pkl")
+    assert isinstance(open_external("model.zip", unpickle=True)[0], sb3.PPO | sb3.SAC)
+
+
+@pytest.mark.parametrize("name", ["sac", "sac_lr0.001"])
+def test_a_model_opens_by_the_name_that_it_was_saved_under(name):
+    trained_briefly(sb3.SAC, "Pendulum-v1")[0].save(name)
+    assert is_external(name) and isinstance(open_external(name, unpickle=True)[0], sb3.SAC)
