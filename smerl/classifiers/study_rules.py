@@ -12,7 +12,7 @@ from smerl.classifiers.data.spec import FEATURE_FLAGS, DataSpec
 from smerl.classifiers.evaluation.evaluating import PooledEvaluation, has_shifts, pooled_key
 from smerl.classifiers.evaluation.pool import PooledRun, check_unspent
 from smerl.classifiers.generators.use import generator_settings
-from smerl.classifiers.loading import open_finished
+from smerl.classifiers.loading import open_classifiers
 from smerl.classifiers.method import Need
 from smerl.classifiers.shifts.sweeps import is_stress
 from smerl.classifiers.training.assembly import check_needs
@@ -139,7 +139,8 @@ class SupervisedStudyRules(DataStudyRules):
         if record.config["start_from"] and not start_is_planned:
             folder = RunFolder(record.config["start_from"])
             start = PooledRun(folder, folder.read_record())
-            check_unspent(start, open_finished(*start))
+            folder.check_finished()
+            check_unspent(start, open_classifiers(*start))
 
     def assess_pool(self, runs: Sequence[Path], config: EvaluationConfig) -> Assessment:
         return PooledEvaluation(runs, config).run(lambda *_, **__: None)

@@ -17,6 +17,7 @@ from smerl.harness.conditions import Conditions
 from smerl.harness.config import EvaluationConfig
 from smerl.harness.folder import Assessment
 from smerl.harness.study_rules import StudyRules
+from smerl.learning.devices import on_device
 from smerl.runs.folder import RunFolder
 from smerl.runs.monitor import Reporter
 from smerl.runs.record import RunRecord
@@ -204,7 +205,8 @@ class EvaluationJob:
         self.training.restate_paths()
         if inputs_of(ConditionsReader()(self.config, self.training.record)) != inputs_of(self.conditions):
             raise InputError("Its task, data or code changed after the study had started.")
-        assessment = make_evaluation(self.training.folder.path, self.config).run(_labelled(self, report))
+        with on_device(self.training.device):
+            assessment = make_evaluation(self.training.folder.path, self.config).run(_labelled(self, report))
         write_assessment(self.file, with_conditions(assessment, self.conditions))
 
 
