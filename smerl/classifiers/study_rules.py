@@ -55,14 +55,8 @@ class SupervisedStudyRules(DataStudyRules):
         self._checked_sources: set[str] = set()
 
     def problem_key(self, record: RunRecord) -> str:
-        ignored = (
-            *FEATURE_FLAGS,
-            "paths",
-            "checksums",
-            "contents",
-            "origin",
-            "generator_weights",
-        )  # keep the scored rows
+        # Runs that differ in these are still scored on the same rows.
+        ignored = (*FEATURE_FLAGS, "paths", "checksums", "contents", "origin", "generator_weights")
         return digest([record.problem, {name: x for name, x in record.data.to_json().items() if name not in ignored}])
 
     def prerequisites(self, method: str, settings: Settings) -> tuple[dict[str, Prerequisite], dict[str, Any]]:

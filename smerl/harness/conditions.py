@@ -52,11 +52,6 @@ def _from_request(request: Mapping[str, Any], rows: Sequence[Row]) -> Conditions
     return {"common": common, "options": request.get("shift_options") or {}, "data": data}
 
 
-def combined(first: Conditions, second: Conditions) -> Conditions:
-    """Return the conditions of a run that was evaluated twice, in worlds that do not conflict."""
-    return {part: first.get(part, {}) | second.get(part, {}) for part in sorted({*first, *second})}
-
-
 def check_comparable(sources: Sequence[tuple[Path, Sequence[Row], Mapping[RunKey, Conditions]]]) -> None:
     """Refuse folders that give one name to different worlds. Each source is a path, its rows and their conditions."""
     known = [(path, _facts_by_world(rows, conditions)) for path, rows, conditions in sources]

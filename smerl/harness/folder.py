@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -43,6 +43,20 @@ class RunDetails:
 
     def __post_init__(self) -> None:
         self.notes[:] = map(without_quoted_cells, self.notes)
+
+    def joined(self, other: "RunDetails") -> "RunDetails":
+        """Return these details and the `other` ones of the same run, with no note or panel twice."""
+        return replace(
+            self,
+            units=self.units | other.units,
+            names=self.names or other.names,
+            notes=list(dict.fromkeys(self.notes + other.notes)),
+            panels=self.panels + [panel for panel in other.panels if panel not in self.panels],
+            conditions={
+                part: self.conditions.get(part, {}) | other.conditions.get(part, {})
+                for part in sorted({*self.conditions, *other.conditions})
+            },
+        )
 
     def to_json(self) -> dict[str, Any]:
         """Return the details as `details.json` holds them, without the user's folders in the notes."""

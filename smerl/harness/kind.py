@@ -67,9 +67,9 @@ class RunKind(ABC):
     def load(self, folder: RunFolder, record: RunRecord) -> Any:
         """What the run has trained, on the CPU."""
 
+    @abstractmethod
     def check_evaluation(self, record: RunRecord, config: EvaluationConfig) -> None:
         """Refuse a `config` that could not evaluate the run, which need not exist yet."""
-        raise InputError(f"A run of {record.method} has no score.")
 
     def evaluation(self, folder: RunFolder, record: RunRecord, config: EvaluationConfig) -> Evaluation:
         """The checked evaluation of the run's candidates."""

@@ -1,12 +1,11 @@
 """Merging several results folders into one."""
 
 import math
-from collections.abc import Iterable, Sequence
-from dataclasses import replace
+from collections.abc import Sequence
 from pathlib import Path
 
 from smerl.errors import InputError
-from smerl.harness.conditions import check_comparable, combined, conditions_in
+from smerl.harness.conditions import check_comparable, conditions_in
 from smerl.harness.folder import ResultsFolder, RunDetails, RunKey
 from smerl.harness.report.comparison import REPLAYED, chooser_of
 from smerl.harness.results import ORACLE, Row, read_results
@@ -24,10 +23,12 @@ def merge_folders(paths: Sequence[str | Path], out: str | Path) -> None:
     conditions = [conditions_in(folder, rows) for folder, (_, rows) in zip(folders, sources, strict=True)]
     check_comparable([(*source, by_run) for source, by_run in zip(sources, conditions, strict=True)])
     rows = merge_rows(sources)
-    details = _merge_details(folders)
-    for run, added in (item for by_run in conditions for item in by_run.items() if item[1]):
-        so_far = details.get(run, RunDetails())
-        details[run] = replace(so_far, conditions=combined(so_far.conditions, added))
+    details: dict[RunKey, RunDetails] = {}
+    for folder, by_run in zip(folders, conditions, strict=True):
+        stated = [(run, RunDetails(conditions=of_run)) for run, of_run in by_run.items() if of_run]
+        for run, added in [*folder.read_details().items(), *stated]:
+            with reading(folder.details):
+                details[run] = details.get(run, added).joined(added)
     with writing_to(target.path, SOURCES):
         if target.table.exists():
             earlier = read_results(target.table)
@@ -74,15 +75,3 @@ def _from_probes(row: Row) -> bool:
 def _outcome(row: Row) -> str:
     candidate = "" if row.candidate is None else f"candidate {row.candidate}, "
     return f"{row.value:.10g} ({candidate}checkpoint {row.checkpoint_rule})"
-
-
-def _merge_details(folders: Iterable[ResultsFolder]) -> dict[RunKey, RunDetails]:
-    merged: dict[RunKey, RunDetails] = {}
-    for folder in folders:
-        for key, details in folder.read_details().items():
-            with reading(folder.details):
-                so_far = merged.setdefault(key, RunDetails(names=details.names))
-                so_far.units.update(details.units)
-                so_far.notes.extend([note for note in details.notes if note not in so_far.notes])
-                so_far.panels.extend([panel for panel in details.panels if panel not in so_far.panels])
-    return merged

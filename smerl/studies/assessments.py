@@ -5,7 +5,6 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from smerl.harness.conditions import combined
 from smerl.harness.folder import Assessment, RunDetails, RunKey
 from smerl.harness.panels import panel_to_json, shareable_panels
 from smerl.harness.results import FIXED, ORACLE, Row
@@ -56,14 +55,7 @@ def _join(first: Assessment, second: Assessment) -> Assessment:
         seen = set(map(_cell, earlier.rows))
         new = [row for row in outcome.rows if _cell(row) not in seen]
         worlds[world] = replace(earlier, rows=earlier.rows + new)
-    details = replace(
-        first.details,
-        units=first.details.units | second.details.units,
-        conditions=combined(first.details.conditions, second.details.conditions),
-        notes=list(dict.fromkeys(first.details.notes + second.details.notes)),
-        panels=first.details.panels + [panel for panel in second.details.panels if panel not in first.details.panels],
-    )
-    return Assessment(list(worlds.values()), details)
+    return Assessment(list(worlds.values()), first.details.joined(second.details))
 
 
 def _cell(row: Row) -> tuple[Any, ...]:

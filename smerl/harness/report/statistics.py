@@ -114,7 +114,7 @@ def mean(scores: Scores) -> Estimate:
     return Estimate(float(np.mean([runs.mean() for runs in scores])), margin)
 
 
-def iqm(scores: Scores, resamples: int = RESAMPLES) -> Interval:
+def iqm(scores: Scores) -> Interval:
     """The interquartile mean: the mean of all scores but the lowest and the highest quarter, rounded down."""
     pooled = np.concatenate(scores)
     weights = np.concatenate([np.full(len(runs), 1 / len(runs) / len(scores)) for runs in scores])
@@ -122,7 +122,7 @@ def iqm(scores: Scores, resamples: int = RESAMPLES) -> Interval:
     value = float(_trimmed_mean(pooled, weights, cut))
     if min(map(len, scores)) >= BOOTSTRAP_FROM:
         rng = np.random.default_rng(0)
-        redrawn = np.hstack([rng.choice(runs, (resamples, len(runs))) for runs in scores])
+        redrawn = np.hstack([rng.choice(runs, (RESAMPLES, len(runs))) for runs in scores])
         low, high = np.quantile(_trimmed_mean(redrawn, weights, cut), [TAIL, 1 - TAIL])
         return Interval(value, (float(low), float(high)))
     if (margin := mean(scores).margin) is None:
