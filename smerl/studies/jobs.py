@@ -12,12 +12,14 @@ from smerl.api.conditions import CODE, TASK, ConditionsReader, inputs_of, with_c
 from smerl.api.evaluation import make_evaluation
 from smerl.api.kinds import kind_of_run
 from smerl.api.training import plan, train
+from smerl.cores import using_cores
 from smerl.errors import InputError
 from smerl.harness.conditions import Conditions
 from smerl.harness.config import EvaluationConfig
 from smerl.harness.folder import Assessment
 from smerl.harness.study_rules import StudyRules
 from smerl.learning.devices import on_device
+from smerl.runs.checksums import digest
 from smerl.runs.folder import RunFolder
 from smerl.runs.monitor import Reporter
 from smerl.runs.record import RunRecord
@@ -205,12 +207,29 @@ class EvaluationJob:
         self.training.restate_paths()
         if inputs_of(ConditionsReader()(self.config, self.training.record)) != inputs_of(self.conditions):
             raise InputError("Its task, data or code changed after the study had started.")
-        with on_device(self.training.device):
+        with on_device(self.training.device), using_cores(self.training.threads):
             assessment = make_evaluation(self.training.folder.path, self.config).run(_labelled(self, report))
         write_assessment(self.file, with_conditions(assessment, self.conditions))
 
 
 Job = TrainingJob | EvaluationJob
+
+
+def align(jobs: list[EvaluationJob]) -> None:
+    """Evaluate again, together, the runs of a problem that have left out different rows of the given data."""
+    rivals: dict[str, dict[str, EvaluationJob]] = {}
+    for job in jobs:
+        if job.config.data:
+            rivals.setdefault(digest([job.scored_on, job.config.data, job.config.data_options]), {})[str(job)] = job
+    for group in (list(by_name.values()) for by_name in rivals.values()):
+        outcomes = (outcome for job in group for outcome in job.assessment().outcomes)
+        sizes = {(x.rows[0].shift, x.rows[0].level, x.scores.shape[1]) for x in outcomes}
+        if len(sizes) > len({size[:2] for size in sizes}):
+            with on_device(group[0].training.device):
+                evaluations = [make_evaluation(job.training.folder.path, job.config) for job in group]
+                for job, evaluation in zip(group, evaluations, strict=True):
+                    evaluation.align_with(evaluations)
+                    write_assessment(job.file, with_conditions(evaluation.run(lambda *_, **__: None), job.conditions))
 
 
 def input_paths(job: Job) -> set[str]:
