@@ -173,7 +173,8 @@ class Reader:
         if unnamed and not self.needed and len(usual := [name for name in USUAL_LABELS if table.has(name)]) == 1:
             self.spec = spec = replace(spec, label=table.find(usual[0]))
         if fitting and unnamed and spec.label is None:
-            raise InputError(f"Name the column to predict with --label. The columns are: {', '.join(table.names)}.")
+            cause = f"Name the column to predict with --label. The columns are: {', '.join(table.names)}."
+            raise InputError(" ".join([cause, *table.notes[:3]]))
         label, group, domain, subject = map(column, (spec.label, spec.group, spec.domain, spec.subject))
         in_order = key_of(spec.time or "") == ROW_ORDER and not table.has(ROW_ORDER)
         time = None if in_order else column(spec.time)

@@ -219,3 +219,17 @@ def test_a_run_from_before_repeats_were_found_keeps_its_split(monkeypatch):
     assert any("flatters" in note for note in heads.summary.notes)
     subject = open_evaluated_run(RunFolder("run"), old)
     assert (subject.trial(subject.world(), "none", 0).predicted == subject.stored[0].predicted).all()
+
+
+def test_a_copy_with_fewer_digits_is_not_new_data():
+    def save(name, x, form):
+        np.savetxt(name, np.c_[x, x[:, 0] > 0], form, ",", header="a,b,c,label", comments="")
+        return name
+
+    old, new = np.random.default_rng(0).normal(size=(2, 300, 3)) * [1, 30, 900]
+    smerl.train("erm", data=save("full.csv", old, "%.17g"), out="run", steps=2, progress=False)
+    for form in ("%.2f", "%.5g"):
+        with pytest.raises(InputError, match="but for rounding"):
+            smerl.evaluate("run", data=save("copy.csv", old, form), out="results", progress=False)
+    smerl.evaluate("run", data=save("new.csv", new, "%.0f"), out="results", progress=False)
+    assert "left out" not in Path("results/details.json").read_text()

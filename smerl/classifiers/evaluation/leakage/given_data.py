@@ -12,12 +12,22 @@ from smerl.classifiers.data.examples import Examples, Problem, WorldData
 from smerl.classifiers.data.labels import Names
 from smerl.classifiers.data.privacy import without_rare_names
 from smerl.classifiers.data.request import recorded_repeats
+from smerl.classifiers.data.sources import concat
 from smerl.classifiers.data.spec import Source
 from smerl.classifiers.data.splitting.layout import LabelledRows
+from smerl.classifiers.data.splitting.sketch import Sketch
 from smerl.classifiers.data.splitting.splits import split_world_rows
 from smerl.classifiers.data.table import Table
 from smerl.classifiers.evaluation.evaluated_run import EvaluatedRun
-from smerl.classifiers.evaluation.leakage.seen_rows import LABELLED, SeenRows, old_rows, old_subjects, seen_file
+from smerl.classifiers.evaluation.leakage.rounded_copies import equally_rounded
+from smerl.classifiers.evaluation.leakage.seen_rows import (
+    LABELLED,
+    TRAINING,
+    SeenRows,
+    old_rows,
+    old_subjects,
+    seen_file,
+)
 from smerl.errors import InputError
 
 _FOR_OTHERS = "Rows that another run in this comparison has learnt from are left out too."
@@ -68,10 +78,27 @@ def read_given(
         if run.folder and not seen_file(run.folder).exists():  # it drew them without regard to repeats
             together = None
     left_out = old_rows(seen, examples, name, notes) | _of_old_subjects(run, examples, reader.table, name, notes)
+    left_out |= _old_if_rounded(run, examples, left_out, name, notes)
     if heads.summary and "target" in heads.summary.rows and checksum(source) in sums.get("target", ()):
         notes.append("They were the unlabelled target in training, so new rows from there may score lower.")
     score, probe, _ = split_world_rows(examples, 0, together=together)
     return GivenData(name, without_rare_names(examples), probe, score, left_out, notes)
+
+
+def _old_if_rounded(
+    run: EvaluatedRun, examples: Examples, known: np.ndarray, name: str, notes: list[str]
+) -> np.ndarray:
+    """Whether each row is a training row but for rounding. A sketch cannot tell, so the data must be at hand."""
+    pair, columns = None, run.heads.preparation.columns
+    if isinstance(examples.inputs, Table):
+        with suppress(InputError):
+            pair = equally_rounded(concat([run.problem.train, run.problem.validation]), examples, columns)
+    if pair is None or (sketch := Sketch.of([pair[0]], columns)) is None:
+        return known
+    remarks: list[str] = []
+    copies = old_rows([SeenRows(TRAINING, sketch)], pair[1], f"{name}, but for rounding,", remarks)
+    notes += remarks if (copies & ~known).any() else []
+    return copies
 
 
 def _of_old_subjects(
