@@ -84,5 +84,7 @@ def allow_modules(modules: Iterable[str]) -> None:
 
 def import_named(module: str) -> ModuleType:
     """Import a `module` that the user has named, as in `module:Name`."""
+    if module.startswith(".") or module.endswith(".py") or "/" in module:
+        raise ImportError(f"name the module and not its file, as in {Path(module).stem}:Name, and work in its folder")
     allow_modules([module])
     return import_module(module)

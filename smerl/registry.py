@@ -203,14 +203,14 @@ CLASSIFIER_SHIFTS = Registry("shift", ["smerl.classifiers.shifts.base:Classifier
 })
 
 # Of each sort of selector, the first is the default.
-EPISODE_SELECTORS = Registry("selector", ["smerl.harness.selection.episodes:EpisodeSelector"], {
+EPISODE_SELECTORS = Registry("selector", ["smerl.harness:EpisodeSelector"], {
     "Selectors of policies": {
         "contenders": "smerl.harness.selection.episodes:Contenders",
         "equal": "smerl.harness.selection.episodes:Equal",
     },
 })
 
-LABEL_SELECTORS = Registry("selector", ["smerl.harness.selection.labels:LabelSelector"], {
+LABEL_SELECTORS = Registry("selector", ["smerl.harness:LabelSelector"], {
     "Selectors of classifiers": {
         "disagreement": "smerl.harness.selection.labels:Disagreement",
         "active": "smerl.harness.selection.labels:Active",

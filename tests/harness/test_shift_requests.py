@@ -110,6 +110,8 @@ def test_a_declared_level_gives_the_unit_and_the_default_levels():
         (POINT, "lab.worlds:Wind lab.worlds:Wind=0", "NAME.KEY=VALUE"),
         (POINT, "lab.worlds:Fade=1", "not a subclass"),
         (POINT, "lab.worlds:Gale=1", "Cannot load"),
+        (POINT, "./lab/worlds.py:Wind=1", "not its file, as in worlds:Name"),
+        (POINT, "worlds.py:Wind=1", "not its file, as in worlds:Name"),
         ("Pendulum-v1", "lab.worlds:Wind", "needs_mujoco = False"),
     ],
 )
