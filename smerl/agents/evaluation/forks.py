@@ -4,6 +4,7 @@ A copy has the user's registered tasks and loaded policies without importing or 
 no main guard. Unlike a thread, it has its own global generators and its own interpreter lock.
 """
 
+import gc
 import multiprocessing
 import os
 import signal
@@ -58,6 +59,7 @@ def _start_worker(works: Sequence[Callable[[], Any]], reading_end: int, writing_
         os.read(reading_end, 1)
         os._exit(0)
 
+    gc.freeze()  # a collection would touch, and so copy, every object of the parent's
     _inherited[:] = works
     os.close(writing_end)
     signal.signal(signal.SIGINT, signal.SIG_IGN)

@@ -27,6 +27,7 @@ class SideBySide:
         for name in ("mean", "scale", "reach"):
             setattr(self.normaliser, name, torch.stack([getattr(x.normaliser, name) for x in actors])[:, None].cpu())
 
+    @torch.inference_mode()
     def act(self, observations: np.ndarray, members: np.ndarray) -> np.ndarray:
         """Return the deterministic action in [-1, 1] for each of `observations`, by its entry in `members`."""
         count = len(observations)

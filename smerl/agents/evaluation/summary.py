@@ -2,10 +2,10 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from typing import Any
 
 import gymnasium as gym
 import numpy as np
-from scipy.spatial import KDTree
 
 from smerl.agents.evaluation.rollouts import Act, Episode, at_random, play, returns_of
 from smerl.envs.shifts.base import Shift
@@ -72,10 +72,16 @@ def _states(episodes: list[list[Episode]]) -> np.ndarray:
     return states * inverse_deviation(states.reshape(-1, states.shape[-1]))
 
 
+def _tree(points: np.ndarray) -> Any:
+    from scipy.spatial import KDTree  # slow to import, and only the training of several policies needs it
+
+    return KDTree(points)
+
+
 def distances(episodes: list[list[Episode]]) -> list[float]:
     """Return each latent's distance to the nearest other. Latents that are easy to recognise can still be close."""
     means = _states(episodes).mean(axis=(1, 2))
-    return KDTree(means).query(means, k=2)[0][:, 1].tolist()
+    return _tree(means).query(means, k=2)[0][:, 1].tolist()
 
 
 def recognised(episodes: list[list[Episode]]) -> list[float]:
@@ -85,6 +91,6 @@ def recognised(episodes: list[list[Episode]]) -> list[float]:
     """
     states = _states(episodes)
     known, unseen = (part.reshape(len(states), -1, states.shape[-1]) for part in np.array_split(states, 2, axis=1))
-    gaps = np.array([KDTree(of_latent).query(unseen)[0] for of_latent in known])  # (guess, truth, state)
+    gaps = np.array([_tree(of_latent).query(unseen)[0] for of_latent in known])  # (guess, truth, state)
     nearest = gaps == gaps.min(axis=0)
     return np.diagonal((nearest / nearest.sum(axis=0)).mean(axis=2)).tolist()  # a tie shares the credit
