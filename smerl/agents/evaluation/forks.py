@@ -14,7 +14,7 @@ from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ProcessPoolExecutor
 from contextlib import contextmanager
 from functools import partial
-from threading import Thread
+from threading import Lock, Thread
 from typing import Any, TypeVar
 
 from smerl.cores import allowed_cores, using_cores
@@ -22,6 +22,8 @@ from smerl.cores import allowed_cores, using_cores
 T = TypeVar("T")
 
 _inherited: list[Callable[[], Any]] = []
+_between_works = Lock()
+"""A worker holds it while it may be sending a result. The pool would wait for ever for the rest of half a result."""
 
 
 def can_fork() -> bool:
@@ -57,15 +59,21 @@ def _start_worker(works: Sequence[Callable[[], Any]], reading_end: int, writing_
 
     def end_with_parent() -> None:
         os.read(reading_end, 1)
+        _between_works.acquire(timeout=1)
         os._exit(0)
 
     gc.freeze()  # a collection would touch, and so copy, every object of the parent's
     _inherited[:] = works
+    _between_works.acquire()
     os.close(writing_end)
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     Thread(target=end_with_parent, daemon=True).start()
 
 
 def _work(index: int, threads: int) -> Any:
-    with using_cores(threads):
-        return _inherited[index]()
+    _between_works.release()
+    try:
+        with using_cores(threads):
+            return _inherited[index]()
+    finally:
+        _between_works.acquire()

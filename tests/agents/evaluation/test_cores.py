@@ -1,4 +1,6 @@
+import multiprocessing
 import os
+import signal
 import sys
 from functools import partial
 
@@ -93,6 +95,13 @@ def test_a_fork_passes_on_an_error_and_survives_a_dead_worker():
             refusal()
     with using_cores(2), in_forks([lambda: os.getpid() == parent or os._exit(1), lambda: True]) as results:
         assert all(result() for result in results)
+
+
+@needs_fork
+def test_an_interruption_ends_busy_workers():
+    with pytest.raises(KeyboardInterrupt), using_cores(2), in_forks([signal.pause] * 3):
+        raise KeyboardInterrupt
+    assert not multiprocessing.active_children()
 
 
 def test_a_task_that_may_hold_a_connection_is_not_forked(monkeypatch):
