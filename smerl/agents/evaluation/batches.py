@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from smerl.agents.evaluation.members import FEW_ROWS
 from smerl.agents.external.policies import for_episodes
 from smerl.envs.guards.guarded import LARGEST, is_finite
 from smerl.envs.shift_control import set_episode
@@ -48,10 +49,19 @@ def forfeit(last_reward: np.ndarray | float, steps_left: int) -> np.ndarray:
 
 
 class Batch:
-    """An episode for each of `starts`, one for each robot in `envs`. Those numbered below `record` keep their steps."""
+    """An episode for each robot in `envs`.
 
-    def __init__(self, envs: Any, act: Act, starts: Sequence[Start], record: int) -> None:
+    Args:
+        envs: A `BatchedEnv` that does not reset by itself.
+        act: The candidates' actions.
+        groups: The episodes to play. Those of each group come out as they would in a batch of their own.
+        recorded: For each group, the number below which an episode keeps its steps.
+    """
+
+    def __init__(self, envs: Any, act: Act, groups: Sequence[Sequence[Start]], recorded: Sequence[int]) -> None:
+        starts = [start for group in groups for start in group]
         candidates, seeds, numbers = np.array(starts).T
+        self.groups = np.repeat(np.arange(len(groups)), list(map(len, groups)))
         self.envs = envs
         owner: Any = getattr(act, "__self__", None)
         self.act, self.candidates = for_episodes(owner.for_batch() if hasattr(owner, "for_batch") else act, candidates)
@@ -64,7 +74,7 @@ class Batch:
         self.totals, self.last_rewards = np.zeros((2, len(starts)))
         self.running = np.ones(len(starts), bool)
         self.touched, self.unstable, self.terminated = np.zeros((3, len(starts)), bool)
-        self.recorded = numbers < record
+        self.recorded = numbers < np.take(recorded, self.groups)
         self.reached = self.observations.copy()
         self.log: list[tuple[np.ndarray, ...]] = []
         """For each step, the recorded robots that ran, and their observations, actions, positions and rewards."""
@@ -75,7 +85,10 @@ class Batch:
         actions = np.zeros(envs.action_space.shape, np.float32)
         while self.step < until and running.any():
             seen = self.observations
-            actions[running] = self.act(seen[running], self.candidates[running])
+            counts = np.bincount(self.groups[running])
+            apart = counts.nonzero()[0] if counts.min() < FEW_ROWS else ()
+            for robots in [running & (self.groups == group) for group in apart] or [running]:
+                actions[robots] = self.act(seen[robots], self.candidates[robots])
             kept = (running & self.recorded).nonzero()[0]
             before = (kept, seen[kept], actions[kept], envs.qpos[kept, :2]) if len(kept) else ()
             self.observations, rewards, terminated, truncated, info = envs.step(actions)

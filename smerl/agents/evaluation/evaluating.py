@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack
 from dataclasses import replace
 from functools import cache, partial
+from itertools import product
 from pathlib import Path
 from statistics import fmean
 from typing import Any, cast
@@ -14,8 +15,8 @@ from smerl.agents.evaluation.attacks import ATTACKS, Attacked, read_attacks
 from smerl.agents.evaluation.forks import can_fork, in_forks
 from smerl.agents.evaluation.policies import Policies, open_policies, task_for
 from smerl.agents.evaluation.probing import trained_statistics
-from smerl.agents.evaluation.rollouts import lasts_longer
-from smerl.agents.evaluation.trial import PICTURED_EPISODES, ControlTrial
+from smerl.agents.evaluation.rollouts import MAX_ROBOTS, lasts_longer
+from smerl.agents.evaluation.trial import PICTURED_EPISODES, USES, ControlTrial, play_together
 from smerl.agents.external.policies import ExternalPolicies, open_external
 from smerl.agents.offline.summary import OfflineSummary
 from smerl.agents.training.task_notes import task_notes, unrepeatable
@@ -35,7 +36,6 @@ from smerl.registry import EPISODE_SELECTORS
 from smerl.runs.folder import RunFolder
 from smerl.runs.monitor import Reporter
 from smerl.runs.record import RunRecord, library_versions
-from smerl.seeds import Use
 
 
 def check_config(task: str, candidates: int, config: EvaluationConfig) -> tuple[dict[str, Sweep], list[SelectorSpec]]:
@@ -162,22 +162,21 @@ class PolicyEvaluation(Evaluation):
         return trials + attacked  # autograd does not work in a fork
 
     def _start(self, trials: list[ControlTrial]) -> None:
-        """Spread the episodes of `trials` over the cores, and play the steps that several worlds share only once."""
-        chains: list[list[ControlTrial]] = []
-        # A chain is one worker's, so with many cores it would be the last to end.
-        chaining = is_built_in(self.task) and allowed_cores() <= max(1, len(trials) // 4)
-        for trial in trials:
-            if chaining and chains and lasts_longer(trial.shifts, chains[-1][-1].shifts):
-                chains[-1].append(trial)
-            else:
-                chains.append([trial])
+        """Divide the episodes of `trials` into works, and spread those over the cores."""
         budget = max(spec.budget for spec in self.specs)
-        parts = [(chain, use) for chain in chains for use in (Use.PROBE, Use.SCORE)]
-        works: list[Callable[[], Any]] = [partial(chain[0].play, use, budget, chain[1:]) for chain, use in parts]
-        if allowed_cores() > 1 and can_fork() and is_self_contained(self.task):
+        most_robots = len(self.policies) * max(len(trials[0].seeds(use, budget)) for use in USES)
+        works: list[Callable[[], Any]]
+        if is_built_in(self.task) and isinstance(self.policies, Policies) and most_robots <= MAX_ROBOTS:
+            chains = sorted(_chains(trials), key=len, reverse=True)
+            parts = [list(product(chain, USES)) for chain in chains]
+            works = [partial(play_together, chain, budget) for chain in chains]
+        else:
+            parts = [[part] for part in product(trials, USES)]
+            works = [partial(lambda trial, use: [trial.play(use, budget)], *part) for [part] in parts]
+        if min(allowed_cores(), len(works)) > 1 and can_fork() and is_self_contained(self.task):
             works = self._workers.enter_context(in_forks(works))
-        for (chain, use), work in zip(parts, map(cache, works), strict=True):
-            for place, trial in enumerate(chain):
+        for parts_of_work, work in zip(parts, map(cache, works), strict=True):
+            for place, (trial, use) in enumerate(parts_of_work):
                 trial.started[use] = partial(lambda work, place: work()[place], work, place)
 
     def _is_pictured(self, trial: ControlTrial) -> bool:
@@ -210,3 +209,15 @@ class PolicyEvaluation(Evaluation):
             real = fmean(e.rewards @ gamma ** np.arange(len(e.rewards)) for e in trial.scored[candidate])
             for metric, number in (("predicted_value", value), ("discounted_return", real)):
                 yield self.key._replace(selector=FIXED, candidate=candidate, metric=metric, value=float(number))
+
+
+def _chains(trials: list[ControlTrial]) -> list[list[ControlTrial]]:
+    """Group the `trials` that begin alike. A chain is one worker's, so with many cores each trial stays alone."""
+    chains: list[list[ControlTrial]] = []
+    has_few_cores = allowed_cores() <= max(2, len(trials) // 5)
+    for trial in trials:
+        if has_few_cores and chains and lasts_longer(trial.shifts, chains[-1][-1].shifts):
+            chains[-1].append(trial)
+        else:
+            chains.append([trial])
+    return chains

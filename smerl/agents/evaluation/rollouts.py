@@ -172,7 +172,7 @@ def _play_batch(task: str, shifts: Sequence[Shift], act: Act, starts: Sequence[S
     envs = _robots(task, shifts, len(starts))
     memory = Memory(envs)
     with nullcontext() if is_built_in(task) else seeded(envs, starts[0][1]):
-        episodes = Batch(envs, act, starts, record).episodes()
+        episodes = Batch(envs, act, [starts], [record]).episodes()
     memory.restore()
     return episodes
 
@@ -186,22 +186,27 @@ def lasts_longer(shifts: Sequence[Shift], earlier: Sequence[Shift]) -> bool:
     return False
 
 
-def roll_out_branching(
-    task: str, worlds: Sequence[Sequence[Any]], act: Act, candidates: int, seeds: Sequence[int]
-) -> list[list[list[Episode]]]:
-    """Return `roll_out` of each of the `worlds` of a built-in task, each of which `lasts_longer` than the one before.
+def roll_out_together(
+    task: str,
+    worlds: Sequence[Sequence[Any]],
+    act: Act,
+    candidates: int,
+    seed_lists: Sequence[Sequence[int]],
+    recorded: Sequence[int],
+) -> list[list[list[list[Episode]]]]:
+    """Return `roll_out` on a built-in task for each of the `worlds` (outer list) and `seed_lists`, at less cost.
 
-    Until the motors of one world recover, its episodes are those of the next, so these steps are simulated once.
+    The lists share one batch. Each world `lasts_longer` than the one before, so its episodes are the same until that
+    one's motors recover, and those steps are simulated once. `act` must have no memory.
     """
-    starts = [(candidate, seed, number) for candidate in range(candidates) for number, seed in enumerate(seeds)]
-    by_world: list[list[Episode]] = [[] for _ in worlds]
-    for first in range(0, len(starts), MAX_ROBOTS):
-        group = starts[first : first + MAX_ROBOTS]
-        trunk = Batch(_robots(task, worlds[-1], len(group)), act, group, 0)
-        for episodes, [shift] in zip(by_world, worlds, strict=True):
-            trunk.advance(shift.start_step + shift.duration)
-            episodes += trunk.branch(_robots(task, [shift], len(group))).episodes()
-    return [[world[first : first + len(seeds)] for first in range(0, len(world), len(seeds))] for world in by_world]
+    groups = [[(c, seed, n) for c in range(candidates) for n, seed in enumerate(seeds)] for seeds in seed_lists]
+    count = sum(map(len, groups))
+    trunk, batches = Batch(_robots(task, worlds[-1], count), act, groups, recorded), []
+    for [shift] in worlds[:-1]:
+        trunk.advance(shift.start_step + shift.duration)
+        batches.append(trunk.branch(_robots(task, [shift], count)))
+    by_world = [iter(batch.episodes()) for batch in (*batches, trunk)]
+    return [[[[next(world) for _ in seeds] for _ in range(candidates)] for seeds in seed_lists] for world in by_world]
 
 
 def blow_up_return(returns: Iterable[float]) -> float:

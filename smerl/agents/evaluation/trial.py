@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from smerl.agents.evaluation.policies import Policies
-from smerl.agents.evaluation.rollouts import Act, Episode, charge_blow_ups, returns_of, roll_out, roll_out_branching
+from smerl.agents.evaluation.rollouts import Act, Episode, charge_blow_ups, play, returns_of, roll_out_together
 from smerl.agents.external.policies import ExternalPolicies
 from smerl.envs import ObstacleShift
 from smerl.envs.guards.running_normalisers import Statistics
@@ -22,6 +22,7 @@ from smerl.learning.normaliser import inverse_deviation
 from smerl.seeds import Use, episode_seeds
 
 PICTURED_EPISODES = 3
+USES = (Use.PROBE, Use.SCORE)
 
 
 @dataclass
@@ -53,22 +54,13 @@ class ControlTrial:
         probes = most_for_one if len(self.policies) == 1 else max(self.episodes, most_for_one)
         return episode_seeds(use, self.seed, probes if use is Use.PROBE else self.episodes)
 
-    def play(self, use: Use, budget: int = 0, longer: Sequence["ControlTrial"] = ()) -> list[list[list[Episode]]]:
-        """Play the episodes of `use` in this world, and in those of trials whose shift lasts ever `longer`."""
-        seeds, act, candidates = self.seeds(use, budget), self.act or self.policies.act, len(self.policies)
-        worlds = [trial.shifts for trial in (self, *longer)]
-        if longer:
-            by_world = roll_out_branching(self.task, worlds, act, candidates, seeds)
-        else:
-            record = self.recorded if use is Use.SCORE else 0
-            by_world = [roll_out(self.task, self.shifts, act, candidates, seeds, record, self.statistics)]
-        return [
-            charge_blow_ups(episodes, self.task, shifts, act, seeds, self.statistics)
-            for episodes, shifts in zip(by_world, worlds, strict=True)
-        ]
+    def play(self, use: Use, budget: int = 0) -> list[list[Episode]]:
+        """Play the scored episodes, or the probes for `budget`."""
+        act, record = self.act or self.policies.act, self.recorded if use is Use.SCORE else 0
+        return play(self.task, self.shifts, act, len(self.policies), self.seeds(use, budget), record, self.statistics)
 
     def _episodes(self, use: Use, budget: int = 0) -> list[list[Episode]]:
-        return self.started[use]() if use in self.started else self.play(use, budget)[0]
+        return self.started[use]() if use in self.started else self.play(use, budget)
 
     def probe(self, budget: int) -> EpisodeProbes:
         return EpisodeProbes(returns_of(self._episodes(Use.PROBE, budget)), self.policies.minimum_on(self.task))
@@ -100,6 +92,18 @@ class ControlTrial:
         if not self.shifts and len(self.policies) > 1:
             panels += [_contrast(episodes, "actions", "motor"), _contrast(episodes, "observations", "input")]
         return panels
+
+
+def play_together(trials: Sequence[ControlTrial], budget: int) -> list[list[list[Episode]]]:
+    """Return what `play` gives for each of `trials` and then of `USES`. They must suit `roll_out_together`."""
+    first, worlds = trials[0], [trial.shifts for trial in trials]
+    act, seed_lists = first.policies.act, [first.seeds(use, budget) for use in USES]
+    played = roll_out_together(first.task, worlds, act, len(first.policies), seed_lists, [0, first.recorded])
+    return [
+        charge_blow_ups(episodes, first.task, shifts, act, seeds, first.statistics)
+        for shifts, by_use in zip(worlds, played, strict=True)
+        for seeds, episodes in zip(seed_lists, by_use, strict=True)
+    ]
 
 
 def _footprint(box: ObstacleShift) -> list[list[float]]:

@@ -14,7 +14,7 @@ import smerl
 from smerl.agents.evaluation import evaluating
 from smerl.agents.evaluation.forks import in_forks
 from smerl.agents.evaluation.policies import Policies
-from smerl.agents.evaluation.rollouts import lasts_longer, roll_out, roll_out_branching
+from smerl.agents.evaluation.rollouts import lasts_longer, roll_out, roll_out_together
 from smerl.agents.networks.actor import Actor, ActorSet
 from smerl.cores import using_cores
 from smerl.envs import ActionNoiseShift, MotorShift, StuckMotorsShift
@@ -47,9 +47,10 @@ def test_worlds_that_share_their_first_steps_give_the_episodes_of_separate_ones(
         name: getattr(gym.spec(CHEETAH), name) for name in ("entry_point", "vector_entry_point", "kwargs")
     }, max_episode_steps=40)  # fmt: skip
     worlds = [[MotorShift(motors=(0, 1), duration=duration)] for duration in (0, 5, 20, 90)]
-    separate = [roll_out("ShortCheetah-v0", world, members.act, 3, [4, 5]) for world in worlds]
-    assert roll_out_branching("ShortCheetah-v0", worlds, members.act, 3, [4, 5]) == separate
-    assert len({world[0][0].total for world in separate}) == 4
+    seed_lists = [[4, 5], [6]]
+    separate = [[roll_out("ShortCheetah-v0", world, members.act, 3, seeds) for seeds in seed_lists] for world in worlds]
+    assert roll_out_together("ShortCheetah-v0", worlds, members.act, 3, seed_lists, [0, 0]) == separate
+    assert len({world[0][0][0].total for world in separate}) == 4
     del gym.registry["ShortCheetah-v0"]
 
 
@@ -78,7 +79,7 @@ def test_results_do_not_depend_on_the_cores(stock, tmp_path, monkeypatch):
     monkeypatch.setattr("smerl.api.evaluation.write_report", lambda out: None)
     evaluate = partial(smerl.evaluate, run, shifts={"motor": [2, 6]}, episodes=2, budget=2, progress=False)
     assert evaluate(out=tmp_path / "one", threads=1) == evaluate(out=tmp_path / "three", threads=3)
-    assert forked == [6]
+    assert forked == [6 if stock else 3]
     del gym.registry["OnlyInThisProcess-v0"]
 
 
