@@ -1,5 +1,6 @@
 """Building environments from a task's id."""
 
+import math
 import warnings
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar, cast
@@ -44,7 +45,7 @@ def task_spec(task: str) -> EnvSpec:
     if module:
         try:
             import_named(module)
-        except (ImportError, TypeError) as error:
+        except ImportError as error:
             raise InputError(f"Cannot import the module of task {task!r}: {error}.") from error
     if name not in gym.registry:
         raise unknown("task", name, gym.registry)
@@ -66,7 +67,7 @@ def is_self_contained(task: str) -> bool:
     with make_env(task) as env:
         is_simulation = is_mujoco(env) or type(env.unwrapped).__module__.startswith("gymnasium.")
         renders = env.render_mode or any(isinstance(x, mujoco.Renderer) for x in vars(env.unwrapped).values())
-        return is_simulation and not renders and np.prod(env.observation_space.shape or ()) <= MOST_SENSORS
+    return is_simulation and not renders and math.prod(env.observation_space.shape or ()) <= MOST_SENSORS
 
 
 def is_plain(space: gym.Space) -> bool:

@@ -22,6 +22,7 @@ from smerl.learning.normaliser import inverse_deviation
 from smerl.seeds import Use, episode_seeds
 
 PICTURED_EPISODES = 3
+PICTURED_COLUMNS = 12
 USES = (Use.PROBE, Use.SCORE)
 
 
@@ -112,12 +113,12 @@ def _footprint(box: ObstacleShift) -> list[list[float]]:
     return (corners @ [[cos, sin], [-sin, cos]] + [box.x, box.y]).tolist()
 
 
-def _contrast(episodes: list[list[Episode]], what: str, column: str, most: int = 12) -> GridPanel:
+def _contrast(episodes: list[list[Episode]], what: str, column: str) -> GridPanel:
     """Picture each policy's mean against the mean of all, for the columns on which the policies differ most."""
     values = [np.concatenate([getattr(episode, what) for episode in row]) for row in episodes]
     means = np.array([steps.mean(axis=0) for steps in values])
     scores = (means - means.mean(axis=0)) * inverse_deviation(np.concatenate(values))
-    shown = np.sort(np.argsort(-scores.std(axis=0))[:most])
+    shown = np.sort(np.argsort(-scores.std(axis=0))[:PICTURED_COLUMNS])
     return GridPanel(
         title=f"Mean {what} against the other latents', in standard deviations",
         columns=[f"{column} {index}" for index in shown],
