@@ -1,7 +1,7 @@
 """Running standardisation of inputs, which does not magnify a column that hardly varied."""
 
 from collections.abc import Sequence
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 import torch
@@ -65,14 +65,17 @@ class Normaliser:
     def update(self, x: Tensor) -> None:
         x = x.double()
         self.moments += torch.stack([torch.ones_like(x), x, x * x]).sum(-2).view_as(self.moments)
-        mean, square = self.moments[1:] / self.moments[0]
-        variance = (square - mean * mean).clamp_(min=0)
-        deviation = variance.sqrt()
-        scale = variance.clamp_(min=1e-8).rsqrt_()
-        reach = torch.where(deviation < FAINT, deviation * (RANGE / LEAST_DEVIATION), UNLIMITED)
-        reach.masked_fill_(is_constant(mean, deviation), 0)
-        for tensor, new in ((self.mean, mean), (self.scale, scale), (self.reach, reach)):
-            tensor.copy_(new if self.held is None else torch.where(self.held, tensor, new))
+        # On so few values NumPy takes a fifth of torch's time, and rounds alike.
+        library: Any = np if x.is_cpu else torch
+        moments, *statistics = (y.numpy() if x.is_cpu else y for y in (self.moments, self.mean, self.scale, self.reach))
+        mean, square = moments[1:] / moments[0]
+        variance = (square - mean * mean).clip(min=0)
+        deviation = library.sqrt(variance)
+        scale = 1 / library.sqrt(variance.clip(min=1e-8))
+        reach = library.where(deviation < FAINT, deviation * (RANGE / LEAST_DEVIATION), UNLIMITED)
+        reach = library.where(is_constant(mean, deviation), 0, reach)
+        for values, new in zip(statistics, (mean, scale, reach), strict=True):
+            values[...] = new if self.held is None else library.where(self.held, values, new)
 
     def __call__(self, x: Tensor) -> Tensor:
         standardised = (x - self.mean).mul_(self.scale)

@@ -9,9 +9,12 @@ import torch
 from samples import metric, strokes
 
 import smerl
+from smerl.agents.methods.restarts import Restarts
 from smerl.harness.folder import ResultsFolder
 from smerl.harness.report import write_report
 from smerl.harness.results import read_results
+from smerl.runs.files import read_arrays
+from smerl.runs.fit import resume
 from smerl.runs.folder import RunFolder
 
 
@@ -30,6 +33,17 @@ def test_a_format_1_run_can_be_extended():
     record = RunFolder("run").read_record()
     settings = record.config | {"steps": 800}
     assert smerl.train(record.method, task=record.problem, out="run", progress=False, **settings).steps >= 800
+
+
+def test_a_format_1_set_is_restored_whole_and_can_be_extended():
+    shutil.copytree(Path(__file__).parent / "format1-set", "set")
+    record = RunFolder("set").read_record()
+    trainer = Restarts.trainer(Restarts.Config(**record.config), record.problem, record.seed, torch.device("cpu"))
+    resume(trainer, RunFolder("set"))
+    stored, restored = read_arrays(RunFolder("set").checkpoint)[0], trainer.checkpoint()[0]
+    np.testing.assert_equal({name: restored[name] for name in stored}, stored)
+    settings = record.config | {"steps": 192}
+    assert smerl.train(record.method, task=record.problem, out="set", progress=False, **settings).steps == 192
 
 
 def test_format_1_results_give_their_report_and_their_episodes():

@@ -88,6 +88,7 @@ class RestartsTrainer(SetTrainer):
         super().__init__(method, learner_config, task, seed, device, plans=plans)
         self.run_config = config
         self.budget = config.steps
+        self.checkpoint_every = config.checkpoint_every * math.ceil(config.learners / 8)  # each holds every memory
         self.snapshots = Snapshots(config.snapshots)
         self._stumbles: tuple[int, np.ndarray, np.ndarray] | None = None
 

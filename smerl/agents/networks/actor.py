@@ -36,7 +36,8 @@ def draw(output: Tensor, noise: Tensor) -> Draw:
     u = mean + offset
     # log(1 - tanh²u) = 2 (log 2 - |u| - log(1 + exp(-2|u|))), which keeps its precision where tanh saturates
     size = u.abs()
-    terms = (size * -2).exp_().log1p_().add_(size).mul_(2).sub_(log_std).addcmul_(noise, noise, value=-0.5)
+    terms = torch.add(size, size).neg_().exp_().log1p_().add_(size)  # a Python number would cost more than two calls
+    terms.add_(terms).sub_(log_std).addcmul_(noise, noise, value=-0.5)
     constant = noise.shape[-1] * (2 * math.log(2) + 0.5 * math.log(2 * math.pi))
     return Draw(u.tanh_(), terms.sum(-1).sub_(constant), offset, log_std == raw_log_std)
 

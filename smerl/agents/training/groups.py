@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from smerl.agents.config import AgentConfig
+from smerl.agents.config import AgentConfig, LatentConfig
 from smerl.agents.method import Method
 from smerl.agents.training.learner import Learner
 from smerl.agents.training.learner_stack import LearnerStack
@@ -83,10 +83,10 @@ class StackedGroup(Group):
         self.replays.add(transitions)
         self.learners.reward_normaliser.update(rewards)
 
-    def sample(self, count: int) -> NStepBatch:
+    def sample(self, count: int, with_path: bool = True) -> NStepBatch:
         """Draw the transitions for `count` updates of each learner, from its own replay memory."""
         config = self.method.config
-        return self.replays.sample(count * config.batch_size, config.n_step, config.gamma, self.generators)
+        return self.replays.sample(count * config.batch_size, config.n_step, config.gamma, self.generators, with_path)
 
     def reward(self, batch: NStepBatch) -> Tensor:
         """Ask each learner's method for the reward of its own transitions in `batch`."""
@@ -95,7 +95,7 @@ class StackedGroup(Group):
 
     def update(self, count: int, updates_done: int) -> None:
         """Make `count` updates of each learner on the task's reward."""
-        batch = self.sample(count)
+        batch = self.sample(count, with_path=False)
         self.learners.learn(batch, batch.reward, updates_done)
 
 
@@ -105,8 +105,9 @@ class Groups:
     def __init__(self, members: Sequence[Member], device: torch.device, cores: int) -> None:
         method = members[0].method
         self._has_own_reward = overrides(type(method), "reward")
-        stacked = len(members) > 1 and type(method.learner) is Learner
-        stacked &= not overrides(type(method), "explore", "update")
+        stacked = type(method.learner) is Learner and not (
+            isinstance(method.config, LatentConfig) or overrides(type(method), "explore", "update")
+        )
         self._sizes = group_sizes(len(members), method.config, device) if stacked else [1] * len(members)
         waiting = iter(members)
         self.groups = [(StackedGroup if stacked else Group)([next(waiting) for _ in range(n)]) for n in self._sizes]

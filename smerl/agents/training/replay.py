@@ -96,8 +96,9 @@ class Replay:
 
     @graphed
     def _batch(self, starts: Tensor, n: int, gamma: float) -> NStepBatch:
-        steps = torch.arange(n, device=self.table.device)[:, None]
-        return _sequences(self._gather(starts + steps * self.envs), self.widths, steps, gamma, self.reward_terms[None])
+        return _sequences(
+            self.table[None], self.widths, self.reward_terms[None], starts[None], n, gamma, with_path=True
+        )
 
     def sample_recent(self, count: int, window: int, generator: torch.Generator | None) -> tuple[Tensor, Tensor]:
         """Draw next observations and latents from among the newest `window` transitions."""
@@ -126,8 +127,6 @@ class ReplayStack:
         for replay, table in zip(replays, self._table, strict=True):
             replay.table = table
         self._reward_terms = stack_in_place([replay.reward_terms for replay in replays])
-        self._size = first.rows * first.envs
-        self._offsets = torch.arange(len(replays), device=first.table.device)[:, None] * self._size
 
     def add(self, rows: Tensor) -> None:
         """Give each memory its one of `rows`, as `Replay.add` does."""
@@ -136,19 +135,20 @@ class ReplayStack:
         for replay in self._replays:
             replay.written += 1
 
-    def sample(self, count: int, n: int, gamma: float, generators: Sequence[torch.Generator]) -> NStepBatch:
-        """Draw `count` sequences from each memory in turn, as `Replay.sample` does, and return them as one batch."""
+    def sample(
+        self, count: int, n: int, gamma: float, generators: Sequence[torch.Generator], with_path: bool
+    ) -> NStepBatch:
+        """Draw `count` sequences from each memory in turn, as `Replay.sample` does, and return them as one batch.
+
+        Without `with_path`, its `next_observation` has no columns. Only rewards need that, and it is most of the work.
+        """
         first = self._replays[0]
         starts = draw_for_each(partial(torch.randint, *first.span(first.filled, n)), (count,), generators)
-        return self._batch(starts, n, gamma)
+        return self._batch(starts, n, gamma, with_path)
 
     @graphed
-    def _batch(self, starts: Tensor, n: int, gamma: float) -> NStepBatch:
-        first = self._replays[0]
-        steps = torch.arange(n, device=starts.device)[:, None]
-        numbers = (starts + steps[..., None] * first.envs) % self._size + self._offsets
-        picked = self._table.flatten(0, 2).index_select(0, numbers.flatten()).unflatten(0, (n, -1))
-        return _sequences(picked, first.widths, steps, gamma, self._reward_terms)
+    def _batch(self, starts: Tensor, n: int, gamma: float, with_path: bool) -> NStepBatch:
+        return _sequences(self._table, self._replays[0].widths, self._reward_terms, starts, n, gamma, with_path)
 
 
 def _fill(slot: Tensor, transitions: Tensor) -> None:
@@ -156,26 +156,40 @@ def _fill(slot: Tensor, transitions: Tensor) -> None:
     slot[..., -1].fill_(torch.nan)
 
 
-def _sequences(picked: Tensor, widths: list[int], steps: Tensor, gamma: float, reward_terms: Tensor) -> NStepBatch:
-    """Make a batch of `picked`, (n, batch, columns), in which each learner in `reward_terms` has an equal share."""
-    n, count, _ = picked.shape
-    observation, action, next_observation, scalars = picked.split([*widths[:3], len(widths) - 3], -1)
-    previous_reward, reward, terminated, ended, latent, episode_return = scalars.permute(2, 0, 1).contiguous()
+def _sequences(
+    tables: Tensor, widths: list[int], reward_terms: Tensor, starts: Tensor, n: int, gamma: float, with_path: bool
+) -> NStepBatch:
+    """Gather the sequences that begin at the numbers in `starts`. Each of the tensors has a row for each learner."""
+    learners, rows, envs, width = tables.shape
+    steps = torch.arange(n, device=tables.device)[:, None]
+    table_starts = torch.arange(0, learners * rows * envs, rows * envs, device=tables.device)[:, None]
+    numbers = ((starts + steps[..., None] * envs) % (rows * envs) + table_starts).flatten(1)  # (n, batch)
+
+    # Picking single values is several times faster than picking rows, of which most columns would go unused.
+    values, ends = tables.view(-1), ((numbers + 1) * width).flatten()
+    reward, terminated, ended = (values.index_select(0, ends - back).view(n, -1) for back in (5, 4, 3))
     inside = ended.cumsum(0) == ended  # no earlier transition of the sequence ended the episode
     length = inside.sum(0)
-    last = picked.flatten(0, 1).index_select(0, torch.arange(-count, 0, device=picked.device).add_(length, alpha=count))
-    _, _, last_observation, _, last_reward, last_terminated, *_ = last.split(widths, -1)
+
+    transitions = tables.view(-1, width)
+    first = transitions.index_select(0, numbers[0]).split_with_sizes(widths, -1)
+    last = transitions.index_select(0, numbers.gather(0, length[None] - 1)[0]).split_with_sizes(widths, -1)
+    observation, action, _, previous_reward, *_, latent, episode_return = first
+    _, _, last_observation, _, last_reward, last_terminated, *_ = last
+    if with_path:
+        path = transitions.split_with_sizes(widths, -1)[2].index_select(0, numbers.flatten()).view(*numbers.shape, -1)
+    else:
+        path = tables.new_empty(*numbers.shape, 0)
     scale, blow_up = reward_terms.unbind(1)
-    by_learner = n, len(reward_terms), -1
-    paid = torch.where(terminated.view(by_learner) == BLOWN_UP, blow_up, reward.view(by_learner)) * scale
+    paid = torch.where(terminated.view(n, learners, -1) == BLOWN_UP, blow_up, reward.view(n, learners, -1)) * scale
     return NStepBatch(
-        observation=observation[0],
-        previous_reward=previous_reward[0],
-        action=action[0],
-        latent=latent[0].long(),
-        episode_return=episode_return[0],
-        reward=paid.view(n, count),
-        next_observation=next_observation,
+        observation=observation,
+        previous_reward=previous_reward[:, 0],
+        action=action,
+        latent=latent[:, 0].long(),
+        episode_return=episode_return[:, 0],
+        reward=paid.view(n, -1),
+        next_observation=path,
         weight=inside * gamma**steps,
         last_observation=last_observation,
         last_reward=last_reward[:, 0],

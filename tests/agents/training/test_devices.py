@@ -109,9 +109,11 @@ def test_a_round_stays_on_its_device_and_waits_only_for_the_actions(name, meta):
     ],
 )
 def test_the_meta_device_catches_reads_and_mix_ups(slip, message, meta):
-    trainer = trainer_on("meta", "sac")
-    trainer.method.reward = lambda windows: slip(windows.reward)
-    part(trainer)
+    class Slipping(METHODS["sac"]):
+        def reward(self, batch):
+            return slip(batch.reward)
+
+    trainer = trainer_on("meta", Slipping)
     with pytest.raises((RuntimeError, AssertionError), match=message):
         rounds(trainer, 4)
 
