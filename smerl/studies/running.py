@@ -9,6 +9,7 @@ from pathlib import Path
 import torch
 
 from smerl.api.fingerprints import add_missing_fingerprints
+from smerl.cores import usable_cores
 from smerl.errors import InputError, check_number
 from smerl.harness.folder import ResultsFolder
 from smerl.harness.report import write_report
@@ -21,7 +22,7 @@ from smerl.runs.upgrades import FORMAT
 from smerl.studies.assessments import annotated, joined
 from smerl.studies.entries import pools
 from smerl.studies.executors.executor import Executor, Failure
-from smerl.studies.executors.local import LocalExecutor, usable_cores
+from smerl.studies.executors.local import LocalExecutor
 from smerl.studies.grids import pooled_assessments, write_decisions
 from smerl.studies.planning import plan_study
 from smerl.studies.schedule import Schedule

@@ -32,6 +32,7 @@ from smerl.classifiers.training.models.pretrained import (
     text_features,
 )
 from smerl.classifiers.training.models.standardise import Standardise
+from smerl.cores import allowed_cores
 from smerl.errors import InputError
 
 CPU = torch.device("cpu")
@@ -268,7 +269,8 @@ class Preparation:
         def read(rows: Sequence[int]) -> Tensor:
             if isinstance(raw, ImageFiles):
                 processor = self._loaded().processing.resized if self.cropped else None
-                return torch.from_numpy(raw.read(rows, self.shape, torch.get_num_threads(), self.scale, processor))
+                threads = max(torch.get_num_threads(), allowed_cores())
+                return torch.from_numpy(raw.read(rows, self.shape, threads, self.scale, processor))
             array = self._in_training_units(self._in_training_layout(raw.read(rows)))
             if array.dtype != np.uint8 and not np.isfinite(array := array.astype(np.float32)).all():
                 row = raw.rows[rows[int(np.isfinite(array).reshape(len(array), -1).all(1).argmin())]]

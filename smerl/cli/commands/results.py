@@ -50,6 +50,8 @@ class EvaluateArguments(ClassifierArguments, WorldArguments):
     """Sweep a shift, as in obstacle=0.1,0.2 or module:Name=1,2. Repeat for more, or omit for the problem's defaults."""
     episodes: int = 20
     """Score each policy on this many fresh episodes at each level."""
+    threads: int | None = None
+    """Play episodes on this many cores. The default is all of them, and the results do not depend on it."""
     overwrite: Flag = False
     """Replace the results of another evaluation in that folder."""
 

@@ -35,8 +35,8 @@ class RunArguments(SettingGroup, title="run", everyday=["out", "seed", "device"]
     """Seed the training. On a CPU, the same seed gives the same run."""
     device: str = "auto"
     """Train on cpu, cuda or cuda:N. With auto, a GPU is used only for work that is large enough to gain."""
-    threads: int = 1
-    """Use this many CPU threads. Running several seeds side by side makes better use of the cores."""
+    threads: int | None = None
+    """Use this many CPU cores. By default, all work that gives the same result on any number uses them all."""
 
 
 @dataclass(frozen=True, kw_only=True)

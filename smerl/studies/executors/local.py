@@ -23,11 +23,6 @@ from smerl.studies.executors.executor import Failure, Work, attempt
 THREAD_VARIABLES = ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS")
 
 
-def usable_cores() -> int:
-    """The number of cores that this process may run on."""
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-
-
 class LocalExecutor:
     """Runs work in up to `workers` processes of `threads` each, which share the `gpus` and send `report` progress."""
 

@@ -17,6 +17,7 @@ from torch.nn.functional import interpolate
 
 from smerl.classifiers.data.inputs import Inputs
 from smerl.classifiers.training.models.processing import ImageProcessing, Resize
+from smerl.cores import allowed_cores
 from smerl.errors import InputError
 from smerl.learning.devices import cpu_threads
 
@@ -221,7 +222,8 @@ def _encode(encoder: Encoder, parts: Iterable[tuple[Tensor, int]], device: torch
         x, rows = part
         return encoder(x[torch.arange(rows) % len(x)].contiguous().to(device))[: len(x)].cpu()
 
-    threads, parts = torch.get_num_threads() if device.type == "cpu" else 1, iter(parts)
+    threads = max(torch.get_num_threads(), allowed_cores()) if device.type == "cpu" else 1
+    parts = iter(parts)
     features: list[Tensor] = []
     try:
         encoder.to(device)
