@@ -73,6 +73,8 @@ class DataOptions(SettingGroup, title="data reading", everyday=["label"]):
     """Skip this many lines before the table begins."""
     quote: str | None = None
     """Set the character that encloses cells, or `none`."""
+    sheet: str | None = None
+    """Read the workbook's sheet of this name or number."""
     image: str | None = None
     """Find images by this column of paths, or by a pattern such as test/{id}.jpg."""
 

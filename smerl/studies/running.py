@@ -24,6 +24,7 @@ from smerl.studies.entries import pools
 from smerl.studies.executors.executor import Executor, Failure
 from smerl.studies.executors.local import LocalExecutor
 from smerl.studies.grids import pooled_assessments, write_decisions
+from smerl.studies.jobs import align
 from smerl.studies.planning import plan_study
 from smerl.studies.schedule import Schedule
 from smerl.studies.studyfile import read_study
@@ -193,6 +194,7 @@ def _publish(schedule: Schedule, out: Path) -> list[Row]:
     folder = ResultsFolder(out)
     pools_by_entry = pools(schedule.entries)
     decisions = [schedule.decisions[entry] for entry in schedule.entries if entry in schedule.decisions]
+    align([job for entry in schedule.entries for job in schedule.reported(entry)])
     assessments = []
     for entry in schedule.entries:
         decision = schedule.decisions.get(entry)
