@@ -58,10 +58,10 @@ def main(release: str = "5dbcafa", steps: int = 320_000, transitions: int = 1_00
         sac += ["--random-steps", transitions - 2000, "--steps"]
         for case, name, command in [
             ("sixteen learners", "smerl", train_command(scratch / "smerl", 100, steps, 16)),
-            ("sixteen learners", "release", train_command(scratch / "release", 100, steps, 16)),
             ("one learner", "smerl", [*sac, transitions]),
             ("one learner", "smerl, continued", [*sac, transitions + 2000]),
             ("one learner", "sb3", ["-c", SB3, TASK, transitions]),
+            ("sixteen learners", "release", train_command(scratch / "release", 100, steps, 16)),
         ]:
             if not table.rows(case=case, contestant=name):
                 if name == "smerl, continued" and not (scratch / "sac").exists():
