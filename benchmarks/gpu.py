@@ -14,6 +14,7 @@ import subprocess
 import sys
 import tempfile
 import time
+import tomllib
 import traceback
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
@@ -209,6 +210,14 @@ def work(part: Part) -> int:
     return 0 if status == pytest.ExitCode.NO_TESTS_COLLECTED else status
 
 
+def metadata_in(scratch: str) -> Path:
+    """Return a folder for `sys.path` that gives the checkout's version, which every run records."""
+    version = tomllib.loads((ROOT / "pyproject.toml").read_text(encoding="utf-8"))["project"]["version"]
+    (folder := Path(scratch, "site", f"smerl-{version}.dist-info")).mkdir(parents=True)
+    (folder / "METADATA").write_text(f"Metadata-Version: 2.1\nName: smerl\nVersion: {version}\n")
+    return folder.parent
+
+
 def launch(part: Part, seconds: float, deadline: float) -> None:
     """Do `part` in a process of its own, which is killed after `seconds` or at the `deadline`."""
     start = time.monotonic()
@@ -218,7 +227,9 @@ def launch(part: Part, seconds: float, deadline: float) -> None:
     if start < deadline:
         with tempfile.TemporaryDirectory() as scratch, part.out.with_suffix(".log").open("a") as log:
             variables = os.environ | {
-                "PYTHONPATH": os.pathsep.join(filter(None, [str(ROOT), os.environ.get("PYTHONPATH")])),
+                "PYTHONPATH": os.pathsep.join(
+                    filter(None, [str(ROOT), str(metadata_in(scratch)), os.environ.get("PYTHONPATH")])
+                ),
                 "SMERL_CUDA_GRAPHS": str(int(part.mode == "graphs")),
                 "SMERL_CACHE": scratch,
                 "HF_HUB_OFFLINE": "1",
