@@ -38,7 +38,10 @@ def complete(changes: Settings, task: str = TASK) -> Settings:
 
 
 def train(contestant: str, settings: Settings, seed: int, every: int, watch: Watch, task: str = TASK) -> None:
-    """Train `smerl`, `sbx` or `sb3` until `watch` has had enough. It is called after each `every` steps."""
+    """Train `smerl`, `sbx` or `sb3` until `watch` has had enough. It is called after each `every` steps.
+
+    Ours reports its progress only at multiples of 1,000 steps.
+    """
     if contestant != "smerl":
         import peers
 

@@ -10,9 +10,10 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 import stable_baselines3
+import torch
 from contestants import TASK, Act, Settings, mean_return
 from gymnasium.vector import AutoresetMode
-from measuring import ROOT
+from measuring import CORES, ROOT
 from stable_baselines3.common.vec_env import VecEnv, VecNormalize
 
 
@@ -90,6 +91,7 @@ def build(peer: str, ours: Settings, seed: int, task: str = TASK) -> Any:
         "device": "cpu",
     }
     if peer == "sb3":
+        torch.set_num_threads(len(CORES))
         return stable_baselines3.SAC("MlpPolicy", env, **options)
     import jax
     import sbx
