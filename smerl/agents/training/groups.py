@@ -113,7 +113,7 @@ class Groups:
         self.groups = [(StackedGroup if stacked else Group)([next(waiting) for _ in range(n)]) for n in self._sizes]
         self._stacked = [group for group in self.groups if isinstance(group, StackedGroup)]
         threads = min(cores, len(self._stacked))
-        self._pool = ThreadPoolExecutor(threads, "smerl-learners") if threads > 1 else None
+        self._pool = ThreadPoolExecutor(threads, "smerl-learners", torch.init_num_threads) if threads > 1 else None
 
     def _split(self, *tensors: Tensor) -> Any:
         if len(self.groups) == 1:
