@@ -26,7 +26,7 @@ def require_finite(values: np.ndarray, what: str) -> None:
         raise TrainingDiverged(f"{what} turned NaN or infinite.")
 
 
-class Collected(NamedTuple):
+class CollectedStep(NamedTuple):
     """One step of all of a collector's robots."""
 
     transitions: np.ndarray  # (learners, robots, columns), as `Replay.add` takes them
@@ -77,7 +77,7 @@ class Collector:
             self.observations = _flat(self.envs.reset(seed=seeds)[0])  # type: ignore[arg-type]
         require_finite(self.observations, "the environment's observations")
 
-    def step(self, actions: np.ndarray, round_number: int, step: int) -> Collected:
+    def step(self, actions: np.ndarray, round_number: int, step: int) -> CollectedStep:
         """Take `actions`, (robots, motors) in [-1, 1], in this round and at this `step` of each learner's training."""
         require_finite(actions, "the policy's actions")
         commands = scale_actions(actions[:, : self.action_space.low.size], self.action_space)
@@ -122,7 +122,7 @@ class Collector:
                 episodes[learner].append(Ended(robot, int(self.latents[env]), length, total))
             self.returns[env], self.lengths[env] = 0.0, 0
             self.latents[env] = history.episodes % self._latent_count  # in turn, so p(z) is uniform
-        return Collected(row.reshape(*by_learner, -1), rewards.reshape(by_learner), episodes)
+        return CollectedStep(row.reshape(*by_learner, -1), rewards.reshape(by_learner), episodes)
 
     def _robots_of(self, learner: int) -> slice:
         return slice(learner * self._robots, (learner + 1) * self._robots)

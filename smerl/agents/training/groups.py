@@ -12,7 +12,7 @@ from smerl.agents.config import AgentConfig, LatentConfig
 from smerl.agents.method import Method
 from smerl.agents.training.learner import Learner
 from smerl.agents.training.learner_stack import LearnerStack
-from smerl.agents.training.member import Member
+from smerl.agents.training.member import SetMember
 from smerl.agents.training.replay import NStepBatch, ReplayStack
 from smerl.learning.draws import draw_for_each
 from smerl.learning.graphs import graphed
@@ -38,7 +38,7 @@ def group_sizes(learners: int, config: AgentConfig, device: torch.device) -> lis
 class Group:
     """One learner, which acts and learns through its method's hooks."""
 
-    def __init__(self, members: Sequence[Member]) -> None:
+    def __init__(self, members: Sequence[SetMember]) -> None:
         self.members = members
         self.method = members[0].method
         self.replays = ReplayStack([member.replay for member in members])
@@ -68,7 +68,7 @@ class Group:
 class StackedGroup(Group):
     """Learners whose method changes nothing in acting or learning but the reward, in one set of batched products."""
 
-    def __init__(self, members: Sequence[Member]) -> None:
+    def __init__(self, members: Sequence[SetMember]) -> None:
         super().__init__(members)
         self.learners = LearnerStack([member.method.learner for member in members])
 
@@ -102,7 +102,7 @@ class StackedGroup(Group):
 class Groups:
     """All `members` of a run. Stacked groups learn side by side on up to `cores` threads, which run no user's code."""
 
-    def __init__(self, members: Sequence[Member], device: torch.device, cores: int) -> None:
+    def __init__(self, members: Sequence[SetMember], device: torch.device, cores: int) -> None:
         method = members[0].method
         self._has_own_reward = overrides(type(method), "reward")
         stacked = type(method.learner) is Learner and not (

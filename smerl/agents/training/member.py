@@ -35,7 +35,7 @@ class MemberPlan:
         return torch_seed, env_seeds
 
 
-class Member:
+class SetMember:
     """An instance of the class `method`, its replay memory, and the robots at `place` in `collector`."""
 
     def __init__(

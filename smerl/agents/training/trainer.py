@@ -20,7 +20,7 @@ from smerl.agents.training.collector import Collector
 from smerl.agents.training.groups import Groups, overrides
 from smerl.agents.training.history import History
 from smerl.agents.training.kept_actors import VALIDATION_EPISODES, is_feasible
-from smerl.agents.training.member import Member, MemberPlan
+from smerl.agents.training.member import MemberPlan, SetMember
 from smerl.agents.training.starting_point import adopt, levels_of, read_start
 from smerl.cores import allowed_cores
 from smerl.envs.making import is_built_in
@@ -88,13 +88,13 @@ class OnlineTrainer(PolicyTrainer):
         self.given_reference = reference
         self.shifts = [shift for _, shift in levels_of(task, config).values()]
         self.collectors: list[Collector] = []
-        self.members: list[Member] = []
+        self.members: list[SetMember] = []
         for sharing in _by_simulator(plans or [MemberPlan(seed=seed)], method, task):
             seeds = [plan.seeds(config.envs)[1] for plan in sharing]
             shifts = [*self.shifts, *config.method_shifts(), *sharing[0].shifts]
             collector = Collector(task, seeds, config.actor_latents, shifts)
             self.collectors.append(collector)
-            self.members += [Member(method, config, plan, collector, i, device) for i, plan in enumerate(sharing)]
+            self.members += [SetMember(method, config, plan, collector, i, device) for i, plan in enumerate(sharing)]
         if config.start_from:
             start = read_start(config.start_from, config.start_latent)
             for member in self.members:
@@ -246,7 +246,7 @@ class OnlineTrainer(PolicyTrainer):
     def checkpoint(self) -> Checkpoint:
         return self._checkpoint_of(self.members[0])
 
-    def _checkpoint_of(self, member: Member) -> Checkpoint:
+    def _checkpoint_of(self, member: SetMember) -> Checkpoint:
         arrays, notes = member.checkpoint()
         return arrays, {"steps": self.config.steps, "course": asdict(self.state)} | notes
 
