@@ -45,12 +45,14 @@ def train(source: Path | None, out: Path, seed: int, steps: int) -> tuple[dict[s
 
 
 def summarise(times: Table, returns: Table) -> None:
-    for command in ("train", "evaluate"):
-        ours = times.values("seconds", command=command, contestant="smerl")
-        for name in dict.fromkeys(row["contestant"] for row in times.rows(command=command)):
-            seconds = times.values("seconds", command=command, contestant=name)
-            ratio = f"{median(seconds) / median(ours):.2f}× ours" if ours else ""
-            print(f"{command:9} {name:8} {median(seconds):6.1f} s ({min(seconds)} to {max(seconds)}) {ratio}")
+    """Times are compared seed by seed, since those runs follow each other and a machine's speed drifts."""
+    ours = {(row["command"], row["seed"]): float(row["seconds"]) for row in times.rows(contestant="smerl")}
+    for command, name in sorted({(row["command"], row["contestant"]) for row in times.rows()}):
+        seconds = {
+            (command, row["seed"]): float(row["seconds"]) for row in times.rows(command=command, contestant=name)
+        }
+        ratios = [f"{seconds[key] / ours[key]:.2f}×" for key in seconds if key in ours and name != "smerl"]
+        print(f"{command:9} {name:8} median {median(seconds.values()):6.1f} s", *ratios)
     for label, statistic in [("mean learner", fmean), ("best learner", max)]:
         by_seed: dict[str, dict[int, float]] = {}
         for row in returns.rows(learner=0):

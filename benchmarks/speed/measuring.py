@@ -1,5 +1,6 @@
 """Tables that save each row as it arrives, and the processes that are measured. Linux only."""
 
+import compileall
 import csv
 import json
 import os
@@ -13,7 +14,7 @@ from typing import Any
 ROOT = Path(__file__).resolve().parents[2]
 RESULTS = ROOT / "benchmarks" / "results" / "speed"
 CORES = sorted(os.sched_getaffinity(0))
-THREAD_LIMITS = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS")
+UNSET = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "PYTHONDONTWRITEBYTECODE")
 
 
 class Table:
@@ -42,7 +43,7 @@ class Table:
 
 def start(arguments: list[Any], source: Path = ROOT, cores: list[int] = CORES) -> subprocess.Popen[str]:
     """Start Python on `cores`, with the smerl in `source`. Libraries choose their own numbers of threads."""
-    variables = {name: value for name, value in os.environ.items() if name not in THREAD_LIMITS}
+    variables = {name: value for name, value in os.environ.items() if name not in UNSET}
     variables |= {"PYTHONPATH": f"{source}{os.pathsep}{Path(__file__).parent}", "CUDA_VISIBLE_DEVICES": ""}
     return subprocess.Popen(
         [sys.executable, "-P", *map(str, arguments)],
@@ -87,4 +88,5 @@ def source_of(release: str, scratch: Path) -> Path:
     archive = subprocess.check_output(["git", "archive", release, "smerl"], cwd=ROOT)
     (source := scratch / "source").mkdir()
     subprocess.run(["tar", "-x", "-C", source], input=archive, check=True)
+    compileall.compile_dir(source, quiet=1)  # as installing would, so that it is off the clock
     return source

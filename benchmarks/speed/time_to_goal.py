@@ -55,7 +55,7 @@ def main(
     entries: tuple[Entry, ...] = ("smerl", "sbx"),
     seeds: tuple[int, ...] = (100, 101, 102, 103, 104),
     limit: int = 200_000,
-    peer_cores: int = len(CORES),
+    peer_cores: int = 1,
     out: Path = RESULTS,
 ) -> None:
     """Run the races that the table lacks, and print the ratios.
@@ -64,7 +64,7 @@ def main(
         entries: Who races. SBX has our settings. A race of `sb3-defaults` takes most of an hour.
         seeds: Each entry races once with each.
         limit: The steps after which a race is given up.
-        peer_cores: The cores that a peer gets. `updates.py` shows on how many it is fastest.
+        peer_cores: The cores that a peer gets. `updates.py` shows on how many it is fastest: for SBX here, one.
         out: The folder of the table.
     """
     table = Table(out / "time_to_goal.csv")

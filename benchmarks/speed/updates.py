@@ -38,11 +38,14 @@ def rates(contestant: str, cases: list[Settings], seconds: float) -> list[float]
 
 
 def summarise(table: Table) -> None:
+    """Ratios are taken within a turn, since a machine's speed drifts."""
     for case in CASES:
-        ours = median(table.values("updates_a_second", case=case, contestant="smerl", cores=len(CORES)))
-        for name, cores in dict.fromkeys((row["contestant"], row["cores"]) for row in table.rows(case=case)):
-            theirs = median(table.values("updates_a_second", case=case, contestant=name, cores=cores))
-            print(f"{case:15} {name:6} {cores} cores {theirs:6.0f}/s; ours on all cores is {ours / theirs:.2f}×")
+        ours = table.values("updates_a_second", case=case, contestant="smerl", cores=len(CORES))
+        print(f"{case:15} smerl {median(ours):5.0f}/s")
+        for peer in (name for name, cases in CASES_OF.items() if name != "smerl" and case in cases):
+            best = [max(table.values("updates_a_second", case=case, contestant=peer, turn=n)) for n in range(len(ours))]
+            ratios = sorted(our_rate / peer_rate for our_rate, peer_rate in zip(ours, best, strict=True))
+            print(f"{case:15} {peer:5} {median(best):5.0f}/s; ours is", *(f"{ratio:.2f}×" for ratio in ratios))
 
 
 def main(turns: int = 3, seconds: float = 4, out: Path = RESULTS) -> None:
