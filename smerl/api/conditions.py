@@ -9,6 +9,7 @@ from smerl.api.fingerprints import task_fingerprint
 from smerl.api.kinds import kind_of_run
 from smerl.classifiers.data.checksums import content_checksum
 from smerl.classifiers.data.problems import names_of_sources
+from smerl.classifiers.data.sources import is_path
 from smerl.classifiers.detection.outliers import is_builtin
 from smerl.harness.conditions import EPISODES, SEED, Conditions
 from smerl.harness.config import EvaluationConfig
@@ -52,7 +53,7 @@ class ConditionsReader:
         data = {
             name: {
                 "contents": self._once(content_checksum, source),
-                "path": short_path(Path(source).resolve()) if _is_path(source) else None,
+                "path": short_path(Path(source).resolve()) if is_path(source) else None,
                 "options": config.data_options or {},
             }
             for name, source in zip(names_of_sources(config.data), config.data, strict=True)
@@ -60,14 +61,10 @@ class ConditionsReader:
         return plain({"common": common, "options": config.shift_options or {}, "data": data})
 
     def _once(self, read: Callable[[Any], str], source: Any) -> str:
-        key = read, str(source) if _is_path(source) else id(source)
+        key = read, str(source) if is_path(source) else id(source)
         if key not in self._known:
             self._known[key] = read(source)
         return self._known[key]
-
-
-def _is_path(source: Any) -> bool:
-    return isinstance(source, str | Path)
 
 
 def _code_of(noun: str, name: str) -> str:

@@ -37,6 +37,10 @@ class RunFolder:
         steps = sorted(int(path.name) for path in self.path.glob("snapshots/*") if path.name.isdecimal())
         return {step: self.snapshot(step) for step in steps}
 
+    def is_started(self) -> bool:
+        """Whether the folder holds a run that training would continue, and not begin afresh."""
+        return self.record.exists() and (self.checkpoint.exists() or self.weights.exists())
+
     def check_finished(self) -> None:
         if not self.summary.exists():
             raise InputError(f"{self.path} has not finished training. The same train command continues it.")

@@ -57,7 +57,7 @@ def work_remains(folder: RunFolder, wanted: RunRecord) -> bool:
     if folder.selection.exists():
         raise InputError(f"{folder.path} holds a selection. Train into another folder.")
     stored = folder.read_record() if folder.record.exists() else None
-    if stored is None or not (folder.checkpoint.exists() or folder.weights.exists()):
+    if stored is None or not folder.is_started():
         return True
     stored_request = _class_defaults(wanted.method) | _request(stored)  # the run may be older than a setting
     for name, value in differences(_request(wanted), stored_request).items():

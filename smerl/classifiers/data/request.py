@@ -249,5 +249,4 @@ def recorded_request(folder: RunFolder, record: RunRecord, trained_on: Source = 
 
 def resumable_record(folder: RunFolder) -> RunRecord | None:
     """Return the record of the run that training into `folder` would continue, if there is one."""
-    started = folder.record.exists() and (folder.checkpoint.exists() or folder.weights.exists())
-    return folder.read_record() if started else None
+    return folder.read_record() if folder.is_started() else None
