@@ -104,6 +104,8 @@ class Classifiers(Sequence["Classifiers"]):
     """The folder of the run that these were loaded from."""
     errors: dict[str, list[float]] = field(default_factory=dict, repr=False)
     """In a regression, by each head's number, the absolute errors from which its prediction intervals follow."""
+    never_negative: bool = field(default=False, repr=False)
+    """In a regression, whether no label so far was below zero, so that the intervals end there."""
 
     def __len__(self) -> int:
         return len(self.heads)
@@ -242,7 +244,7 @@ class Classifiers(Sequence["Classifiers"]):
             "cosines": isinstance(self.network.members[0].heads, Cosine),
             **{name: getattr(self, name) for name in _STORED_FIELDS},
             "mean": self._mean is not None,
-            **({"errors": self.errors} if self.errors else {}),
+            **({"errors": self.errors, "never_negative": self.never_negative} if self.errors else {}),
         }
         if isinstance(self.network, Portfolio):
             notes["portfolio"] = self.network.layout()
@@ -275,4 +277,5 @@ class Classifiers(Sequence["Classifiers"]):
                 raise InputError(f"The weights in {path} do not fit the model {config.model or ''}: {error}") from None
             notes["heads"] = tuple(notes["heads"])
             stored = {key: notes[key] for key in _STORED_FIELDS}
-            return cls(network, preparation, DataSpec(**notes["spec"]), **stored, errors=notes.get("errors", {}))
+            stored |= {key: notes[key] for key in ("errors", "never_negative") if key in notes}
+            return cls(network, preparation, DataSpec(**notes["spec"]), **stored)

@@ -168,4 +168,6 @@ def as_chosen(head: Classifiers, evidence: LabelEvidence | None, components: Com
         head = components.refitted(head, evidence.refit)
     if evidence and evidence.outlook and evidence.outlook.errors:
         head = replace(head, errors={str(head.heads[0]): evidence.outlook.errors})
+    if evidence and evidence.outlook and evidence.outlook.has_negative_label:
+        head = replace(head, never_negative=False)
     return head

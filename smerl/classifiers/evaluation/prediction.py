@@ -151,8 +151,9 @@ def predict(
         result = NumericPredictions(*estimates[:2], None if risk is None else np.take(REGIMES, risk), reader.notes)
         columns = {"prediction": _cells(result.labels, ".7g"), "spread": _cells(result.spread, ".4g")}
         columns["risk"] = result.risk
-        if not np.isnan(width := heads.half_widths(COVERAGE if coverage is None else coverage)[0]):
-            result = replace(result, interval=result.labels[:, None] + [-width, width])
+        interval = heads.intervals_around(result.labels, COVERAGE if coverage is None else coverage)
+        if interval is not None:
+            result = replace(result, interval=interval)
             columns["low"], columns["high"] = (_cells(end, ".7g") for end in result.interval.T)
     else:
         training = Context.of(heads, opened.problem.train, attributes, text_model) if detector else None

@@ -52,12 +52,15 @@ class Regressor(Classifiers):
         assert self.units is not None
         return self.units[0] + self.units[1] * self.outputs(raw, notes, reused)[..., 0].astype(float)
 
-    def with_intervals(self, validation: Examples) -> "Regressor":
+    def with_intervals(self, train: Examples, validation: Examples) -> "Regressor":
         """Return the same candidates with intervals, from evenly spaced quantiles of their `validation` errors."""
+        assert train.value is not None and validation.value is not None
         errors = np.abs(self.before_refit.numbers(validation.inputs, reused=True) - validation.value)
         count = min(MOST_ERRORS, len(validation))
         kept = np.quantile(errors, np.arange(1, count + 1) / (count + 1), axis=1, method="weibull").T
-        return replace(self, errors=dict(zip(map(str, self.heads), kept.tolist(), strict=True)))
+        never_negative = bool(min(train.value.min(), validation.value.min()) >= 0)
+        by_head = dict(zip(map(str, self.heads), kept.tolist(), strict=True))
+        return replace(self, errors=by_head, never_negative=never_negative)
 
     def half_widths(self, coverage: float = COVERAGE) -> list[float]:
         """Return how far each candidate's intervals reach on either side, or NaN if it has none."""
@@ -73,10 +76,19 @@ class Regressor(Classifiers):
 
         All intervals are equally wide. The width comes from the errors on the validation rows, and a shift voids it:
         `smerl.select` sets it anew from the target's labels. The coverage holds on average over rows, not for each.
+
+        If no label of training or of `select` was negative, an interval is cut off at zero. The prediction is not, and
+        `evaluate` measures the intervals before the cut.
         """
-        if np.isnan(width := self.half_widths(coverage)[self.default or 0]):
+        if (intervals := self.intervals_around(self.predict(data), coverage)) is None:
             raise InputError("This run was saved without intervals. Select on labelled rows, or train it again.")
-        return self.predict(data)[:, None] + [-width, width]
+        return intervals
+
+    def intervals_around(self, predictions: np.ndarray, coverage: float) -> np.ndarray | None:
+        """Return the intervals of `predict_interval` for these `predictions`, or None if the run has none."""
+        if np.isnan(width := self.half_widths(coverage)[self.default or 0]):
+            return None
+        return (predictions[:, None] + [-width, width]).clip(0 if self.never_negative else -np.inf)
 
     def estimates(self, raw: Raw, notes: list[str] | None = None, reused: bool = False) -> Estimates:
         assert self.units is not None

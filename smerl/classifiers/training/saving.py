@@ -74,7 +74,7 @@ class Saver(ABC):
         """Save the model as it is at `step`. The summary comes last, since it marks `folder` as finished."""
         heads = self.heads()
         if isinstance(heads, Regressor):
-            heads = heads.with_intervals(self.worlds[PLAIN].probe)
+            heads = heads.with_intervals(self.problem.train, self.worlds[PLAIN].probe)
         self._stored(heads).save(folder.weights)
         if isinstance(heads, Regressor):
             validation = heads.before_refit.estimates(self.worlds[PLAIN].probe.inputs, reused=True)

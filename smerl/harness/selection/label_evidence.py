@@ -104,6 +104,8 @@ class Outlook(NamedTuple):
     """By how much `more_labels` in all would improve the metric, in simulations of targets that fit the labels."""
     errors: list[float] | None = None
     """In a regression, the absolute errors on those labels, from which the prediction intervals follow."""
+    has_negative_label: bool = False
+    """In a regression, whether any of those labels is below zero."""
 
 
 @dataclass(frozen=True)
@@ -168,7 +170,7 @@ class LabelEvidence(Evidence):
         low, middle, high = (format(value, form) for value in outlook.estimate)
         sentences.append(f"Its {name} on rows like these is probably {middle} ({low} to {high}).")
         if self.coverage < 1:
-            sentences.append("For rows of a kind that was not asked for, that rests on its own confidence.")
+            sentences.append("For rows of a kind that was not asked for, that rests partly on its own confidence.")
         if outlook.errors:
             sentences.append(f"Its {COVERAGE:.0%} intervals are ±{half_width(outlook.errors):.4g}.")
         if outlook.gain is not None:

@@ -211,6 +211,12 @@ class LabelRule:
     def _all_rows(self) -> np.ndarray:
         return np.arange(self.predictions.shape[1])
 
+    @cached_property
+    def _agreed(self) -> np.ndarray:
+        """Whether all candidates predict the same class, for each row."""
+        classes = self.predictions.argmax(-1)
+        return (classes == classes[0]).all(0)
+
     def _outlook(self, decision: Decision, rows: np.ndarray, labels: np.ndarray, forecast: bool) -> Outlook:
         """Cross-validate the whole rule, so that each label meets a choice and a refit that were made without it."""
         folds = np.arange(len(rows)) % (len(rows) if len(rows) <= MOST_LEFT_OUT else FOLDS)
@@ -223,11 +229,9 @@ class LabelRule:
         gain = self._gain(decision, rows, labels, more) if forecast and more <= MOST_FORECAST else None
         if self.is_regression:
             errors = np.sort(np.abs(held_out[:, 0] - labels))
-            return Outlook(
-                score, rmse_estimate(errors), more, gain, errors.tolist() if len(rows) >= FEWEST_LABELS else None
-            )
-        confidence = self._predict(decision, self._all_rows).max(-1)
-        estimate = accuracy_estimate(held_out.max(-1), held_out.argmax(-1) == labels, confidence)
+            for_intervals = errors.tolist() if len(rows) >= FEWEST_LABELS else None
+            return Outlook(score, rmse_estimate(errors), more, gain, for_intervals, bool((labels < 0).any()))
+        estimate = accuracy_estimate(self._predict(decision, self._all_rows), self._agreed, rows, held_out, labels)
         if gain and self.metric == "accuracy":
             gain *= 1 - estimate[1]
         return Outlook(score, estimate, more, gain)
@@ -243,8 +247,7 @@ class LabelRule:
         outputs = self.predictions if self.is_regression else np.log(self.predictions + SMALLEST_PROBABILITY)
         refitter = self.refitter(decision.chosen) or Refitter(Basis(outputs, outputs[0, :, :0]), decision.chosen)
         posterior, now = refitter.posterior(rows[known], labels[known]), self._predict(decision, self._all_rows)
-        classes = self.predictions.argmax(-1)
-        agree = (classes == classes[0]).all(0) & (self.metric == "accuracy")
+        agree = self._agreed & (self.metric == "accuracy")
         scores = []
         for _ in range(FORECASTS if refitter.classes <= MOST_CLASSES else FORECASTS // 4):
             truth, noise = posterior.draw(rng)

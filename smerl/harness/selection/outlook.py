@@ -4,46 +4,63 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from smerl.harness.selection.refit import fit_classes
+
 QUANTILES = (0.05, 0.5, 0.95)
-LOG_SLOPE, OFFSET = (-0.2, 0.6), (-0.1, 0.7)
-"""The prior mean and deviation of what a shift does to the log-odds that a prediction is right."""
+PRIOR_MEANS, PRIOR_DEVIATIONS = np.array([(0.85, 0, 0, 0), (0.3, 0.4, 0.7, 0.4)])
+"""The weights of the four causes in `accuracy_estimate`, in the log-odds that a prediction is right."""
+DRAWS, MOST_ROWS = 2000, 1000
 SUREST = 0.98
 """Confidence beyond this is not believed: networks are that sure of many of their mistakes."""
 COVERAGE = 0.9
 
 
-def accuracy_estimate(confidence: np.ndarray, right: np.ndarray, everywhere: np.ndarray) -> tuple[float, float, float]:
-    """Return the `QUANTILES` of the accuracy on all rows, on which the choice has the confidences `everywhere`.
+def accuracy_estimate(
+    probabilities: np.ndarray, agreed: np.ndarray, rows: np.ndarray, held_out: np.ndarray, labels: np.ndarray
+) -> tuple[float, float, float]:
+    """Return the `QUANTILES` of a choice's accuracy on all rows, from labels that need be no random sample.
 
-    The labelled rows need be no random sample: their `confidence`, and whether they were `right`, show how confidence
-    turns into accuracy here, by a logistic curve. Where no label says otherwise, it is taken to be a little too high.
+    A Bayesian logistic regression tells whether a prediction is right from four causes: its confidence, which is taken
+    to be a little too high; a constant; whether it is the commonest prediction, since a new class mix harms one side
+    of the threshold and helps the other; and whether all candidates agree, since such rows may never be asked about.
+
+    Args:
+        probabilities: The choice's, on all rows: (rows, classes).
+        agreed: Whether all candidates predict the same class, for each row.
+        rows: The numbers of the labelled rows.
+        held_out: The probabilities on those, each from a choice that was made without its label.
+        labels: Their classes.
     """
-    from scipy.special import expit, log_expit, logit
+    from scipy.special import expit, logit
 
-    grid = np.linspace(-5, 5, 101)
-    slopes, offsets = (axis.reshape(-1, 1) for axis in np.meshgrid(grid[::2], grid))
+    commonest = np.bincount(probabilities.argmax(-1)).argmax()
 
-    def log_odds(confidences: np.ndarray) -> np.ndarray:
-        claimed = logit(confidences.clip(1 - SUREST, SUREST))
-        return np.exp(LOG_SLOPE[0] + LOG_SLOPE[1] * slopes) * claimed + OFFSET[0] + OFFSET[1] * offsets
+    def causes(predictions: np.ndarray, is_agreed: np.ndarray) -> np.ndarray:
+        claimed = logit(predictions.max(-1).clip(1 - SUREST, SUREST))
+        return np.c_[claimed, np.ones(len(claimed)), np.where(predictions.argmax(-1) == commonest, 1, -1), is_agreed]
 
-    log_posterior = -(slopes**2 + offsets**2)[:, 0] / 2
-    for part in np.array_split(np.arange(len(right)), len(right) // 500 + 1):
-        log_posterior += log_expit(np.where(right[part], 1, -1) * log_odds(confidence[part])).sum(1)
-    accuracies = expit(log_odds(np.quantile(everywhere, (np.arange(50) + 0.5) / 50))).mean(1)
-    weights = np.exp(log_posterior - log_posterior.max())
-    low, middle, high = np.quantile(accuracies, QUANTILES, weights=weights, method="inverted_cdf").tolist()
+    if_right = causes(held_out, agreed[rows])
+    outcomes = np.stack([0 * if_right, if_right], 1)  # (labels, wrong or right, causes)
+    right, count = (held_out.argmax(-1) == labels).astype(int), len(PRIOR_MEANS)
+    fit = fit_classes(
+        outcomes @ PRIOR_MEANS, outcomes * PRIOR_DEVIATIONS, np.zeros((len(rows), 1)), right, np.ones(count + 2)
+    )
+    rng = np.random.default_rng(0)
+    draws = rng.multivariate_normal(fit.mean, np.linalg.inv(fit.precision), DRAWS, method="cholesky")[:, :count]
+    everywhere = rng.permutation(causes(probabilities, agreed))[:MOST_ROWS]
+    accuracies = expit((PRIOR_MEANS + PRIOR_DEVIATIONS * draws) @ everywhere.T).mean(1)
+    low, middle, high = np.quantile(accuracies, QUANTILES).tolist()
     return low, middle, high
 
 
 def rmse_estimate(errors: np.ndarray) -> tuple[float, float, float]:
     """Return the `QUANTILES` of the RMSE, from a random sample of `errors`.
 
-    They count for two thirds of their number, since real errors have heavier tails than a normal distribution's.
+    They count for a third of their number, since a few large errors make up most of a real RMSE.
     """
     from scipy.special import chdtri
 
-    freedom = 2 / 3 * len(errors)
+    freedom = len(errors) / 3
     low, middle, high = np.sqrt(np.mean(errors**2) * freedom / chdtri(freedom, QUANTILES)).tolist()
     return low, middle, high
 

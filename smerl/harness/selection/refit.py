@@ -135,7 +135,7 @@ class Refitter:
             of_each = np.array([prior.offset, *[head] * (width if head else 0)])
             design = shared * of_shared, each[:, : len(of_each)] * of_each
             scales = np.r_[of_shared, of_each.repeat(len(classes))]
-            fits.append((_fit_numbers if self.is_regression else _fit_classes)(start, *design, labels, scales))
+            fits.append((_fit_numbers if self.is_regression else fit_classes)(start, *design, labels, scales))
         return Posterior(self, fits, classes)
 
     @property
@@ -205,9 +205,7 @@ def _fit_numbers(
     return Fit(log_evidence, mean, precision, scales, np.sqrt(variance))
 
 
-def _fit_classes(
-    start: np.ndarray, shared: np.ndarray, each: np.ndarray, labels: np.ndarray, scales: np.ndarray
-) -> Fit:
+def fit_classes(start: np.ndarray, shared: np.ndarray, each: np.ndarray, labels: np.ndarray, scales: np.ndarray) -> Fit:
     """Logistic regression from the logits `start` on, by Newton's method, with Laplace's approximation.
 
     `shared`, (rows, classes, columns), has one weight for all classes, and `each`, (rows, columns), one for each.

@@ -80,6 +80,21 @@ def test_a_class_mix_is_not_corrected_for_twice():
     trained, chosen = (smerl.predict(run, FRESH, prior={"yes": 0.8, "no": 0.2}) for run in ("run", "chosen"))
     assert chosen.probabilities == pytest.approx(trained.probabilities)
     assert "takes the place of the selection's refit" in chosen.notes[-1]
+    trained, chosen = (
+        smerl.evaluate(run, shifts={"label-shift": [10]}, out=f"of-{run}", progress=False) for run in ("run", "chosen")
+    )
+    for metric in ("prior/true", "prior/em"):
+        assert value(chosen, metric, "fixed", "label-shift") == value(trained, metric, "fixed", "label-shift")
+
+
+def test_intervals_end_at_zero_until_a_label_is_negative():
+    old, new = (rows.assign(loss=(rows["loss"] - 100).clip(lower=0)) for rows in (OLD, NEW))
+    heads = smerl.train("linear", data=old, out="run", progress=False, **NUMBERS)
+    assert heads.predict_interval(FRESH).min() == smerl.predict("run", FRESH).interval.min() == 0
+    smerl.select("run", data=new, out="chosen")
+    assert smerl.predict("chosen", FRESH).interval.min() == 0
+    smerl.select("run", data=new.assign(loss=new["loss"] - 3), out="lower")
+    assert smerl.predict("lower", FRESH).interval.min() < -1
 
 
 def test_accuracy_by_class_size_is_that_of_the_refitted_choice():

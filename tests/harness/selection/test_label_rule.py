@@ -9,9 +9,9 @@ from sklearn import metrics as sk
 from smerl import InputError
 from smerl.harness.selection.label_rule import LabelProbes, LabelRule
 from smerl.harness.selection.metrics import METRICS, metric_named
-from smerl.harness.selection.outlook import accuracy_estimate, half_width
+from smerl.harness.selection.outlook import accuracy_estimate, half_width, rmse_estimate
 from smerl.harness.selection.probes import SelectorSpec
-from smerl.harness.selection.refit import Basis, Refitter, _fit_classes, predictions_of
+from smerl.harness.selection.refit import Basis, Refitter, fit_classes, predictions_of
 
 
 def probes_of(outputs, labels, metric="accuracy", groups=None, refits=True, seed=0):
@@ -67,7 +67,7 @@ def test_newtons_method_finds_the_posteriors_mode_and_curvature():
     def loss(w):
         return w @ w / 2 - log_softmax(start + shared @ w[:2] + each @ w[2:].reshape(2, 3), -1)[range(12), labels].sum()
 
-    fit, step = _fit_classes(start, shared, each, labels, np.ones(8)), 1e-3 * rng.normal(size=8)
+    fit, step = fit_classes(start, shared, each, labels, np.ones(8)), 1e-3 * rng.normal(size=8)
     assert fit.mean == pytest.approx(minimize(loss, np.zeros(8)).x, abs=0.03)
     curvature = loss(fit.mean + step) + loss(fit.mean - step) - 2 * loss(fit.mean)
     assert curvature == pytest.approx(step @ fit.precision @ step, rel=1e-3)
@@ -117,15 +117,25 @@ def test_balanced_accuracy_moves_the_threshold_towards_the_rare_class():
     assert after > before + 0.1
 
 
-def test_the_estimate_covers_the_accuracy_though_only_doubtful_rows_are_labelled():
-    rng, covered = np.random.default_rng(0), []
-    for _ in range(20):
-        claimed = np.abs(rng.normal(0, 2, 500))
-        right = rng.logistic(size=500) < rng.uniform(0.3, 1.3) * claimed
-        confidence, asked = 1 / (1 + np.exp(-claimed)), np.flatnonzero(claimed < 1)[:16]
-        low, _, high = accuracy_estimate(confidence[asked], right[asked], confidence)
-        covered.append(low <= right.mean() <= high and high - low < 0.4)
-    assert np.mean(covered) >= 0.8
+@pytest.mark.parametrize("offset", [0, 1.5])
+def test_the_estimate_fits_the_accuracy_though_only_doubtful_rows_are_labelled(offset):
+    """An `offset` makes the rare class commoner. That harms the many sure rows, and not the doubtful ones."""
+    rng, covered, errors = np.random.default_rng(0), [], []
+    for _ in range(40):
+        odds = rng.normal(-2, 1.5, 500)
+        labels = (rng.logistic(size=500) < rng.uniform(0.6, 1.2) * odds + offset).astype(int)
+        probabilities, agreed = predictions_of(np.stack([0 * odds, odds], -1)), np.abs(odds) > 0.5
+        asked, accuracy = np.flatnonzero(~agreed)[:16], np.mean((odds > 0) == labels)
+        low, middle, high = accuracy_estimate(probabilities, agreed, asked, probabilities[asked], labels[asked])
+        covered.append(low <= accuracy <= high and high - low < 0.55)
+        errors.append(middle - accuracy)
+    assert np.mean(covered) >= 0.85 and abs(np.mean(errors)) < 0.1
+
+
+def test_the_estimate_covers_an_rmse_that_a_few_large_errors_make_up():
+    errors = np.random.default_rng(0).standard_t(4, (300, 16))
+    low, _, high = np.array(list(map(rmse_estimate, errors))).T
+    assert np.mean((low < 2**0.5) & (high > 2**0.5)) > 0.87
 
 
 @pytest.mark.parametrize("count", [8, 32, 200])

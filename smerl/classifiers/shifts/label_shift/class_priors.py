@@ -34,6 +34,7 @@ from smerl.classifiers.data.sources import Reader, is_path
 from smerl.classifiers.data.spec import DataSpec
 from smerl.classifiers.data.table import Table
 from smerl.classifiers.evaluation.evaluated_run import EvaluatedRun
+from smerl.classifiers.evaluation.refitted import is_refitted, without_refit
 from smerl.classifiers.shifts.label_shift.estimation import MixEstimator, PriorDecision
 from smerl.classifiers.shifts.label_shift.priors import ESTIMATORS, Likelihood, smoothed
 from smerl.classifiers.shifts.label_shift.remix import Profile, input_profile, sketch_of
@@ -79,8 +80,13 @@ def correct(
 
 
 def corrected_accuracies(run: EvaluatedRun, raw: Raw, labels: np.ndarray) -> dict[str, np.ndarray]:
-    """By metric, each candidate's accuracy on `raw` under each way to correct for the class mix."""
+    """By metric, each candidate's accuracy on `raw` under each way to correct for the class mix.
+
+    A selection's refit is left out, since it has learnt a class mix of its own, which would count twice.
+    """
     heads, stored, profile = run.heads, run.stored[0], _profile(run, [])
+    if is_refitted(heads.network):
+        heads = replace(heads, network=without_refit(heads.network))
     trained = heads.summary.mix if heads.summary else None
     inputs = heads.preparation.transform(raw, heads.device, reused=True)
     sketch, scores = sketch_of(heads, inputs), []
