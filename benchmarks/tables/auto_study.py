@@ -1,10 +1,10 @@
 """`auto` beside scikit-learn's boosting and linear model, with no target label and with 16. Needs SMERL_DATA.
 
-python benchmarks/tables/auto_study.py [DATA_SET ...] [--seeds 100 101 102 103 104] [--runs FOLDER]
+python benchmarks/tables/auto_study.py [DATA_SET ...] [--seeds 200 201 202 203 204] [--runs FOLDER]
 
 The seed draws a third of the target, at most 1,000 rows, as the pool: `auto` trains with its inputs, and `select` asks
-for labels from it. The other rows are scored. The baselines have scikit-learn's defaults, and learn from ALL source
-rows, of which `auto` sets 15% aside as its test set. With labels, they also learn from the very rows that `select`
+for labels from it. The other rows are scored. The baselines have scikit-learn's defaults, and learn from all source
+rows. With labels, they also learn from the very rows that `select`
 asked about. On images and texts they get the features of `auto`'s encoder, and on images boosting is left out, as it
 is slow and far behind. `planted` and `correlated-mnist` have shortcuts, and there DivDis is the rival. What the results
 file already holds is not run again.
@@ -19,7 +19,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from shifted_data import DATA_SETS, Shifted
+from shifted_data import DATA_SETS, KEPT_OUT, Shifted
 from sklearn.compose import make_column_selector, make_column_transformer
 from sklearn.ensemble import HistGradientBoostingClassifier, HistGradientBoostingRegressor
 from sklearn.impute import SimpleImputer
@@ -86,7 +86,7 @@ def pool_and_scored(data: Shifted, seed: int) -> tuple[pd.DataFrame, pd.DataFram
     pool, scored = data.target.iloc[order[:count]], data.target.iloc[order[count:]]
     inputs = list(data.target.columns.drop(data.label))
     is_copy = pd.concat([pool, scored]).duplicated(inputs).to_numpy()[count:]
-    return pool, scored[~is_copy]
+    return pool, scored[~is_copy] if data.has_copies else scored
 
 
 def train(method: str, data: Shifted, pool: pd.DataFrame, seed: int, out: Path) -> Any:
@@ -139,6 +139,10 @@ def print_summary(results: pd.DataFrame) -> None:
     """Print each data set's means, and `auto`'s lead: in points of accuracy, or in percent of the rival's RMSE."""
     table = results.pivot_table("value", "data_set", "measure")
     print(table.round(2).to_string())
+    runs = results.pivot_table("value", ["data_set", "seed"], "measure").dropna(subset="forecast")
+    truth = runs["auto+16"].where(runs.reindex(columns=["coverage"]).coverage.notna(), runs["auto+16"] / 100)
+    held = truth.between(runs["forecast low"], runs["forecast high"])
+    print(f"select's 90% interval held the score in {held.sum()} of {len(held)} selections.")
     table = table.drop(["planted", MNIST], errors="ignore")
     for labels in ("", "+16"):
         rivals = table.reindex(columns=[f"boosting{labels}", f"linear{labels}"])
@@ -156,13 +160,15 @@ def write_table(results: pd.DataFrame, path: Path) -> None:
     is_regression = means.reindex(columns=["coverage"]).coverage.notna()
     table.insert(0, "metric", np.where(is_regression, "RMSE", "accuracy, %"))
     table.insert(1, "seeds", results.groupby("data_set").seed.nunique())
+    kept_out = {make.__name__: f"{make.__name__} (kept out)" for make in KEPT_OUT}
+    table = table.rename(index=kept_out)
     table.sort_values("metric", ascending=False, kind="stable").to_csv(path, index_label="data")
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("data_sets", nargs="*", default=[*DATA_SETS, MNIST])
-    parser.add_argument("--seeds", nargs="+", type=int, default=range(100, 105))
+    parser.add_argument("--seeds", nargs="+", type=int, default=range(200, 205))
     parser.add_argument("--runs", type=Path, default=Path("runs/auto-study"))
     parser.add_argument("--results", type=Path, default=RESULTS)
     arguments = parser.parse_args()

@@ -6,7 +6,7 @@ They are read from the folder SMERL_DATA, but for three tables from R packages: 
 import csv
 import os
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -24,6 +24,8 @@ class Shifted:
     regression: bool = False
     flags: dict[str, Any] = field(default_factory=dict)
     """What a user would know about the columns and say."""
+    has_copies: bool = True
+    """Whether rows with equal inputs may be copies. With a few coarse columns, they are different people."""
 
 
 def divided(table: pd.DataFrame, is_target: Any, label: str, regression: bool = False, **flags: Any) -> Shifted:
@@ -70,26 +72,6 @@ def sentiment() -> Shifted:
     return Shifted(pd.concat([amazon, imdb]), yelp, "liked")
 
 
-def _adults() -> pd.DataFrame:
-    names = "age work weight school years marriage job family race sex gain loss hours country income"
-    return pd.read_csv(
-        DATA / "adult/adult.data", names=names.split(), skipinitialspace=True, na_values="?", nrows=12_000
-    )
-
-
-def adult() -> Shifted:
-    """From private employees to everyone else."""
-    table = _adults()
-    return divided(table, table.work != "Private", "income")
-
-
-def airfoil() -> Shifted:
-    """From short chords to long ones."""
-    names = ["frequency", "angle", "chord", "speed", "thickness", "noise"]
-    table = pd.read_csv(DATA / "airfoil/airfoil_self_noise.dat", sep="\t", names=names, header=0)
-    return divided(table, table.chord > 0.2, "noise", True)
-
-
 def hotel() -> Shifted:
     table = pd.read_csv(DATA / "natural/hotel.csv", parse_dates=["arrival_date"]).drop(columns="rownames")
     return divided(table, table.arrival_date >= "2017-05-01", "avg_price_per_room", True)
@@ -122,7 +104,7 @@ def _from_r(package: str, name: str) -> pd.DataFrame:
 def insurance() -> Shifted:
     """Who has health insurance (Medical Expenditure Panel Survey, 1996), from the other regions to the West."""
     table = _from_r("AER", "HealthInsurance")
-    return divided(table, table.region == "west", "insurance", domain="region")
+    return replace(divided(table, table.region == "west", "insurance", domain="region"), has_copies=False)
 
 
 def tumours() -> Shifted:
@@ -149,13 +131,17 @@ def computers() -> Shifted:
 
 def planted() -> Shifted:
     """Adults, half of them rich, with a column that tells the label in the source and is noise in the target."""
-    table, rng = _adults().groupby("income").head(2800).sample(frac=1, random_state=0), np.random.default_rng(0)
+    names = "age work weight school years marriage job family race sex gain loss hours country income"
+    adults = pd.read_csv(
+        DATA / "adult/adult.data", names=names.split(), skipinitialspace=True, na_values="?", nrows=12_000
+    )
+    table, rng = adults.groupby("income").head(2800).sample(frac=1, random_state=0), np.random.default_rng(0)
     is_target = np.arange(len(table)) >= 3600
     side = np.where(is_target, rng.integers(2, size=len(table)), table.income == ">50K")
     return divided(table.assign(score=side + rng.normal(0, 0.1, len(table)).round(3)), is_target, "income")
 
 
-FOR_TUNING = churn, rain, office, concrete, wine, elec, sentiment, hotel, hospitals, bike, adult, airfoil
+FOR_TUNING = churn, rain, office, concrete, wine, elec, sentiment, hotel, hospitals, bike
 KEPT_OUT = insurance, tumours, computers
-"""No model is fitted to these until the recipe is fixed."""
+"""No model was fitted to these until the recipe was fixed."""
 DATA_SETS: dict[str, Callable[[], Shifted]] = {make.__name__: make for make in (*FOR_TUNING, *KEPT_OUT, planted)}

@@ -17,7 +17,7 @@ from smerl.classifiers.data.inputs import Inputs
 from smerl.classifiers.data.labels import LabelType, typed_classes
 from smerl.classifiers.data.sources import Reader
 from smerl.classifiers.data.spec import DataSpec, Source
-from smerl.classifiers.evaluation.refitted import add_refit
+from smerl.classifiers.evaluation.refitted import add_refit, is_refitted
 from smerl.classifiers.method import outputs
 from smerl.classifiers.methods.adaptation.at_test_time import MIN_ROWS, adapted
 from smerl.classifiers.training.models.networks import Cosine, Member, Network, make_network
@@ -135,7 +135,22 @@ class Classifiers(Sequence["Classifiers"]):
     @property
     def before_refit(self) -> Self:
         """The same candidates as they were before they learnt from the validation rows, for use on those rows."""
-        return replace(self, network=self.network.before_refit()) if isinstance(self.network, Portfolio) else self
+        if not isinstance(self.network, Portfolio):
+            return self
+        network = self.network.before_refit()
+        if is_refitted(self.network):  # by a selection, whose labels are other rows'
+            add_refit(network, arrays_of(self.network.state_dict()))
+        return replace(self, network=network)
+
+    @property
+    def learnt_test(self) -> bool:
+        """Whether some of the models have learnt from the run's test rows too, as those of `auto` may."""
+        return isinstance(self.network, Portfolio) and self.network.learnt_test
+
+    @property
+    def for_test_rows(self) -> Self:
+        """The same candidates as they were before they learnt from the run's test rows, for use on those rows."""
+        return self.before_refit if self.learnt_test else self
 
     @property
     def titles(self) -> list[str]:

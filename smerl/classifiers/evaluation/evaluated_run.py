@@ -55,11 +55,16 @@ class EvaluatedRun:
     def world(self, shift: str = UNSHIFTED, level: float = 0) -> WorldData:
         return plain_world(self.problem) if shift == UNSHIFTED else self.problem.shifts[shift].world(level)
 
+    def heads_in(self, shift: str) -> Classifiers:
+        """Return the heads that may be scored under `shift`. Without one, the rows are the run's test rows."""
+        return self.heads.for_test_rows if shift == UNSHIFTED else self.heads
+
     def trial(self, world: WorldData, shift: str, level: float, unit: str = "", on_validation: bool = False) -> Any:
         """Predict in `world`. If its probes are made `on_validation` rows, no model that learnt those predicts them."""
-        if isinstance(self.heads, Regressor):
-            return RegressionTrial.of(self.heads, self.stored[0].validation, world, shift, level, unit, on_validation)
-        return SupervisedTrial.of(self.heads, world, shift, level, unit, on_validation)
+        heads = self.heads_in(shift)
+        if isinstance(heads, Regressor):
+            return RegressionTrial.of(heads, self.stored[0].validation, world, shift, level, unit, on_validation)
+        return SupervisedTrial.of(heads, world, shift, level, unit, on_validation)
 
     def with_rows(self, trial: Any, world: WorldData, on_validation: bool = False) -> Any:
         """Add to `trial` what a selection needs of the rows of its `world`. Nothing is refitted without a shift."""

@@ -164,6 +164,8 @@ class SupervisedEvaluation(Evaluation):
     """The classifiers or the regressor of `run`: on its held-out rows, under shifts, and on further data."""
 
     def __init__(self, run: EvaluatedRun, config: EvaluationConfig, in_pool: bool = False) -> None:
+        if not config.data and run.heads.learnt_test:  # such a run has no shifts, so every world is of its test rows
+            run = replace(run, heads=run.heads.for_test_rows)
         record, summary = run.record, run.heads.summary
         self.heads = run.heads
         self.config = config

@@ -129,7 +129,7 @@ class StressEvaluation:
             trial = self._inspected(trial, world)
         if self.translator and trial.shift == UNSHIFTED:
             with seeded(self.config.seed, self.heads.device):
-                self.styles, metrics = under_styles(self.heads, self.translator, self.run.world())
+                self.styles, metrics = under_styles(self.heads.for_test_rows, self.translator, self.run.world())
             trial = trial.with_measured(metrics)
         return trial
 
@@ -178,7 +178,7 @@ class StressEvaluation:
         among = among or range(len(self.heads))
         outputs = None
         if self.suite:
-            heads = self.heads.adapted_to(world.score.inputs, reused=True)
+            heads = self.run.heads_in(trial.shift).adapted_to(world.score.inputs, reused=True)
             outputs = self.suite.see(heads, world.score)
             metrics = self.suite.measure(outputs)
             for title, raw in () if shifted else self.outliers.items():

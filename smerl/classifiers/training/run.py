@@ -236,8 +236,12 @@ class SupervisedTraining(TrainingPlan):
         notes = [*self.notes, *problem.notes, *(preparation.table.notes if preparation.table else ()), *reader.notes]
         if issubclass(self.method, PortfolioMethod):
             deadline = time.monotonic() + getattr(config, "time_budget", math.inf)
-            task = Task(problem, spec, classes, preparation, data, new_network, record.seed, deadline)
+            is_experiment = self.request.builtin or problem.shifts or spec.long_tail or spec.nuisance
+            learns_test = self.method.learns_test and not is_experiment and problem.test.part is None
+            task = Task(problem, spec, classes, preparation, data, new_network, record.seed, deadline, learns_test)
             network = train_portfolio(self.method.plan(config, task), task, report, notes)
+            if network.learnt_test:
+                seen_rows[0] = TRAINING, training_sketch(clean, preparation.columns, with_test=True)
             folder.summary.unlink(missing_ok=True)
             write_arrays(folder.checkpoint, {}, {})  # so that a run that is cut short while saving starts again
             folder.write_record(record)
@@ -274,7 +278,7 @@ class SupervisedTraining(TrainingPlan):
             return
         problem, heads = saver.problem, saver.heads()
         shown = (problem.validation.inputs, "validation") if problem.target is None else (problem.target, "target")
-        first = heads.settled() if heads.predicts_by_default else heads[0]
+        first = (heads.settled() if heads.predicts_by_default else heads[0]).for_test_rows
         panels = [*panels, *inspect(heads, *shown), *worst_examples(first, problem.test, "held-out rows")]
         panels = panels if keeps_examples(self.record) else without_examples(panels)
         write_json(folder.inspection, list(map(panel_to_json, panels)), indent=None)

@@ -76,6 +76,7 @@ class Saver(ABC):
         if isinstance(heads, Regressor):
             heads = heads.with_intervals(self.problem.train, self.worlds[PLAIN].probe)
         self._stored(heads).save(folder.weights)
+        heads = heads.for_test_rows
         if isinstance(heads, Regressor):
             validation = heads.before_refit.estimates(self.worlds[PLAIN].probe.inputs, reused=True)
             trials = [RegressionTrial.of(heads, validation, world, *key) for key, world in self.worlds.items()]

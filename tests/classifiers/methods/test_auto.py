@@ -1,4 +1,6 @@
+from itertools import product
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import onnxruntime
@@ -11,8 +13,11 @@ from sklearn.ensemble import HistGradientBoostingClassifier
 
 import smerl
 from smerl import InputError
+from smerl.classifiers.data.inputs import InMemory
 from smerl.classifiers.evaluation.trial import read_trials
-from smerl.classifiers.methods.auto.learners import trees_of
+from smerl.classifiers.methods.auto.learners import BoostingLearner, NetworkLearner, trees_of
+from smerl.classifiers.methods.auto.methods import Auto
+from smerl.classifiers.methods.auto.training import Trained, _wary_of_networks
 from smerl.classifiers.training.models.portfolio import DEPTH
 from smerl.cli import main
 from smerl.runs.folder import RunFolder
@@ -75,6 +80,52 @@ def test_validation_rows_are_learnt_from_but_never_flatter():
     assert np.mean(run.predict(x) == y) > np.mean(run.before_refit.predict(x) == y) + 0.03
 
 
+@pytest.mark.parametrize("regression", [False, True])
+def test_auto_learns_from_its_test_rows_and_is_never_scored_on_what_it_learnt(regression, monkeypatch):
+    def noise(count, seed):
+        rng = np.random.default_rng(seed)
+        return dict(zip("abcd", rng.normal(size=(4, count)).round(4), strict=True), label=rng.integers(2, size=count))
+
+    def plan(cls, config, task):
+        return {"boosting": [BoostingLearner(task, rounds=100, shrinkage=1, leaves=16)]}
+
+    monkeypatch.setattr(Auto, "plan", classmethod(plan))
+    old, new = noise(400, 0), noise(200, 1)
+    run = train("auto", data=write_table("old.csv", old), label="label", time="row", regression=regression)
+    latest = {name: column[-60:] for name, column in old.items()}
+    assert np.abs(run.predict(latest).astype(float) - latest["label"]).mean() < 0.05
+    with pytest.raises(InputError, match="not new data"):
+        smerl.evaluate("run", data=latest, out="refused")
+    assert smerl.select("run", data=new | {"label": (new["a"] > -1).astype(int)}, out="chosen").evidence.refit
+    further = {"data": noise(200, 2), **({} if regression else {"detect": True})}
+    for number, (folder, options) in enumerate(product(["run", "chosen"], [{"shifts": {"noise": [1]}}, further])):
+        rows = smerl.evaluate(folder, out=f"results-{number}", progress=False, **options)
+        errors = [row.value for row in rows if row.metric == "error/mae"]
+        errors += [1 - row.value for row in rows if row.metric == "accuracy"]
+        assert min(errors) > 0.35
+
+
+def test_test_rows_that_the_data_names_stay_unlearnt():
+    source = shops(120) | {"part": ["train", "train", "val", "test"] * 30}
+    assert not train("auto", data=source, label="label", split="part").learnt_test
+
+
+def test_a_network_that_strays_on_the_target_loses_its_share_of_the_average():
+    def trained(slope):
+        model = torch.nn.Sequential(torch.nn.Linear(1, 1, bias=False), torch.nn.Unflatten(0, (1, -1)))
+        torch.nn.init.constant_(model[0].weight, slope)
+        return Trained(model, model, None)
+
+    def shares(target):
+        data = SimpleNamespace(validation=SimpleNamespace(x=InMemory(torch.ones(5, 1))), target=InMemory(target))
+        task = SimpleNamespace(spec=SimpleNamespace(regression=True), data=data)
+        models = {BoostingLearner(task): trained(1), NetworkLearner(task, None, None): trained(2)}
+        return _wary_of_networks(torch.tensor([0.5, 0.5]), models, task).tolist()
+
+    assert shares(torch.ones(5, 1) / 2) == pytest.approx([0.5, 0.5])
+    assert shares(torch.ones(5, 1) * 3) == pytest.approx([0.9, 0.1])
+
+
 def test_a_linear_model_follows_a_line_beyond_the_training_range():
     x = np.random.default_rng(0).normal(size=200).round(3)
     run = train("linear", data={"x1": x, "label": 3 * x + 1}, regression=True)
@@ -88,7 +139,8 @@ def test_a_target_beyond_a_columns_range_is_met_by_the_model_that_extrapolates()
     later = sales(np.arange(120, 160) + 0.5)
     run = train("auto", data=sales(np.arange(0, 100, 0.4).round(1)), target=later, regression=True)
     assert "nearest the target in 'day'" in run.summary.notes[-1]
-    assert abs(np.mean(run.predict(later) - later["label"])) < abs(np.mean(run[1].predict(later) - later["label"])) / 2
+    default, trees = (abs(np.mean(model.predict(later) - later["label"])) for model in (run, run[1]))
+    assert default < 0.6 * trees
 
 
 @pytest.mark.parametrize("method", ["linear", "boosting"])

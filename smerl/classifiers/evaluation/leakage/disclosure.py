@@ -84,7 +84,7 @@ def report_panels(run: EvaluatedRun, evaluated: list[Panel], asked: bool, furthe
     If the evaluation was `asked` for examples, those that the run lacks are made from its data. The run's own setting
     does not extend to `further_data` that the evaluation read.
     """
-    stored, record, heads = run.panels(), run.record, run.heads
+    stored, record, heads = run.panels(), run.record, run.heads.for_test_rows
     if asked:
         if not (heads.units or any(map(shows_examples, stored))):
             looks = inspect(heads, run.problem.validation.inputs, "validation") if run.differentiable else []

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from smerl.classifiers.data.checksums import checksum
-from smerl.classifiers.data.examples import Examples, Problem, WorldData
+from smerl.classifiers.data.examples import Examples, WorldData
 from smerl.classifiers.data.labels import Names
 from smerl.classifiers.data.privacy import without_rare_names
 from smerl.classifiers.data.request import recorded_repeats
@@ -24,6 +24,7 @@ from smerl.classifiers.evaluation.leakage.seen_rows import (
     LABELLED,
     TRAINING,
     SeenRows,
+    learnt_parts,
     old_rows,
     old_subjects,
     seen_file,
@@ -91,6 +92,10 @@ def read_given(
     return GivenData(name, without_rare_names(examples), probe, score, reader.table, left_out, notes)
 
 
+def _learnt_rows(run: EvaluatedRun) -> Examples:
+    return concat(learnt_parts(run.problem, run.heads.learnt_test))
+
+
 def _old_if_rounded(
     run: EvaluatedRun, examples: Examples, known: np.ndarray, name: str, notes: list[str]
 ) -> np.ndarray:
@@ -98,7 +103,7 @@ def _old_if_rounded(
     pair, columns = None, run.heads.preparation.columns
     if isinstance(examples.inputs, Table):
         with suppress(InputError):
-            pair = equally_rounded(concat([run.problem.train, run.problem.validation]), examples, columns)
+            pair = equally_rounded(_learnt_rows(run), examples, columns)
     if pair is None or (sketch := Sketch.of([pair[0]], columns)) is None:
         return known
     remarks: list[str] = []
@@ -112,10 +117,10 @@ def _of_old_subjects(
 ) -> np.ndarray:
     """Whether each row is of a subject from training. A run stores no ids, so its training data must be at hand."""
     column = run.record.data.flags.get("subject") or recorded_repeats(run.record).subject
-    problem: Problem | None = None
+    learnt = None
     if column and table is not None and table.has(column):
         with suppress(InputError):
-            problem = run.problem
-        if problem:
-            return old_subjects(problem, examples, Names(*table.spellings(column)), name, notes)
+            learnt = _learnt_rows(run)
+        if learnt is not None:
+            return old_subjects(learnt, examples, Names(*table.spellings(column)), name, notes)
     return np.zeros(len(examples), bool)

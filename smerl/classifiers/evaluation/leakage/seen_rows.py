@@ -10,7 +10,6 @@ import numpy as np
 from smerl.classifiers.data.examples import Examples, Problem
 from smerl.classifiers.data.labels import Names, key_of
 from smerl.classifiers.data.request import DataRequest, recorded_request
-from smerl.classifiers.data.sources import concat
 from smerl.classifiers.data.spec import Source
 from smerl.classifiers.data.splitting.sketch import FALSE_MATCH_RATE, Sketch
 from smerl.classifiers.loading import open_classifiers
@@ -41,9 +40,14 @@ class SeenRows(NamedTuple):
     sketch: Sketch
 
 
-def training_sketch(problem: Problem, columns: Sequence[str]) -> Sketch | None:
-    """A sketch of the training rows and of the validation rows, which chose the checkpoint and may be fitted on."""
-    return Sketch.of([problem.train, problem.validation], columns, [problem.test])
+def learnt_parts(problem: Problem, with_test: bool) -> list[Examples]:
+    """The training rows, the validation rows, which chose the checkpoint and may be fitted on, and perhaps the rest."""
+    return [problem.train, problem.validation, problem.test][: 3 if with_test else 2]
+
+
+def training_sketch(problem: Problem, columns: Sequence[str], with_test: bool = False) -> Sketch | None:
+    """A sketch of the `learnt_parts`."""
+    return Sketch.of(learnt_parts(problem, with_test), columns, [] if with_test else [problem.test])
 
 
 def write_seen(folder: RunFolder, seen: Iterable[tuple[str, Sketch | None]]) -> None:
@@ -83,11 +87,11 @@ def seen_by(folder: RunFolder, trained_on: Source = None) -> list[SeenRows]:
 
 
 def _read_again(folder: RunFolder, record: RunRecord, request: DataRequest) -> Sketch | None:
-    is_classifier = folder.held_out.exists()  # a generator holds no rows out, and reads no columns
-    columns = open_classifiers(folder, record).preparation.columns if is_classifier else []
-    if (key := digest([record.data.to_json(), columns, request.contents])) not in _latest:
-        if is_classifier:
-            sketch = training_sketch(request.clean[0], columns)
+    heads = open_classifiers(folder, record) if folder.held_out.exists() else None  # a generator holds no rows out
+    columns, with_test = (heads.preparation.columns, heads.learnt_test) if heads else ([], False)
+    if (key := digest([record.data.to_json(), columns, with_test, request.contents])) not in _latest:
+        if heads:
+            sketch = training_sketch(request.clean[0], columns, with_test)
         else:
             sketch = Sketch.of([request.unlabelled or request.clean[0].train], None)
         _latest.clear()
@@ -121,12 +125,12 @@ def old_rows(seen: Iterable[SeenRows], examples: Examples, name: str, notes: lis
     return old
 
 
-def old_subjects(problem: Problem, examples: Examples, subjects: Names, name: str, notes: list[str]) -> np.ndarray:
-    """Whether each row is of a subject that was learnt from, under a label that it still has.
+def old_subjects(old: Examples, examples: Examples, subjects: Names, name: str, notes: list[str]) -> np.ndarray:
+    """Whether each row is of a subject among the `old` rows, under a label that it still has.
 
     Another place may give the same ids to other people, and then their labels do not agree with the old ones.
     """
-    old, none = concat([problem.train, problem.validation]), np.zeros(len(examples), bool)
+    none = np.zeros(len(examples), bool)
     if old.subject is None or old.value is not None:
         return none
     keys = [key_of(value) or None for value in [*old.subject.values, ""]]

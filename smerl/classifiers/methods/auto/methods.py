@@ -62,6 +62,8 @@ class PortfolioMethod(Method[C]):
     """
 
     regresses = True
+    learns_test: ClassVar[bool] = False
+    """Whether that last fit takes in the test rows too, where the split is smerl's own and serves no experiment."""
 
     @classmethod
     def plan(cls, config: C, task: Task) -> Plan:
@@ -128,14 +130,21 @@ class Auto(PortfolioMethod[AutoConfig]):
     The same seed gives the same run on any number of cores, unless the time budget is reached.
 
     Validation leaves out whole domains if there are any. Otherwise it takes the later rows of `--time`, or the end of a
-    column that the target lies beyond, or random rows. Trees and linear models then also learn from the validation
-    rows. The average wins a near tie. Beside an encoder's features, trees are trained only if there are other columns.
-    Networks train one at a time, so more than about six cores gain nothing. An interrupted run starts again, and so
-    does one with other `--steps`. The test rows are never learnt from, and under `--time` they are the latest. A chosen
-    candidate still computes, stores and exports all of the run's models.
+    column that the target lies beyond, or random rows. Only in the last case does the average take in the models
+    without the moved columns. In a regression, the network's share of it shrinks as far as the network strays further
+    from the other models on the target than on the validation rows. The average wins a near tie.
+
+    Trees and linear models learn in the end from all rows, which under `--time` include the latest. Every score on the
+    run's own held-out rows comes from copies that learnt from the training rows alone, and is thus a little low. The
+    test rows stay unlearnt if the data names them, and in built-in problems, held-out shifts, long tails and nuisances.
+
+    Beside an encoder's features, trees are trained only if there are other columns. Networks train one at a time, so
+    more than about six cores gain nothing. An interrupted run starts again, and so does one with other `--steps`. A
+    chosen candidate still computes, stores and exports all of the run's models.
     """
 
     uses: ClassVar[tuple[Need, ...]] = (Need.TARGET,)
+    learns_test = True
 
     @classmethod
     def plan(cls, config: AutoConfig, task: Task) -> Plan:
@@ -162,7 +171,8 @@ class Auto(PortfolioMethod[AutoConfig]):
         for columns in moved_columns(task):
             more = f" and {len(columns) - MOST_NAMED} more" if len(columns) > MOST_NAMED else ""
             plan[f"without {', '.join(columns[:MOST_NAMED])}{more}"] = without = estimators(without=columns)
-            plan["average"] += without  # nothing says whether the columns still mean what they did
+            if not task.folds.are_shifted:  # then nothing says whether the columns keep their meaning under a shift
+                plan["average"] += without
         if task.problem.train.groups() is not None:
             if has_classes and linear_and_trees:
                 plan["reweighted"] = estimators(fair=True)

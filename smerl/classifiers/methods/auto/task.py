@@ -38,6 +38,15 @@ class Fold(NamedTuple):
     validation: np.ndarray
 
 
+class Folds(NamedTuple):
+    """A way to validate."""
+
+    description: str
+    each: list[Fold]
+    are_shifted: bool
+    """Whether the rows to validate on come from another place, time or range than those to learn from."""
+
+
 class Column(NamedTuple):
     """One column of the user's data, among the prepared features."""
 
@@ -61,6 +70,8 @@ class Task:
     new_network: Callable[[int, int], Network]
     seed: int
     deadline: float
+    learns_test: bool = False
+    """Whether the last fit of a tree or linear model takes in the test rows."""
 
     @property
     def is_late(self) -> bool:
@@ -84,20 +95,30 @@ class Task:
         return prepared_rows(self.examples, self.problem, self.classes, self.preparation, self.data.train.y.device)
 
     @cached_property
+    def final_rows(self) -> Rows:
+        """The rows that trees and linear models learn from once they are tuned."""
+        if not self.learns_test:
+            return self.rows
+        test = self.problem.test
+        known = test.take(np.flatnonzero(test.labels.among(self.classes).codes < len(self.classes)))
+        examples = concat([self.examples, known]) if len(known) else self.examples
+        return prepared_rows(examples, self.problem, self.classes, self.preparation, self.data.train.y.device)
+
+    @cached_property
     def split(self) -> Fold:
         """The run's own split."""
         count = len(self.data.train)
         return Fold(np.arange(count), count + np.arange(len(self.data.validation)))
 
     @cached_property
-    def folds(self) -> tuple[str, list[Fold]]:
-        """The most honest way to validate that the data allows: a few words on it, and its folds."""
+    def folds(self) -> Folds:
+        """The most honest way to validate that the data allows."""
         train, validation, count = self.problem.train, self.problem.validation, len(self.data.train)
         if len(train.domains()) > 1 and validation.domain and self.spec.split in (None, "domain"):
             folds = _folds(self.rows.domain.cpu().numpy(), DOMAIN_FOLDS)
-            return "domains left out of training", [fold for fold in folds if len(fold.train) > count / 3]
+            return Folds("domains left out of training", [fold for fold in folds if len(fold.train) > count / 3], True)
         if train.time is not None and self.spec.split in (None, "time"):
-            return "later rows", [self.split]
+            return Folds("later rows", [self.split], True)
         if self.spec.split is None and (towards_target := self._towards_target()):
             return towards_target
         is_small = len(self.data.validation) < FEWEST_VALIDATION_ROWS and count >= FEWEST_FOLDED_ROWS
@@ -107,10 +128,10 @@ class Task:
             units = np.arange(len(self.examples)) if units is None else np.unique(units, return_inverse=True)[1]
             if units.max() >= RANDOM_FOLDS:
                 shuffled = np.random.default_rng(self.seed).permutation(units.max() + 1)[units]
-                return "cross-validation", _folds(shuffled, RANDOM_FOLDS)
-        return "the validation rows", [self.split]
+                return Folds("cross-validation", _folds(shuffled, RANDOM_FOLDS), False)
+        return Folds("the validation rows", [self.split], False)
 
-    def _towards_target(self) -> tuple[str, list[Fold]] | None:
+    def _towards_target(self) -> Folds | None:
         """If most target rows lie beyond a column's range, as later dates do, validate on that end of the column.
 
         A random split rewards a model for filling gaps, and here it will have to extrapolate.
@@ -129,7 +150,7 @@ class Task:
             is_near = nearness >= np.quantile(nearness, 1 - NEAREST_SHARE)
             if is_near.sum() >= FEWEST_TUNING_ROWS and is_near.mean() < 1 / 2:
                 fold = Fold(np.flatnonzero(~is_near), np.flatnonzero(is_near))
-                return f"the rows nearest the target in {column.name!r}", [fold]
+                return Folds(f"the rows nearest the target in {column.name!r}", [fold], True)
         return None
 
     def take(self, numbers: np.ndarray) -> Rows:

@@ -10,6 +10,7 @@ import torch
 from threadpoolctl import threadpool_limits
 from torch import Tensor
 
+from smerl.classifiers.data.inputs import Inputs
 from smerl.classifiers.method import Rows, outputs, row_losses
 from smerl.classifiers.methods.auto.learners import Estimator, Learner, NetworkLearner, Tuned
 from smerl.classifiers.methods.auto.methods import Plan
@@ -24,6 +25,10 @@ from smerl.runs.monitor import Reporter
 TRUSTED_ROWS = 100
 """However many validation rows there are, they count for no more than this many rows of a target that has shifted."""
 PRIOR_ROWS = 3
+LEARNT_TEST = (
+    "Trees and linear models have learnt from all rows. Scores on the held-out rows are those of copies that learnt "
+    "from the training rows alone."
+)
 
 
 class Trained(NamedTuple):
@@ -45,24 +50,28 @@ def train_portfolio(plan: Plan, task: Task, report: Reporter, notes: list[str]) 
     for learner in list(trained):
         if isinstance(learner, NetworkLearner) and learner.trainers[0].collapsed:
             del trained[learner]  # its heads are copies of the plain model
-    split, folds = task.folds
+    split, folds, _ = task.folds
     rows = task.take(np.concatenate([fold.validation for fold in folds]) if folds[1:] else folds[0].validation)
-    mixes, losses = _candidates(plan, trained, rows)
+    mixes, losses = _candidates(plan, trained, rows, task)
     is_fair = task.problem.train.groups() is not None and not task.spec.regression
     losses = {title: loss * weights_of(rows, is_fair) for title, loss in losses.items()}
     default = _best(losses, task.spec.regression) if losses else next(iter(mixes))
+    parts = list(trained.values())
+    unrefitted = {number: part.unrefitted for number, part in enumerate(parts) if part.unrefitted is not part.model}
+    if learnt_test := task.learns_test and bool(unrefitted):
+        notes.append(LEARNT_TEST)
     if len(losses) > 1:
         units = units_of(task.problem.train)
         scores = {title: units[1] * loss.mean() ** 0.5 if units else loss.mean() for title, loss in losses.items()}
         measure = "RMSE" if units else "log-loss with the groups reweighted" if is_fair else "log-loss"
         listed = "; ".join(f"{title} {score:.3g}" for title, score in scores.items())
         notes.append(f"The default without labels is {default!r}. Judged by {split}, the {measure} is: {listed}.")
-    parts = list(trained.values())
-    unrefitted = {number: part.unrefitted for number, part in enumerate(parts) if part.unrefitted is not part.model}
-    return Portfolio([part.model for part in parts], mixes, list(mixes).index(default), unrefitted).eval()
+    return Portfolio([part.model for part in parts], mixes, list(mixes).index(default), unrefitted, learnt_test).eval()
 
 
-def _candidates(plan: Plan, trained: dict[Learner, Trained], rows: Rows) -> tuple[dict[str, Mix], dict[str, Tensor]]:
+def _candidates(
+    plan: Plan, trained: dict[Learner, Trained], rows: Rows, task: Task
+) -> tuple[dict[str, Mix], dict[str, Tensor]]:
     """Return the candidates by title and, for those that were validated, the loss on each of the folds' `rows`."""
     starts = dict(zip(trained, accumulate((each.model.size[1] for each in trained.values()), initial=0), strict=False))
     mixes: dict[str, Mix] = {}
@@ -72,8 +81,9 @@ def _candidates(plan: Plan, trained: dict[Learner, Trained], rows: Rows) -> tupl
         if len(held_out) >= min(2, len(needed)):
             stacked = torch.stack(list(held_out.values()))
             shares = _shares(stacked, rows, weights_of(rows, getattr(needed[0], "fair", False)))
-            mixes[title] = [(starts[learner], float(share)) for learner, share in zip(held_out, shares, strict=True)]
             losses[title] = row_losses(mixed(stacked, shares), rows.y)
+            shares = _wary_of_networks(shares, {learner: trained[learner] for learner in held_out}, task)
+            mixes[title] = [(starts[learner], float(share)) for learner, share in zip(held_out, shares, strict=True)]
         elif len(needed) == 1 and needed[0] in trained:
             heads = trained[needed[0]].model.size[1]
             for head in range(heads):
@@ -85,7 +95,7 @@ def _train_all(learners: list[Learner], task: Task, report: Reporter) -> dict[Le
     """Train the networks in turn on this thread, while other threads fit the estimators, each on one core."""
     estimators = [learner for learner in learners if isinstance(learner, Estimator)]
     helpers = allowed_cores() - 1 if task.data.train.y.is_cpu and learners[1:] else 0
-    _ = task.folds, task.columns, task.stem, estimators and task.rows  # made once, before the threads share them
+    _ = task.folds, task.columns, task.stem, estimators and (task.rows, task.final_rows)  # made before threads start
 
     def train(learner: Learner) -> Trained | None:
         return None if task.is_late and learner is not learners[0] else _train(learner, task)
@@ -113,7 +123,7 @@ def _train_all(learners: list[Learner], task: Task, report: Reporter) -> dict[Le
 
 def _train(learner: Learner, task: Task) -> Trained:
     """Validate `learner` on the honest folds, as far as time allows, and make its final model."""
-    folds = task.folds[1]
+    folds = task.folds.each
     is_estimator = isinstance(learner, Estimator)
     on_split = None if is_estimator and folds[0] is not task.split else learner.tune(task.split)
     tuned: list[Tuned] = []
@@ -128,7 +138,7 @@ def _train(learner: Learner, task: Task) -> Trained:
     if isinstance(learner, Estimator):
         setting = float(np.exp(np.median(np.log([each.setting for each in tuned]))))
         unrefitted = on_split.model if on_split else learner.fit(task.data.train, setting)
-        return Trained(unrefitted if task.is_late else learner.fit(task.rows, setting), unrefitted, held_out)
+        return Trained(unrefitted if task.is_late else learner.fit(task.final_rows, setting), unrefitted, held_out)
     assert on_split is not None
     model, problem = on_split.model, task.problem
     if units := units_of(problem.train):
@@ -156,6 +166,26 @@ def _shares(held_out: Tensor, rows: Rows, weights: Tensor) -> Tensor:
     with torch.enable_grad():
         optimiser.step(objective)
     return logits.detach().softmax(0)
+
+
+def _wary_of_networks(shares: Tensor, trained: dict[Learner, Trained], task: Task) -> Tensor:
+    """Shrink a network's share by the factor by which its squared distance from the other models grows on the target.
+
+    Away from its training rows a network's number is arbitrary and has no bound, which validation cannot show.
+    """
+    is_network = shares.new_tensor([isinstance(learner, NetworkLearner) for learner in trained]).bool()
+    if not task.spec.regression or task.data.target is None or is_network.all() or not is_network.any():
+        return shares
+
+    def distance(models: list[Network], inputs: Inputs) -> float:
+        numbers = torch.cat([outputs(model, inputs) for model in models])
+        network, others = (mixed(numbers[x], shares[x] / shares[x].sum()) for x in (is_network, ~is_network))
+        return float((network - others).square().mean()) + 1e-12
+
+    usual = distance([each.unrefitted for each in trained.values()], task.data.validation.x)
+    on_target = distance([each.model for each in trained.values()], task.data.target)
+    shares = torch.where(is_network, shares * min(1, usual / on_target), shares)
+    return shares / shares.sum()
 
 
 def _best(losses: dict[str, Tensor], regression: bool) -> str:

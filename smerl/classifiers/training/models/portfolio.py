@@ -125,16 +125,23 @@ class Portfolio(Network):
         mixes: The candidates, by title.
         default: The number of the candidate that predicts when none is chosen.
         unrefitted: For each part that was refitted on the validation rows, by its number, the part before that.
+        learnt_test: Whether those parts were refitted on the test rows too.
     """
 
     def __init__(
-        self, parts: Sequence[Network], mixes: dict[str, Mix], default: int, unrefitted: dict[int, Network]
+        self,
+        parts: Sequence[Network],
+        mixes: dict[str, Mix],
+        default: int,
+        unrefitted: dict[int, Network],
+        learnt_test: bool = False,
     ) -> None:
         nn.Module.__init__(self)
         self.parts: Sequence[Network] = nn.ModuleList(parts)  # type: ignore[assignment]
         self.unrefitted = nn.ModuleDict({str(number): part for number, part in unrefitted.items()})
         self.members = [part.members[0] for part in parts]
         self.mixes, self.default = mixes, default
+        self.learnt_test = learnt_test
         self.size, self.fallback = (len(mixes), 1), None
 
     def forward(self, x: Tensor) -> Tensor:
@@ -163,7 +170,8 @@ class Portfolio(Network):
             for part, member in zip(self.parts, self.members, strict=True)
         ]
         mixes = list(self.mixes.items())
-        return {"parts": parts, "mixes": mixes, "default": self.default, "refitted": list(map(int, self.unrefitted))}
+        refits = {"refitted": list(map(int, self.unrefitted)), "learnt_test": self.learnt_test}
+        return {"parts": parts, "mixes": mixes, "default": self.default, **refits}
 
     @classmethod
     def blank(
@@ -179,7 +187,7 @@ class Portfolio(Network):
 
         parts = [part(*description) for description in layout["parts"]]
         unrefitted = {number: part(*layout["parts"][number]) for number in layout["refitted"]}
-        return cls(parts, dict(layout["mixes"]), layout["default"], unrefitted)
+        return cls(parts, dict(layout["mixes"]), layout["default"], unrefitted, layout.get("learnt_test", False))
 
 
 def unclamped(stem: Any) -> nn.Module:
