@@ -32,10 +32,10 @@ def read_assessment(path: Path) -> Assessment:
         return Assessment(outcomes, RunDetails(**notes["details"] | {"panels": panels}))
 
 
-def annotated(assessment: Assessment, tag: str, notes: Sequence[str]) -> Assessment:
-    """`assessment` with `tag` after its variant, and `notes` after its notes."""
-    variant = f"{assessment.key[1]} {tag}".strip()
-    outcomes = [replace(o, rows=[row._replace(variant=variant) for row in o.rows]) for o in assessment.outcomes]
+def annotated(assessment: Assessment, tag: str, notes: Sequence[str], problem: str) -> Assessment:
+    """`assessment` with `tag` after its variant, `notes` after its notes, and the name `problem` if that is given."""
+    names = {"variant": f"{assessment.key[1]} {tag}".strip(), "problem": problem or assessment.key[2]}
+    outcomes = [replace(o, rows=[row._replace(**names) for row in o.rows]) for o in assessment.outcomes]
     return Assessment(outcomes, replace(assessment.details, notes=[*assessment.details.notes, *notes]))
 
 

@@ -156,6 +156,8 @@ class EvaluationJob:
     key: str
     conditions: Conditions = field(default_factory=dict)
     """What the scores depend on, as it was when the study was planned."""
+    table_name: str = ""
+    """If the run's data is a table, the study's one name for it, in whichever formats the study has it."""
 
     def __str__(self) -> str:
         return f"evaluate {self.training.name} ({self.key[:6]})"
@@ -167,7 +169,7 @@ class EvaluationJob:
     @property
     def scored_on(self) -> str:
         """The problem that its results name."""
-        return self.config.task or self.training.record.problem
+        return self.config.task or self.table_name or self.training.record.problem
 
     @property
     def planned_fingerprints(self) -> dict[str, str]:

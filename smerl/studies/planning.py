@@ -13,6 +13,7 @@ from smerl.api.fingerprints import with_fingerprints
 from smerl.api.kinds import kind_of_method
 from smerl.errors import InputError
 from smerl.harness.config import EvaluationConfig
+from smerl.harness.folder import TABLE
 from smerl.harness.shift_requests import shift_names
 from smerl.harness.study_rules import NO_WARM_START, StudyRules
 from smerl.harness.suites import located
@@ -60,6 +61,7 @@ class _Planner:
         self._base = study.path.resolve().parent
         self._job = partial(TrainingJob, runs=runs, device=device, threads=threads)
         self._job_count = 0
+        self._table_names: dict[str, str] = {}
         self._checksum = cache(fingerprint)
         self._read_conditions = ConditionsReader()
         self._rules_of_kind = cache(lambda kind: kind.study_rules())
@@ -155,7 +157,10 @@ class _Planner:
         if config.translator and (translator := RunFolder(config.translator).read_record()).modules:
             parts.append(with_fingerprints(translator).fingerprints)  # as the user's generator is written now
         key = digest(parts)
-        return EvaluationJob(training=job, config=config, key=key, conditions=self._read_conditions(config, job.record))
+        table = job.record.fingerprints.get(TABLE)
+        name = self._table_names.setdefault(table, job.record.problem) if table else ""
+        conditions = self._read_conditions(config, job.record)
+        return EvaluationJob(training=job, config=config, key=key, conditions=conditions, table_name=name)
 
     def _check_data(self, job: TrainingJob, config: EvaluationConfig) -> None:
         """Read the user's data now, so that a misspelt column stops the study and not each of its jobs."""

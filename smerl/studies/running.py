@@ -232,9 +232,12 @@ def _publish(schedule: Schedule, out: Path) -> list[Row]:
         decision = schedule.decisions.get(entry)
         notes = [decision.note()] if decision and decision.winner else []
         jobs.update(enumerate(schedule.reported(entry), len(assessments)))
-        assessments += [annotated(job.assessment(), entry.tag, notes) for job in schedule.reported(entry)]
+        assessments += [
+            annotated(job.assessment(), entry.tag, notes, job.table_name) for job in schedule.reported(entry)
+        ]
         for pool in pools_by_entry.get(entry, ()):
-            assessments += [annotated(pooled, entry.tag, ()) for pooled in pooled_assessments(pool, schedule.lost, out)]
+            name = pool[0].points[0].job.table_name
+            assessments += [annotated(x, entry.tag, (), name) for x in pooled_assessments(pool, schedule.lost, out)]
     if not assessments and folder.table.exists():
         return []
     add_clips(assessments, lambda place: make_evaluation(jobs[place].training.folder.path, jobs[place].config))

@@ -1,6 +1,8 @@
 from pathlib import Path
 
+import duckdb
 import numpy as np
+from tiny_studies import TABLE, in_process
 
 import smerl
 from smerl.studies.assessments import read_assessment
@@ -17,3 +19,13 @@ def test_runs_with_different_columns_are_scored_on_the_same_rows():
     assessments = map(read_assessment, Path("out/runs").glob("*/assessment-*"))
     first, second = (assessment.outcomes[-1].scores.shape[1] for assessment in assessments)
     assert first == second < 120
+
+
+def test_one_table_as_csv_and_as_parquet_is_one_problem(monkeypatch):
+    in_process(monkeypatch)
+    Path("a.csv").write_text(TABLE)
+    duckdb.read_csv("a.csv").write_parquet("b.parquet")
+    experiment = '[[experiment]]\ndata="%s"\nlabel="y"\nmethods=["%s"]\n'
+    Path("s.toml").write_text("seeds=[0]\n" + experiment % ("a.csv", "linear") + experiment % ("b.parquet", "boosting"))
+    rows = smerl.run_study("s.toml", out="out", device="cpu", progress=False).rows
+    assert len({row.method for row in rows}) == 2 and len({row.problem for row in rows}) == 1

@@ -3,7 +3,7 @@
 `to-label.csv` shows no candidate's guess, and its column `smerl_row` counts the data's rows from 1. You may sort its
 rows and delete some. Save it as any kind of CSV, or beside it as `to-label.xlsx`. Once a table's sheet is answered, it
 is moved beside the selection's folder, as `NAME-labelled.csv`. A selection records the weights and the data that it was
-started on, and its folder is refused after either has changed.
+started on, and its folder is refused after either has changed. A larger budget goes on there, and keeps the answers.
 
 Predictions have one line for each input row, in its order. Where the rows skip lines, as around blank ones, `line` says
 where each began, and for images, `image` names the file. Classes are spelt as in the training data, after `--rename`.
@@ -41,9 +41,9 @@ def write_csv(path: Path, header: Sequence[str], rows: Iterable[Sequence[object]
             writer.writerow([f"'{x}" if isinstance(x, str) and _FORMULA.match(x) else x for x in cells])
 
 
-def write_questions(path: Path, rows: Sequence[int], label: str, raw: Raw, table: Table | None) -> None:
-    """Write the `rows` to label, with all that the data says of them. The heads' guesses would sway the answers."""
-    picked, shown = np.array(rows), {}
+def write_questions(path: Path, answers: Mapping[int, object], label: str, raw: Raw, table: Table | None) -> None:
+    """Write the rows to label, with their `answers` so far and all that the data says of them, but no head's guess."""
+    picked, shown = np.array(sorted(answers)), {}
     if isinstance(raw, ImageFiles):
         shown["image"] = [str(Path(file).resolve()) for file in raw.paths[picked]]
     for name in table.names if table is not None else ():
@@ -51,7 +51,7 @@ def write_questions(path: Path, rows: Sequence[int], label: str, raw: Raw, table
         cells = table.take(picked).cells(name)
         if name.casefold() not in (label.casefold(), ROW, *shown) and not (shown and any(map(is_image, cells))):
             shown[name] = cells
-    lines = zip(picked + 1, [""] * len(rows), *shown.values(), strict=True)
+    lines = zip(picked + 1, map(answers.get, picked.tolist()), *shown.values(), strict=True)
     write_csv(path, [ROW, label, *shown], lines, "utf-8-sig")  # without the mark, Excel garbles accents
 
 

@@ -28,11 +28,11 @@ from smerl.classifiers.regression.trial import read_regression_trials, write_reg
 from smerl.errors import InputError, check_number
 from smerl.harness.config import EvaluationConfig
 from smerl.harness.selection.evidence import Choice
-from smerl.harness.selection.label_evidence import LabelEvidence
+from smerl.harness.selection.label_evidence import REFITS, LabelEvidence
 from smerl.harness.selection.label_rule import LabelProbes
 from smerl.harness.selection.labels import LabelSelector
 from smerl.harness.selection.saved import OTHER_SETTINGS, LabelsNeeded, Selection, SelectionRequest
-from smerl.runs.files import write_json
+from smerl.runs.files import read_json, reading, write_json
 from smerl.runs.folder import RunFolder
 from smerl.runs.record import SpentLabels
 
@@ -240,6 +240,27 @@ class ClassifierSelection(Selection):
     def can_resume(self, saved: Mapping[str, Any], folder: RunFolder) -> bool:
         return callable(self.request.labels)  # answers in a file are read again, since the user may correct them
 
+    def _claim(self, folder: RunFolder, description: dict[str, Any]) -> bool:
+        """Also go on with a larger budget, which asks about the same rows first and keeps their answers."""
+        earlier = budget = description["budget"]
+        if folder.selection.exists():
+            with reading(folder.selection):
+                earlier = min(budget, read_json(folder.selection)["budget"])
+        if earlier == budget:
+            return super()._claim(folder, description)
+        resumes = super()._claim(folder, description | {"budget": earlier})
+        if self.evidence is None and self.data is not None:
+            selector = self.judge.selector(self.predictions[:, self.rows])
+            if resumes and folder.answers.exists():
+                for row, label in LabelSelector.load(folder.answers).answers.items():
+                    selector.tell(row, label)
+                selector.save(folder.answers)
+            elif folder.to_label.exists():
+                asked = self.rows[selector.questions].tolist()
+                self._write_sheet(folder, dict.fromkeys(asked[earlier:]) | self._read_sheet(folder, asked))
+        write_json(folder.selection, description)
+        return resumes
+
     def choose(self, folder: RunFolder | None, resumed: LabelSelector | None) -> Choice:
         pool = self.pool
         if self.evidence is None and self.data is not None:
@@ -255,13 +276,26 @@ class ClassifierSelection(Selection):
         head = as_chosen(pool.open(number)[place], self.evidence, self.components)
         return Choice(index, head, self.evidence, names, self.notes)
 
+    @property
+    def _label_column(self) -> str:
+        return self.pool.first.spec.label or "label"
+
+    def _read_sheet(self, folder: RunFolder, asked: list[int]) -> dict[int, Any]:
+        """Return the class's name or the number that the user has given each row, or None for a blank."""
+        classes = self.judge.classes
+        answers = read_answers(folder.to_label, asked, self._label_column, classes, self.reader.spec.rename)
+        return {row: classes[label] if classes and label is not None else label for row, label in answers.items()}
+
+    def _write_sheet(self, folder: RunFolder, answers: Mapping[int, Any]) -> None:
+        write_questions(folder.to_label, answers, self._label_column, self.examples[0].inputs, self.reader.table)
+
     def _on_label_file(self, selector: LabelSelector, folder: RunFolder) -> None:
         """Write the rows to label into `folder`, or select on the labels that the user has filled in there."""
-        classes, column = self.judge.classes, self.pool.first.spec.label or "label"
+        classes, column = self.judge.classes, self._label_column
         asked = dict(zip(self.rows[selector.questions].tolist(), selector.questions, strict=True))
         if not folder.to_label.exists():
-            write_questions(folder.to_label, sorted(asked), column, self.examples[0].inputs, self.reader.table)
-        answers = read_answers(folder.to_label, list(asked), column, classes, self.reader.spec.rename)
+            self._write_sheet(folder, dict.fromkeys(asked))
+        answers = self._read_sheet(folder, list(asked))
         if blank := sum(label is None for label in answers.values()):
             listed = ", ".join(classes[:20]) + (", …" if len(classes) > 20 else "") if classes else "a number"
             message = (
@@ -270,12 +304,11 @@ class ClassifierSelection(Selection):
             )
             raise LabelsNeeded(message, folder.to_label, self.notes)
         for row, label in answers.items():
-            selector.tell(asked[row], label)
+            selector.tell(asked[row], classes.index(label) if classes else label)
         self._conclude(selector, self.rows)
         selector.save(folder.answers)
         if self.reader.table is not None:
-            named = {row: classes[label] if classes else label for row, label in answers.items()}
-            self.notes += move_sheets_out(folder, column, named)
+            self.notes += move_sheets_out(folder, column, answers)
 
     def save(self, choice: Choice, folder: RunFolder) -> None:
         number, place = self.pool.places[choice.index]
@@ -288,6 +321,9 @@ class ClassifierSelection(Selection):
         )
         record = replace(record, data=replace(record.data, selection=spent))
         verdicts = [str(evidence)] if evidence and evidence.verdict == "none-works" else []
+        refit = evidence and evidence.refit
+        if refit and not verdicts:
+            verdicts = [f"{spent.labels} labels chose this candidate. {REFITS[refit.kind]}"]
         pass_on(source, folder, None if self.data is None else self.examples[number])
         head.save(folder.weights)
         stored_at = [self.pool.stored_heads(number)[place]]
@@ -295,4 +331,5 @@ class ClassifierSelection(Selection):
         trials = [shareable_trial(trial, head, record)[stored_at] for trial in stored]
         (write_regression_trials if head.units else write_trials)(folder.held_out, trials)
         write_json(folder.summary, asdict(head.summary) | {"notes": [*head.summary.notes, *verdicts]})
-        folder.write_record(replace(record, variant=f"{record.variant} head={head.titles[0] or head.heads[0]}".strip()))
+        variant = f"{record.variant} head={head.titles[0] or head.heads[0]} {'refitted' if refit else ''}"
+        folder.write_record(replace(record, variant=variant.strip()))

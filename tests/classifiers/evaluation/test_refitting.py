@@ -127,6 +127,27 @@ def test_a_selection_says_how_many_labels_are_of_no_class():
     assert "the class of 5 of the 16 labels" in smerl.select("run", data="misspelt.csv").notes[-1]
 
 
+def test_a_larger_budget_keeps_the_labels_so_far_and_the_saved_choice_shows_its_refit():
+    def fill_in():
+        rows = [int(row["smerl_row"]) for row in read_rows("chosen/to-label.csv")]
+        write_table("chosen/to-label.csv", {"smerl_row": rows, "late": [NEW["late"][row - 1] for row in rows]})
+
+    smerl.train("linear", data="old.csv", out="run", progress=False, **CLASSES)
+    unlabelled, asked = NEW.drop(columns="late"), []
+    for budget, missing in [(8, 8), (20, 12)]:
+        with pytest.raises(InputError, match=f"^{missing} rows in .* need a label"):
+            smerl.select("run", data=unlabelled, budget=budget, out="chosen")
+        fill_in()
+        assert smerl.select("run", data=unlabelled, budget=budget, out="chosen").evidence.labels == budget
+        smerl.select(
+            "run", data=unlabelled, labels=lambda row: asked.append(row) or NEW["late"][row], budget=budget, out="asked"
+        )
+        assert len(asked) == budget
+    assert open_record("chosen").variant.endswith("refitted") and "refitted" in smerl.load("chosen").summary.notes[-1]
+    with pytest.raises(InputError, match="other settings"):
+        smerl.select("run", data=unlabelled, budget=8, out="chosen")
+
+
 def test_only_the_labels_asked_for_shape_the_choice():
     heads = smerl.train("linear", data="old.csv", out="run", progress=False, **CLASSES)
     choice = smerl.select(heads, data=NEW)
