@@ -82,3 +82,5 @@ class CriticConfig(OfflineConfig):
     """The discount factor on future rewards."""
     tau: float = within(0.005, 0, 1)
     """How far the target networks move towards the others in each of their updates."""
+    critic_sees_reward: bool = False
+    """Show the critics the previous reward, for a task whose reward depends on something that is not observed."""

@@ -1,0 +1,42 @@
+"""The default settings of the built-in offline methods on the logs of the built-in robots."""
+
+from contextlib import suppress
+from typing import Any
+
+from smerl.agents.offline.config import OfflineConfig
+from smerl.agents.offline.datasets.dataset import open_source
+from smerl.agents.offline.method import OfflineMethod
+from smerl.errors import InputError
+from smerl.registry import OFFLINE_METHODS
+
+CHEETAH = "smerl/HalfCheetahGoal-v0"
+ROBOTS = CHEETAH, "smerl/HopperVelocity-v0", "smerl/Walker2dVelocity-v0"
+
+# An update carries values back by about `tau` steps, so few updates need fast targets. Only IQL bears the fastest: the
+# others ask for the values of actions that were not logged, and there an overestimate feeds on itself.
+_SMALL = {"steps": 10_000, "hidden": (64, 64), "batch_size": 128, "learning_rate": 3e-3}
+ON_ROBOTS: dict[str, dict[str, Any]] = {
+    "bc": _SMALL,
+    "iql": _SMALL | {"tau": 0.05},
+    "iql-mixture": _SMALL | {"tau": 0.05, "cluster_steps": 1800},
+    "td3-bc": _SMALL | {"tau": 0.02, "alpha": 6.0},  # at 2.5, it keeps the worse of two logged gaits
+    "offline-td3": _SMALL | {"tau": 0.02},
+    "cql": _SMALL | {"tau": 0.02, "action_samples": 2},
+}
+
+
+def default_config(method: type[OfflineMethod], task: str | None) -> OfflineConfig:
+    """Return the config of `method` on logs of `task`. A user's method keeps the defaults of its own class."""
+    settings: dict[str, Any] = {}
+    if task in ROBOTS:
+        settings = next((ON_ROBOTS[name] for name in ON_ROBOTS if OFFLINE_METHODS[name] is method), {})
+    if task == CHEETAH and "tau" in settings:  # it is paid by a distance that it does not observe
+        settings = settings | {"critic_sees_reward": True}
+    return method.Config(**settings)
+
+
+def task_of_logs(data: Any, task: str | None) -> str | None:
+    """Return the task that `data` was logged on, if it is known. Help may be asked for with no logs, or bad ones."""
+    with suppress(InputError):
+        return open_source(data, task).task
+    return task
