@@ -1,5 +1,6 @@
 """Study files whose jobs take a moment."""
 
+import pickle
 from pathlib import Path
 
 from toys import POINT, QUICK
@@ -61,7 +62,7 @@ def study(*parts, path="study.toml", start=TINY):
 
 
 class InProcess:
-    """Starts no worker, and takes the newest job first, as no real executor does."""
+    """Starts no worker, and takes the newest job first, as no real executor does. Jobs and results travel pickled."""
 
     def __init__(self, workers, report, *_):
         self.report, self.waiting = report, []
@@ -69,7 +70,12 @@ class InProcess:
 
     def finished(self):
         while self.waiting:
-            yield (job := self.waiting.pop()), attempt(job, self.report)
+            job = self.waiting.pop()
+            yield job, _carried(attempt(_carried(job), self.report))
+
+
+def _carried(message):
+    return pickle.loads(pickle.dumps(message))
 
 
 def in_process(monkeypatch):

@@ -56,7 +56,8 @@ def parse_configs(
             taken.update(names)
             shown = [name for name in names if not is_brief or group[name] or name in everyday]
             if shown:
-                section = Annotated[_section(config, shown), tyro.conf.arg(name=title or default_title)]  # type: ignore[valid-type]
+                heading = tyro.conf.arg(name=title or default_title, help="")  # or tyro parses source to find some
+                section = Annotated[_section(config, shown), heading]  # type: ignore[valid-type]
                 sections.append((bool(title), section))
             is_abridged |= shown != names
     description = (description or "").partition("\n\n")[0]

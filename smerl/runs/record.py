@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field
 from enum import StrEnum
+from functools import cache
 from importlib.metadata import version
 from typing import Any, Self
 
@@ -21,9 +22,12 @@ class Kind(StrEnum):
 POLICY_KINDS = (Kind.ONLINE, Kind.OFFLINE)
 
 
+_installed_version = cache(version)  # it reads the package's files
+
+
 def library_versions() -> dict[str, str]:
     """The versions of smerl and of the libraries that its results depend on."""
-    return {name: version(name) for name in ("smerl", "torch", "numpy", "mujoco", "gymnasium")}
+    return {name: _installed_version(name) for name in ("smerl", "torch", "numpy", "mujoco", "gymnasium")}
 
 
 @dataclass(frozen=True, kw_only=True)

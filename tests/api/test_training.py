@@ -50,6 +50,7 @@ def test_an_interrupted_run_continues_bit_for_bit(method, task, more, tmp_path):
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX signals")
+@pytest.mark.usefixtures("shared_kernels")
 def test_the_same_command_continues_after_ctrl_c_and_kill(tmp_path):
     command = [sys.executable, "-m", "smerl", "train", "smerl", "--task", POINT, "--out", "broken", "--device", "cpu"]
     command += ["--steps", "12000", "--checkpoint-every", "800", "--hidden", "16"]

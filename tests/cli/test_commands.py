@@ -156,6 +156,7 @@ def test_a_selection_by_hand_survives_typos_and_a_break(runs, monkeypatch, capsy
     assert smerl.load("chosen").latents == (2,)
 
 
+@pytest.mark.usefixtures("shared_kernels")
 def test_the_demo_trains_in_both_domains_and_reports(tmp_path, capsys, monkeypatch):
     filmed = []
     monkeypatch.setattr(smerl, "render", lambda runs, **_: filmed.extend(runs), raising=False)

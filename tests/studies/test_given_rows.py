@@ -8,7 +8,7 @@ import smerl
 from smerl.studies.assessments import read_assessment
 
 
-def test_runs_with_different_columns_are_scored_on_the_same_rows():
+def test_runs_with_different_columns_are_scored_on_the_same_rows(without_workers):
     old, new = np.random.default_rng(0).normal(size=(2, 200, 4))
     new[:60, :3] = old[:60, :3]  # copies, to a run without d
     for name, x in ("old.csv", old), ("new.csv", new):

@@ -49,6 +49,7 @@ def notes():
     return " ".join(note for details in ResultsFolder("out").read_details().values() for note in details.notes)
 
 
+@pytest.mark.usefixtures("shared_kernels")
 def test_real_workers_give_the_same_table_and_a_failure_leaves_the_rest_reported(monkeypatch, capsys):
     good = experiment("seeds = [0, 1]")
     run(good, out="expected")

@@ -3,12 +3,13 @@
 import base64
 from collections import Counter
 from collections.abc import Iterator
+from functools import cache
 from itertools import accumulate
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
-from jinja2 import Environment, PackageLoader, StrictUndefined
+from jinja2 import Environment, PackageLoader, StrictUndefined, Template
 
 from smerl.harness.folder import ResultsFolder
 from smerl.harness.report.comparison import PLAIN, Comparison, World, compare
@@ -55,24 +56,27 @@ def write_report(path: str | Path, export: bool = False) -> list[Comparison]:
     folder = ResultsFolder(path)
     folder.check_report_is_ours()
     comparisons, details = compare(read_results(folder.table)), folder.read_details()
+    with reading(folder.details if details else folder.table):
+        sections = make_sections(comparisons, details)
+        drawn = list(_drawn(sections))
+        share = MOST_PICTURES // max(1, sum(any(run.pictures for run in s.runs) for s in drawn))
+        shown = {s: _shown(s.comparison, s.runs, share) for s in drawn if s.comparison}
+        page = _template().render(sections=sections, drawn=drawn, shown=shown, videos=_videos(folder.path))
+    write_text(folder.report, page)
+    if export or (folder.path / EXPORT / LISTING).exists():  # a paper must not go on quoting old tables
+        write_export(folder, sections)
+    return comparisons
+
+
+@cache
+def _template() -> Template:
     templates = Environment(
         loader=PackageLoader("smerl.harness.report", "."), autoescape=True, undefined=StrictUndefined, trim_blocks=True
     )
     templates.filters["svg"] = lambda chart: _data_url("svg+xml", chart.svg().encode())
     templates.globals.update(shade=shade, colour_of=colour_of, describe=describe, overview=overview)
     templates.tests["chart"] = lambda part: isinstance(part, Chart)
-    with reading(folder.details if details else folder.table):
-        sections = make_sections(comparisons, details)
-        drawn = list(_drawn(sections))
-        share = MOST_PICTURES // max(1, sum(any(run.pictures for run in s.runs) for s in drawn))
-        shown = {s: _shown(s.comparison, s.runs, share) for s in drawn if s.comparison}
-        page = templates.get_template("report.html.jinja").render(
-            sections=sections, drawn=drawn, shown=shown, videos=_videos(folder.path)
-        )
-    write_text(folder.report, page)
-    if export or (folder.path / EXPORT / LISTING).exists():  # a paper must not go on quoting old tables
-        write_export(folder, sections)
-    return comparisons
+    return templates.get_template("report.html.jinja")
 
 
 def _videos(folder: Path) -> dict[str, str]:

@@ -102,6 +102,7 @@ def test_a_pool_keeps_its_runs_warnings_and_probes_the_adapted_model_that_is_sco
     assert "flatters the scores" in Path("results/report.html").read_text()
 
 
+@pytest.mark.usefixtures("without_workers")
 def test_a_study_reports_one_grid_under_each_rule_and_shares_its_runs():
     wards()
     grid = 'hold_out = "new"\ngrid.drop = [["marker"], ["marker", "scanner"], ["scanner"]]\n'
@@ -171,6 +172,7 @@ def test_rotating_holds_out_each_domain_as_a_problem_of_its_own(more):
     assert all(f"hold_out={name}" in problem for problem, [name] in problems.items())
 
 
+@pytest.mark.usefixtures("without_workers")
 def test_runs_start_from_one_run_of_the_study_for_each_seed_and_are_lost_with_it():
     wards()
     lines = "seeds = [0, 1]\nconfig.freeze_trunk = true\n"

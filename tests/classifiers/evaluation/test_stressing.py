@@ -241,6 +241,7 @@ def test_prime_finds_the_mistakes_that_its_judge_does_not_share_and_explains_the
         evaluate("run", attributes="words.csv", trained_on=data)
 
 
+@pytest.mark.usefixtures("without_workers")
 def test_a_study_stresses_and_detects_and_redoes_that_when_the_outliers_change(saved):
     np.save("strange.npy", 255 - bars(30)[0])
     text = f'[[experiment]]\ndata = "{saved.as_posix()}/bars.npz"\nmethods = ["erm"]\nshifts = {{ fgsm = 0.1 }}\n'

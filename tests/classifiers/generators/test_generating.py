@@ -146,6 +146,7 @@ def test_any_classifier_is_shown_under_a_translators_styles():
     assert "that it flips" in Path("results/report.html").read_text()
 
 
+@pytest.mark.usefixtures("without_workers")
 def test_a_study_trains_each_generator_once_and_before_all_that_need_it():
     np.savez("strokes.npz", x=DATA[0], y=DATA[1])
     Path("study.toml").write_text("""
