@@ -4,14 +4,17 @@ BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt
 TORCH_CPU_INDEX ?= https://download.pytorch.org/whl/cpu
 
-.PHONY: demo test lint docs benchmarks gpu
+.PHONY: demo test pytest lint docs benchmarks gpu
 
 demo: .venv/.smerl
 	$(BIN)/smerl demo
 
+test: lint pytest
+
+# Each worker has a core, so the libraries' own threads would only wait for each other.
 # -rsfE ends the output with the reason for each skipped test, and then the failures.
-test: lint
-	$(BIN)/pytest --quiet -rsfE --numprocesses auto --maxprocesses 4
+pytest: .venv/.dev
+	OMP_NUM_THREADS=1 $(BIN)/pytest --quiet -rsfE --numprocesses auto --maxprocesses 4 --dist worksteal
 
 lint: .venv/.dev
 	$(BIN)/ruff check .
@@ -21,7 +24,7 @@ lint: .venv/.dev
 
 docs: .venv/.docs
 	NO_MKDOCS_2_WARNING=1 $(BIN)/mkdocs build
-	@echo Open site/index.html
+	@echo "Open site/index.html. For its search box, run $(BIN)/mkdocs serve."
 
 benchmarks: .venv/.benchmarks
 	for name in learners simulation updates memory time_to_goal half_cheetah supervised_loop large_table large_logs study_overhead report; do $(BIN)/python benchmarks/speed/$$name.py || exit; done
