@@ -12,7 +12,7 @@ from smerl.errors import InputError, TrainingDiverged, unknown
 from smerl.imports import search_in
 
 COMMANDS = {
-    "demo": ("demo:run", "Train, shift, select and report, on a cheetah and on digits."),
+    "demo": ("demo:run", "Train, shift, select and report, on a quadruped and on digits."),
     "list": ("list:run", "List the methods, tasks, data sets, shifts, selectors and detectors."),
     "train": ("train:run", "Train a method on a task, on logged episodes or on labelled data."),
     "evaluate": ("results:evaluate", "Select and score runs across shift levels, and write a report."),

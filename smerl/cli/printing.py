@@ -61,17 +61,21 @@ def print_comparisons(comparisons: Iterable["Comparison"], folder: Path) -> None
     """Print the main tables of the report in `folder`, then its findings and its path."""
     from smerl.harness.folder import ResultsFolder
     from smerl.harness.report.sections import run_notes, run_views
+    from smerl.harness.report.tables import TERMS
+    from smerl.harness.results import BLIND, ORACLE
 
     comparisons, details = list(comparisons), ResultsFolder(folder).read_details()
     for comparison in comparisons:
         comparison.take_details(details)
         for metric in comparison.metrics:
-            print(
-                f"\n{comparison.problem}: {comparison.domain.axis(metric)} after selection, ± a 95% interval over seeds"
-            )
+            scores = comparison.table(metric)
+            interval = ", ± a 95% interval over seeds" if any("±" in cell for line in scores for cell in line) else ""
+            print(f"\n{comparison.problem}: {comparison.domain.axis(metric)} after selection{interval}")
             if not comparison.in_plain(metric):
                 print(wrapped(f"Shifted is {comparison.where(metric)}; the columns after it are shifted too."))
-            print_table(_narrowed(comparison.table(metric)))
+            print_table(_narrowed(scores))
+            if ORACLE in scores[0] and metric == comparison.metrics[-1]:
+                print(wrapped(f"Blind is {TERMS[BLIND]} Oracle is {TERMS[ORACLE]}"))
         for table in comparison.domain.printed_tables(comparison):
             header, *lines = table.lines
             if table.names == 1:  # the methods head the columns
@@ -187,7 +191,8 @@ def print_classifiers(heads: "Classifiers") -> None:
     if heads.units and len(heads) > 1:
         errors = (f"{heads.units[1] * loss**0.5:.4g}" for loss in summary.validation["loss"])
         lines = [[f"{head} {heads.titles[head]}", error] for head, error in enumerate(errors)]
-        print_table([["on validation rows, candidate", "RMSE"], *lines])
+        print("On validation rows:")
+        print_table([["candidate", "RMSE"], *lines])
         print(f"The label's deviation is {heads.units[1]:.4g}.")
     elif heads.units:
         rmse = {name: heads.units[1] * fmean(losses) ** 0.5 for name, losses in summary.validation.items()}
@@ -211,4 +216,5 @@ def _print_accuracies(heads: "Classifiers", summary: "SupervisedSummary") -> Non
         [f"{head} {heads.titles[head]}".strip(), *(f"{scores[head]:.1%}" for scores in columns.values())]
         for head in range(len(heads))
     ]
-    print_table([["on validation rows, head", *columns], *lines])
+    print("On validation rows:")
+    print_table([["candidate", *columns], *lines])

@@ -57,7 +57,7 @@ class Runs:
     @property
     def settings(self) -> str:
         """Those that not every method has."""
-        return " ".join(word for word in self.variant.split(" ") if word not in self.common)
+        return " ".join(word for word in _settings_in(self.variant) if word not in self.common)
 
     @property
     def readable_settings(self) -> str:
@@ -66,7 +66,7 @@ class Runs:
 
     @property
     def label(self) -> str:
-        return f"{self.method} ({self.settings})" if self.settings else self.method
+        return f"{self.method} ({self.readable_settings})" if self.settings else self.method
 
     @cached_property
     def checkpoint(self) -> str:
@@ -315,6 +315,10 @@ class Comparison:
         return warnings + self.domain.warnings(self)
 
 
+def _settings_in(variant: str) -> list[str]:
+    return re.findall(r"trained on [^ ]+|[^ ]+", variant)
+
+
 def without_empty_columns(lines: list[list[str]]) -> list[list[str]]:
     kept = [column for column in zip(*lines, strict=True) if any(column[1:])]
     return [list(line) for line in zip(*kept, strict=True)]
@@ -336,8 +340,9 @@ def compare(rows: Iterable[Row]) -> list[Comparison]:
         comparison.measured.add(row.metric)
         comparison.runs[key].add(row)
     for comparison in problems.values():
-        first, *others = (runs.variant.split(" ") for runs in comparison.runs.values())
-        common = tuple(word for word in first if others and "=" in word and all(word in words for words in others))
+        first, *others = (_settings_in(runs.variant) for runs in comparison.runs.values())
+        valued = (word for word in first if "=" in word or word.startswith("trained on "))
+        common = tuple(word for word in valued if others and all(word in words for words in others))
         for runs in comparison.runs.values():
             runs.common = common
     return list(problems.values())

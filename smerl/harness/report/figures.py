@@ -35,7 +35,8 @@ def shifts(comparison: Comparison) -> Chart | None:
         note += f" Shifts that do not fit in {MOST_PLOTS} plots are left out."
     cells = list(product(plots[:room], metrics))
     if any(len(s.runs.checkpoints) == 1 for s in everyone) and f"{comparison.metric}_sem" in comparison.measured:
-        note += f" For one seed they are two standard errors over its {domain.scored}, and say nothing of another seed."
+        name = domain.metric_name(comparison.metric)
+        note += f" For one seed, {name} has two standard errors over its {domain.scored}, which say nothing of another."
 
     def draw() -> Figure:
         figure, grid = drawing.plot_grid(len(cells), sharey="all" if len(metrics) == 1 else "col")

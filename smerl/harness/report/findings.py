@@ -232,7 +232,8 @@ class Verdict:
             first, _, second = (plain := self._against(choice, other, [PLAIN])).partition(" against ")
             yield f"Without a shift {f'both have {first}' if first == second else f'it has {plain}'}."
         if choice.picks:
-            yield f"It spends up to {choice.spec.budget} {self.comparison.domain.cost} in each world on its pick."
+            each = " in each world" if self.worlds[1:] else ""
+            yield f"It spends up to {choice.spec.budget} {self.comparison.domain.cost}{each} to pick a candidate."
         # A method that was given more steps or data must not be recommended without a word on that.
         unsaid = [s.runs for s in (choice, other) if s and s.runs.settings not in self.name(s) and s != self.unchanged]
         if other and unsaid and choice.runs.settings != other.runs.settings:
@@ -245,7 +246,7 @@ class Verdict:
 
     def _certainty(self) -> Iterator[str]:
         if self._runs == 1:
-            yield "One training run gives no interval, and two seeds of a method can differ by more than two methods."
+            yield "One training run gives no interval, and another seed may give a very different result."
             yield f"Train {FEW_RUNS} or more seeds of each method, and evaluate them together."
         elif not self.pair:
             margin = estimate(self.by_seed(self.choice, self.worlds).values()).margin or 0
@@ -301,7 +302,7 @@ class Verdict:
                 rescued = [world for world, holding in self._failed.items() if rescuer in holding]
                 yield f"But {self.name(rescuer)} holds up at {self._levels(rescued)}."
         elif self.worlds != [PLAIN]:
-            yield f"Nowhere that was tried: {choice} never {failing}."
+            yield f"In none of these tests: {choice} never {failing}."
 
     def _beyond_all(self) -> Iterator[str]:
         lost = [world for world, holding in self._failed.items() if not holding]

@@ -181,3 +181,12 @@ def test_any_part_of_a_table_gives_findings_and_a_picture(data):
         assert all(text.endswith(".") for text in [verdict.headline, *dict(verdict.findings).values()])
         assert verdict.choice in overview(verdict).methods and ranking(verdict)
         assert verdict.means[verdict.choice] >= max(verdict.means.values()) - 0.005
+
+
+def test_a_task_that_every_method_trained_on_is_no_difference_between_them():
+    origin = "trained on Other-v0"
+    rows = robot("sac", [40], variant=origin) + robot("new", [90], variant=f"rehearse=['push'] {origin}")
+    assert read(rows)[1]["What it gains"].endswith("Their settings differ: new has rehearse=push.")
+    [comparison] = compare(rows)
+    assert [series.label for series in comparison.series] == ["sac", "new (rehearse=push)"]
+    assert comparison.settings == f"Every method has {origin}."
