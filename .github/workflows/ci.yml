@@ -37,7 +37,7 @@ jobs:
         with:
           python-version: "3.11"
       - run: pip install uv
-      - run: uv pip install --system --torch-backend cpu --resolution lowest-direct --editable ".[augment,export,offline,pretrained,ray,video]"
+      - run: uv pip install --system --torch-backend cpu --resolution lowest-direct --editable ".[augment,dm-control,export,offline,pretrained,ray,robotics,video]"
       - run: uv pip freeze --system --exclude-editable > lowest.txt
       - run: uv pip install --system --torch-backend cpu --constraint lowest.txt hypothesis onnxruntime openpyxl pandas pytest pytest-xdist pyyaml stable-baselines3
       # The golden files hold bits that other versions of the libraries may round otherwise.

@@ -2,6 +2,7 @@
 
 import copy
 import sys
+from importlib.util import find_spec
 
 import gymnasium as gym
 import mujoco
@@ -16,6 +17,7 @@ from smerl.envs.making import make_env
 from smerl.envs.physics.simulators import simulator_of
 
 WALKER, MAZE, FETCH = "dm_control/walker-walk-v0", "PointMaze_UMaze-v3", "FetchPush-v4"
+DM_CONTROL = pytest.mark.skipif(not find_spec("dm_control"), reason="needs dm-control, and so Python 3.12 or earlier")
 
 
 def rollout(env, steps=12):
@@ -23,7 +25,7 @@ def rollout(env, steps=12):
     return np.array([env.step(x)[0] for x in random_actions(env.action_space, np.random.default_rng(0), steps)])
 
 
-@pytest.mark.parametrize("task", [WALKER, MAZE, FETCH])
+@pytest.mark.parametrize("task", [pytest.param(WALKER, marks=DM_CONTROL), MAZE, FETCH])
 def test_a_shift_reaches_the_physics_once_also_in_a_copy_and_a_far_obstacle_changes_nothing(task):
     plain, heavy = make_env(task), make_env(task, [envs.MassShift(scale=2)])
     unshifted, shifted = rollout(plain), rollout(heavy)
@@ -45,6 +47,7 @@ def test_an_obstacle_stops_the_point_in_a_maze():
     assert blocked < 0 < free and touched
 
 
+@DM_CONTROL
 def test_dm_control_meets_an_obstacle_and_feels_a_timed_shift_from_its_first_step():
     env = make_env(WALKER, [envs.ObstacleShift(height=1.0, x=0, thickness=2)])
     env.reset(seed=0)
@@ -53,6 +56,7 @@ def test_dm_control_meets_an_obstacle_and_feels_a_timed_shift_from_its_first_ste
     np.testing.assert_allclose(rollout(make_env(WALKER, [timed])), rollout(make_env(WALKER, [constant])), atol=1e-6)
 
 
+@DM_CONTROL
 @pytest.mark.parametrize("wrap", [Guarded, lambda env: envs.Friction(env, 0.5)])
 def test_dm_controls_error_is_a_blow_up(wrap):
     env = wrap(make_env(WALKER))

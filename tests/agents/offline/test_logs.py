@@ -140,7 +140,7 @@ def test_a_set_names_its_task_only_if_that_is_the_registered_one_and_imports_not
 
 @pytest.mark.filterwarnings("ignore::UserWarning")
 def test_what_minaris_data_collector_writes_opens(tmp_path, monkeypatch):
-    pytest.importorskip("jax", reason="Minari's DataCollector needs it")
+    pytest.importorskip("jax", reason="needs jax, as Minari's DataCollector does")
     from minari import DataCollector
 
     monkeypatch.setenv("MINARI_DATASETS_PATH", str(tmp_path / "store"))
