@@ -8,6 +8,8 @@ exclude_docs: "/*.py\n__pycache__/"
 not_in_nav: /project/**
 watch: [smerl, README.md]
 
+extra_css: [site.css]
+
 validation:
   omitted_files: warn
   absolute_links: warn

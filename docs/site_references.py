@@ -109,6 +109,9 @@ def reference_pages() -> dict[str, str]:
     bases = [
         resolve("class", path) for pieces in (registry.METHODS, SHIFTS, registry.DETECTORS) for path in pieces.bases
     ]
+    errors = [smerl.InputError, smerl.TrainingDiverged]
+    steps = [smerl.train, smerl.select, smerl.evaluate]
+    functions = steps + [x for x in _exports(smerl) if x not in steps + errors]
     pages = {
         "commands": ["# Commands", _help_of(), *_commands()],
         "methods": [
@@ -137,7 +140,7 @@ def reference_pages() -> dict[str, str]:
             *_api([read_table, Table, TableFeatures], show_root_full_path="true", heading_level="3"),
         ],
         "supervised": ["# Supervised learning in detail", *_topics(SUPERVISED_TOPICS)],
-        "api": ["# `smerl`", "The commands' functions, and what they return.", *_api(_exports(smerl) + returned),
+        "api": ["# `smerl`", "The commands' functions, and what they return.", *_api(functions + returned + errors),
                 *_api([open_source], show_root_full_path="true")],
         "estimators": ["# `smerl.classifiers`", *_api([ShiftClassifier, ShiftRegressor, ShiftEstimator])],
         "envs": ["# `smerl.envs`", *_api(_exports(smerl.envs)), *_api([make_env], show_root_full_path="true")],
