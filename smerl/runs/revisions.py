@@ -1,6 +1,6 @@
 """The built-in methods whose training has changed, so that runs from before and after never count as one method's."""
 
-REVISIONS = {"dann": 2, "fishr": 2, "pseudo-label": 2}
+REVISIONS = {"dann": 2, "fishr": 2, "focal": 2, "jtt": 2, "ldam": 2, "pseudo-label": 2}
 """Raise a method's number when the same settings come to train another model. A method that is not here is at 1."""
 FIRST = "revision 1"
 

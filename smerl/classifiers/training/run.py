@@ -130,7 +130,8 @@ class SupervisedTraining(TrainingPlan):
         if self.request.spec.regression:
             defaults = _by_loss(defaults)
         self.notes: list[str] = []
-        tuned = {} if "penalty" in self._config_settings else method.tuned.get(self.request.builtin or "", {})
+        sets_penalty = self._config_settings.keys() & {"penalty", "mi_weight"}
+        tuned = {} if sets_penalty else method.tuned.get(self.request.builtin or "", {})
         self.config = updated(defaults, {**tuned, **self._config_settings})
         if issubclass(method, PortfolioMethod):
             named = self.config.encoder

@@ -92,7 +92,8 @@ def test_git_restyles_half_of_the_small_classes_rows_and_only_late():
 
 
 @pytest.mark.parametrize(("loss", "plain"), [("cross-entropy", "drs"), ("focal", "focal"), ("ldam", "ldam")])
-def test_git_is_its_loss_but_for_the_styles(loss, plain):
+def test_git_is_its_loss_but_for_the_styles_and_the_learning_rate(loss, plain, monkeypatch):
+    monkeypatch.setattr(f"smerl.classifiers.methods.long_tail.losses.{plain.title()}.resampling_rate", 1.0)
     generator("translator")
     none, some = (train("git", str(x), data=DATA, generator="translator", loss=loss, restyled=x) for x in (0, 0.5))
     assert weights(none).equal(weights(train(plain, data=DATA))) and not weights(some).equal(weights(none))

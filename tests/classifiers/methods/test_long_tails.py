@@ -108,6 +108,15 @@ def test_resampling_waits_for_the_delay():
     assert train("drs", "c", data=strokes()).summary.mix == pytest.approx([1 / 3] * 3)
 
 
+@pytest.mark.parametrize(("name", "factor"), [("drs", 1), ("focal", 0.1), ("ldam", 0.01)])
+def test_the_learning_rate_falls_only_at_a_switch_to_resampling(name, factor):
+    delayed, at_once = (made(name, SKEWED, steps=100, delay=delay) for delay in (0.6, 0))
+    delayed.step = 59
+    assert delayed.lr_scale() == 1
+    delayed.step = at_once.step = 60
+    assert (delayed.lr_scale(), at_once.lr_scale()) == (factor, 1)
+
+
 def test_bands_of_size_by_hand():
     labels, right = np.array([0, 0, 1, 2, 3, 3, 3, 4]), np.array([[1, 0, 1, 0, 1, 1, 0, 1]])
     found = by_size("accuracy", right, labels, [100, 5, 5, 20])

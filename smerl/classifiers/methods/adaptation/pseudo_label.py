@@ -21,7 +21,7 @@ class PseudoLabelConfig(AdaptingConfig):
     threshold: float = within(0.95, 0, 1)
     """The least confidence at which a prediction on a target row becomes its label."""
     unweighted: bool = False
-    """Count confident rows alike, as FixMatch always does. Use it where the target's class mix is not the source's."""
+    """Count confident rows alike, as FixMatch always does, and not in the source's class mix."""
 
 
 C = TypeVar("C", bound=PseudoLabelConfig)
@@ -32,7 +32,10 @@ class PseudoLabel(Method[C]):
 
     Unlike in the paper, only confident rows count, and each class of them weighs as much as it does in the source.
     Otherwise a class that is predicted too often gets the most labels, and can swallow the others. That weighting
-    leans towards the source's class mix, so on a target whose mix is very different it does harm: set `unweighted`.
+    leans towards the source's class mix, and `unweighted` turns it off.
+
+    The run keeps its last weights. On a table of a few hundred rows they have overfitted, and can lose to ERM, which
+    keeps its best. There, give `--checkpoint val-loss`.
     """
 
     Config = PseudoLabelConfig

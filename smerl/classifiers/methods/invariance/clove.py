@@ -29,7 +29,7 @@ class Clove(Penalised[CloveConfig]):
     The penalty is each domain's kernel calibration error. In ours, a row is not paired with itself.
     """
 
-    tuned = on_colored_mnist(penalty=1e4, slowdown=5)
+    tuned = on_colored_mnist(penalty=1e4, slowdown=15, warmup=200)
 
     def penalty(self, domains: list[DomainBatch]) -> Tensor:
         errors = []

@@ -39,7 +39,8 @@ class Git(Drs[GitConfig]):
     """Generative invariance transfer (Zhou et al., 2022): lend rare classes the variety of common ones.
 
     After the delay, images of the small classes get a random style from a `translator`. That helps if the large classes
-    vary in a way that keeps the class, such as stroke width or lighting.
+    vary in a way that keeps the class, such as stroke width or lighting. Under every loss, the learning rate stays as
+    it is after the delay.
     """
 
     generator = "translator"

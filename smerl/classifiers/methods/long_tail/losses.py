@@ -55,10 +55,13 @@ C = TypeVar("C", bound=DrsConfig)
 class Drs(Method[C]):
     """Delayed resampling (Cao et al., 2019): learn features from the rows as they are, then draw classes evenly.
 
-    Unlike in the paper, the learning rate does not fall when resampling begins.
+    Unlike in the paper, the learning rate does not fall when resampling begins. On a table, a hundredth of it was
+    too little to even out the classes.
     """
 
     Config = DrsConfig
+    resampling_rate = 1.0
+    """The factor on the learning rate after the delay."""
     sizes: Tensor
 
     def setup(self) -> None:
@@ -68,6 +71,9 @@ class Drs(Method[C]):
     def stages(self) -> tuple[int, ...]:
         return (self.switch,) if 0 < self.switch < self.total else ()
 
+    def lr_scale(self) -> float:
+        return self.resampling_rate if self.stages() and self.step >= self.switch else 1.0
+
     def sampling(self) -> Tensor | None:
         return balanced(self.data.train.y) if self.switch <= self.step and self.switch < self.total else None
 
@@ -75,8 +81,11 @@ class Drs(Method[C]):
 class Focal(Drs[FocalConfig]):
     """Focal loss (Lin et al., 2017), in which easy rows count for less, with delayed resampling.
 
-    The loss is −(1 − p)^γ log p. Our γ is 1, as in GIT's paper, and there is no α.
+    The loss is −(1 − p)^γ log p. Our γ is 1, as in GIT's paper, and there is no α. The learning rate falls tenfold when
+    resampling begins.
     """
+
+    resampling_rate = 0.1
 
     def loss(self, batch: Batch) -> Tensor:
         return focal(self.model(batch.x)[0], batch.y, self.config.focus)
@@ -85,8 +94,12 @@ class Focal(Drs[FocalConfig]):
 class Ldam(Drs[LdamConfig]):
     """LDAM (Cao et al., 2019): wider margins for rarer classes, with delayed resampling.
 
-    The logits are cosines × 30, of which the true class's loses a margin in proportion to its size^(−1/4).
+    The logits are cosines × 30, of which the true class's loses a margin in proportion to its size^(−1/4). As in the
+    authors' code, the learning rate falls a hundredfold when resampling begins. At the full rate, the accuracy on the
+    small classes falls again as their few rows are learnt by heart.
     """
+
+    resampling_rate = 0.01
 
     def setup(self) -> None:
         super().setup()

@@ -10,13 +10,15 @@ from smerl.classifiers.method import Method, outputs
 from smerl.errors import InputError
 from smerl.settings import within
 
+MOST_UPWEIGHT = 100.0
+
 
 @dataclass(frozen=True, kw_only=True)
 class JttConfig(TrainConfig):
     first_steps: int = within(100, 1, 10**9)
     """The number of updates of the first model. They count towards steps."""
-    upweight: float = within(20.0, 1, 10**6)
-    """How many times more often the rows that the first model gets wrong are drawn."""
+    upweight: float | None = within(None, 1, 10**6)
+    """How many times more often the first model's mistakes are drawn. By default, to match the rest, up to 100."""
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -40,7 +42,9 @@ class Jtt(Method[JttConfig]):
         self.restart()
 
     def sampling(self) -> Tensor:
-        return torch.where(self.mistakes, self.config.upweight, 1.0)
+        mistakes = int(self.mistakes.sum())
+        even = min(MOST_UPWEIGHT, max(1.0, (len(self.mistakes) - mistakes) / max(1, mistakes)))
+        return torch.where(self.mistakes, self.config.upweight or even, 1.0)
 
     def notes(self) -> list[str]:
         return [] if self.mistakes.any() else ["JTT's first model made no mistake, so the second is plain ERM."]
