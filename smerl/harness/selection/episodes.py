@@ -188,7 +188,7 @@ class Contenders(EpisodeSelector):
 
     def choose(self) -> int:
         if self.screening:
-            return int(self.screening.belief(self.counts, self.means).means.argmax())
+            return int(self.screening.belief(self.counts, self.means).losses.argmin())
         return int((self.means - self._margins()).argmax())
 
     def evidence(self) -> Evidence:

@@ -76,5 +76,6 @@ def test_bad_screenings_and_selectors_that_cannot_use_one_are_refused():
 def test_any_screening_and_outcome_give_a_finite_belief(returns, outcome):
     screening = Screening(returns.tolist(), [("push", level) for level in range(4)])
     belief = screening.belief(np.array([2.0, 0, 1]), np.array([outcome, np.nan, 0]))
-    assert np.isfinite([*belief.means, *belief.covariance.flat]).all()
+    assert np.isfinite([*belief.losses, *belief.covariances.flat]).all()
+    assert belief.most_telling() in range(3)
     assert belief.chances.sum() == pytest.approx(1)
