@@ -87,6 +87,11 @@ class OfflineKind(PolicyKind):
             raise InputError(f"{request.name} is an offline method: give it logs with --data.")
         return OfflineTraining(request.name, request.method, request.data, request.task, request.seed, request.settings)
 
+    def default_configs(self, method: Any, task: str | None = None, data: Any = None) -> list[Any]:
+        from smerl.agents.offline.defaults import default_config, task_of_logs
+
+        return [default_config(method, task_of_logs(data, task))]
+
     def setting_names(self, method: Any) -> list[str]:
         return [*super().setting_names(method), "task"]
 

@@ -309,3 +309,5 @@ void gather(const float *tables, Index count, Index capacity, Index envs, Index 
         }
     }
 }
+
+#include "passes.h"
