@@ -13,6 +13,13 @@ from pathlib import Path
 import numpy as np
 
 NUMBERS, CATEGORIES, TARGET_ROWS = 15, 5, 2000
+COMMAND = """
+import sys, time
+from smerl.cli import main
+status = main(sys.argv[1:])
+print(f"{1 - time.thread_time() / time.process_time():.0%} of the CPU time was spent beside the main thread.")
+sys.exit(status)
+"""
 
 
 def write(path: Path, rows: int, shift: float) -> None:
@@ -35,7 +42,7 @@ def main() -> None:
             write(new := Path(scratch, "new.csv"), TARGET_ROWS, 1.5)
             flags = ["--data", old, "--target", new, "--out", Path(scratch, "run"), "--device", "cpu", "--threads", "2"]
             start = time.perf_counter()
-            child = subprocess.Popen([sys.executable, "-m", "smerl", "train", "auto", *flags])
+            child = subprocess.Popen([sys.executable, "-c", COMMAND, "train", "auto", *flags])
             _, status, usage = os.wait4(child.pid, 0)
         if status:
             raise SystemExit("Training failed.")

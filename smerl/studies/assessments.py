@@ -34,7 +34,7 @@ def read_assessment(path: Path) -> Assessment:
 
 def annotated(assessment: Assessment, tag: str, notes: Sequence[str], problem: str) -> Assessment:
     """`assessment` with `tag` after its variant, `notes` after its notes, and the name `problem` if that is given."""
-    names = {"variant": f"{assessment.key[1]} {tag}".strip(), "problem": problem or assessment.key[2]}
+    names: dict[str, Any] = {"variant": f"{assessment.key[1]} {tag}".strip(), "problem": problem or assessment.key[2]}
     outcomes = [replace(o, rows=[row._replace(**names) for row in o.rows]) for o in assessment.outcomes]
     return Assessment(outcomes, replace(assessment.details, notes=[*assessment.details.notes, *notes]))
 

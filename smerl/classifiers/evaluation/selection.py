@@ -321,7 +321,7 @@ class ClassifierSelection(Selection):
         )
         record = replace(record, data=replace(record.data, selection=spent))
         verdicts = [str(evidence)] if evidence and evidence.verdict == "none-works" else []
-        refit = evidence and evidence.refit
+        refit = self.evidence and self.evidence.refit
         if refit and not verdicts:
             verdicts = [f"{spent.labels} labels chose this candidate. {REFITS[refit.kind]}"]
         pass_on(source, folder, None if self.data is None else self.examples[number])
@@ -331,5 +331,6 @@ class ClassifierSelection(Selection):
         trials = [shareable_trial(trial, head, record)[stored_at] for trial in stored]
         (write_regression_trials if head.units else write_trials)(folder.held_out, trials)
         write_json(folder.summary, asdict(head.summary) | {"notes": [*head.summary.notes, *verdicts]})
-        variant = f"{record.variant} head={head.titles[0] or head.heads[0]} {'refitted' if refit else ''}"
+        name = f"candidate={head.titles[0]}" if head.titles[0] else f"head={head.heads[0]}"
+        variant = f"{record.variant} {name} {'refitted' if refit else ''}"
         folder.write_record(replace(record, variant=variant.strip()))
