@@ -160,7 +160,7 @@ class Locomotion(Task):
             edits.append(
                 f"The time step is {1000 * self._seconds / self.frame_skip:g} ms instead of "
                 f"{1000 * robot.time_step:g}, with the implicitfast integrator and a solver tolerance "
-                f"of {TOLERANCE:g}. To score on the file's own, register the task again with unedited=True."
+                f"of {TOLERANCE:g}. A task with unedited=True keeps the file's own."
             )
         if (servos := robot.takes_torques).any():
             edits.append(
