@@ -11,13 +11,13 @@ from smerl.envs.tasks import task_named
 from smerl.errors import InputError
 from smerl.settings import names_of
 
-# More entropy and a short memory get these two past lunging once, or standing still.
+# With smaller networks, faster rates or less entropy, some seeds of these two never get past standing still.
 _RUNNING = {
-    "hidden": (64, 64),
-    "updates_per_step": 0.125,
-    "n_step": 5,
-    "target_entropy": -0.3,
-    "replay_size": 60_000,
+    "steps": 1_000_000,
+    "learning_rate": 1e-3,
+    "tau": 0.01,
+    "target_entropy": -0.5,
+    "replay_size": 200_000,
     "critic_sees_reward": False,
     "discriminator_noise": 0.3,
 }
@@ -39,8 +39,8 @@ SHARED: dict[str, dict[str, Any]] = {
         "n_step": 5,
         "warmup": 0.5,
     },
-    "smerl/HopperVelocity-v0": _RUNNING | {"steps": 400_000, "warmup": 0.5},
-    "smerl/Walker2dVelocity-v0": _RUNNING | {"steps": 600_000},
+    "smerl/HopperVelocity-v0": _RUNNING | {"warmup": 0.5},
+    "smerl/Walker2dVelocity-v0": _RUNNING,
 }
 
 

@@ -37,8 +37,8 @@ class RestartsConfig(SetConfig):
     # As many learners as can each learn the task. They have few steps, so they make more of each.
     task_defaults: ClassVar = {
         "smerl/HalfCheetahGoal-v0": {"learners": 5, "snapshots": 1, "updates_per_step": 0.375},
-        "smerl/HopperVelocity-v0": {"stumbling": 0.1, "updates_per_step": 0.1875},
-        "smerl/Walker2dVelocity-v0": {"learners": 2, "snapshots": 4, "stumbling": 0.1, "updates_per_step": 0.1875},
+        "smerl/HopperVelocity-v0": {"learners": 5, "stumbling": 0.1},
+        "smerl/Walker2dVelocity-v0": {"learners": 2, "snapshots": 4, "stumbling": 0.1},
     }
 
     def __post_init__(self) -> None:
@@ -69,7 +69,7 @@ class Restarts(Method[RestartsConfig]):
 
     Each learner needs enough steps to learn the task: see how many `sac` takes, and divide. Nothing holds the
     candidates to a threshold, so some may be poor, and **the set is of use only with a selection**. On the cheetah,
-    Hopper and Walker, its defaults make more updates for each step than those of `sac`.
+    its defaults make more updates for each step than those of `sac`.
 
     The progress bar and TensorBoard show the first learner. `--checkpoint-every` is multiplied by the number of
     learners over eight, rounded up.
