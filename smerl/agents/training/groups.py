@@ -80,7 +80,8 @@ class StackedGroup(Group):
 
     def __init__(self, members: Sequence[SetMember]) -> None:
         super().__init__(members)
-        self.learners = LearnerStack([member.method.learner for member in members])
+        learners = [member.method.learner for member in members]
+        self.learners = LearnerStack(learners) if len(learners) > 1 else learners[0].stack
 
     def _note_observations(self, observation: Tensor) -> None:
         self.learners.actors.normaliser.update(observation)
@@ -131,19 +132,19 @@ class Groups:
     def __init__(self, members: Sequence[SetMember], device: torch.device, cores: int) -> None:
         method = members[0].method
         self._has_own_reward = overrides(type(method), "reward")
-        stacked = type(method.learner) is Learner and not (
-            isinstance(method.config, LatentConfig) or overrides(type(method), "explore", "update")
-        )
+        plain = type(method.learner) is Learner and not overrides(type(method), "explore")
+        stacked = plain and not (isinstance(method.config, LatentConfig) or overrides(type(method), "update"))
         group: type[Group]
         if not stacked:
-            group, self._sizes = Group, [1] * len(members)
+            compiled = plain and not method.disturbances and kernels_of(method.learner) is not None
+            group, self._sizes = CompiledGroup if compiled else Group, [1] * len(members)
         elif kernels_of(method.learner) is None:
             group, self._sizes = StackedGroup, group_sizes(len(members), method.config, device)
         else:
             group, self._sizes = CompiledGroup, _shares(len(members), cores)
         waiting = iter(members)
         self.groups = [group([next(waiting) for _ in range(size)]) for size in self._sizes]
-        self._stacked = [group for group in self.groups if isinstance(group, StackedGroup)]
+        self._stacked = [group for group in self.groups if stacked and isinstance(group, StackedGroup)]
         threads = min(cores, len(self._stacked))
         self._pool = ThreadPoolExecutor(threads, "smerl-learners", torch.init_num_threads) if threads > 1 else None
 
