@@ -143,8 +143,17 @@ class Method(Generic[C]):
         batch = replay.sample(count * config.batch_size, config.n_step, config.gamma, self.generator)
         warming_up = isinstance(config, LatentConfig) and not self.latents_active
         if isinstance(config, BonusConfig) and not warming_up:
-            self.learner.logged["discriminator_loss"] = self.discriminator.update(replay)
+            self.learner.logged["discriminator_loss"] = self.update_discriminator(batch, replay)
         self.learner.learn(batch, batch.reward if warming_up else self.reward(batch), updates_done)
+
+    def update_discriminator(self, batch: NStepBatch, replay: Replay) -> Tensor:
+        """Take one step, before the bonus of `batch` is computed, and return the loss."""
+        return self.discriminator.update(replay)
+
+    @property
+    def least_updates(self) -> int:
+        """Updates wait until so many are due, up to 16."""
+        return 1
 
     def rescale_values(self, factor: float) -> None:
         """Multiply the critics' values by `factor`, as the rewards have been. A user's critics must learn it anew."""

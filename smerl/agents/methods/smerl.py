@@ -1,13 +1,16 @@
 """SMERL: r + α · 1[R ≥ R* - ε|R*|] · (log q(z | s′) - log p(z))."""
 
+import math
 from dataclasses import dataclass
-from typing import ClassVar
+from typing import Any, ClassVar
 
+import torch
 from torch import Tensor
 
 from smerl.agents.config import BonusConfig, ConstrainedConfig
 from smerl.agents.method import Method
-from smerl.agents.training.replay import NStepBatch
+from smerl.agents.training.history import LONGEST_HORIZON
+from smerl.agents.training.replay import NStepBatch, Replay
 from smerl.settings import within
 
 
@@ -15,15 +18,22 @@ from smerl.settings import within
 class SmerlConfig(ConstrainedConfig, BonusConfig):
     gate_share: float = within(1.0, 0, 1)
     """The share of ε that the gate allows. Latents hover around the gate, so a share below 1 leaves them room."""
+    gated_discriminator: bool = False
+    """Fit the discriminator to the transitions whose gate is open, not to the newest. Every task turns this on."""
+    absorbing_bonus: bool = False
+    """Pay a near-optimal episode that terminates the full bonus for ever after. Every task turns this on."""
 
     task_defaults: ClassVar = {
         # The diagonal is the only fast route, so any detour needs a wide ε.
         "smerl/PointGoal-v0": {"alpha": 2.0, "epsilon": 0.6, "gate_share": 0.6, "validate_every": 8000},
-        # Arriving ends the bonus, so with a larger α the latents learn to linger.
         "smerl/HalfCheetahGoal-v0": {"alpha": 0.8, "validate_every": 10_000},
-        "smerl/HopperVelocity-v0": {"alpha": 2.0, "validate_every": 30_000},
-        "smerl/Walker2dVelocity-v0": {"alpha": 2.0, "validate_every": 30_000},
+        "smerl/HopperVelocity-v0": {"alpha": 10.0, "validate_every": 30_000},
+        "smerl/Walker2dVelocity-v0": {"alpha": 5.0, "validate_every": 30_000},
     }
+
+    @classmethod
+    def adapt_defaults(cls, shared: dict[str, Any]) -> dict[str, Any]:
+        return shared | {"gated_discriminator": True, "absorbing_bonus": True}
 
 
 class Smerl(Method[SmerlConfig]):
@@ -57,9 +67,26 @@ class Smerl(Method[SmerlConfig]):
 
     Config = SmerlConfig
 
-    def reward(self, batch: NStepBatch) -> Tensor:
+    def gate(self, batch: NStepBatch) -> Tensor:
+        """Return whether each transition's own episode was near-optimal. Until it ends, its return is NaN."""
         assert self.reference is not None
-        # R is the return of the transition's own episode. Until that ends it is NaN, and the gate is shut.
-        gate = batch.episode_return >= self.config.threshold(self.reference.training, self.config.gate_share)
-        self.learner.logged["gate_open"] = gate
-        return batch.reward + self.config.alpha * gate * self.discriminator.bonus(batch)
+        return batch.episode_return >= self.config.threshold(self.reference.training, self.config.gate_share)
+
+    def reward(self, batch: NStepBatch) -> Tensor:
+        config, bonus = self.config, self.discriminator.bonus(batch)
+        gate = self.learner.logged["gate_open"] = self.gate(batch)
+        if config.absorbing_bonus:
+            steps_after = 1 / max(1 - config.gamma, 1 / LONGEST_HORIZON) - batch.weight.sum(0)  # discounted
+            for_ever = (batch.discount == 0) * steps_after * math.log(config.latents)
+            bonus = torch.cat([bonus[:1] + for_ever, bonus[1:]])
+        return batch.reward + config.alpha * gate * bonus
+
+    def update_discriminator(self, batch: NStepBatch, replay: Replay) -> Tensor:
+        if not self.config.gated_discriminator:
+            return super().update_discriminator(batch, replay)
+        return self.discriminator.update_where(self.gate(batch), batch)
+
+    @property
+    def least_updates(self) -> int:
+        """A discriminator's step needs a large batch, and costs as much as several updates."""
+        return 8 if self.config.gated_discriminator and self.latents_active else 1

@@ -60,11 +60,17 @@ class Discriminator:
         observation, latent = replay.sample_recent(config.batch_size, config.discriminator_window, self.generator)
         return self._descend(self._view(observation), latent)
 
+    def update_where(self, counted: Tensor, batch: NStepBatch) -> Tensor:
+        """Minimise -log q(z | s′) on the rows of `batch` that are `counted`, and return that loss for all rows."""
+        weight = counted / counted.float().mean().clamp(min=1e-6)
+        return self._descend(self._view(batch.last_observation), batch.latent, weight[:, None])
+
     @graphed
-    def _descend(self, view: Tensor, latent: Tensor) -> Tensor:
+    def _descend(self, view: Tensor, latent: Tensor, weight: Tensor | None = None) -> Tensor:
         trace = self.network.forward(view)
         log_q = trace[-1][0].log_softmax(-1)
         truth = torch.zeros_like(log_q).scatter_(1, latent[:, None], 1.0)
-        self.network.backward(trace, (log_q.exp() - truth)[None] / len(latent))
+        error = log_q.exp() - truth
+        self.network.backward(trace, (error if weight is None else error * weight)[None] / len(latent))
         self.optimiser.step()
         return -log_q.gather(1, latent[:, None])

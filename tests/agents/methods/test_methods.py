@@ -1,14 +1,16 @@
 import math
-from dataclasses import asdict
+from dataclasses import asdict, replace
 
 import numpy as np
 import pytest
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
-from toys import TASKS
+from toys import POINT, TASKS
 
 from smerl.agents.defaults import default_config
+from smerl.agents.evaluation.rollouts import play
 from smerl.agents.method import Reference
+from smerl.agents.methods.rehearsal import rehearsed_sweeps
 from smerl.agents.training.history import History
 from smerl.agents.training.kept_actors import is_feasible
 from smerl.agents.training.replay import Ended, NStepBatch, Replay
@@ -28,6 +30,7 @@ def filled_replay(latents=2, disturbances=0):
     return replay
 
 
+SMERL_DEFAULTS = {"gated_discriminator": True, "absorbing_bonus": True}
 GOOD, BAD = math.log(0.8 / 0.5), math.log(0.2 / 0.5)
 
 
@@ -54,6 +57,57 @@ def test_rewards_are_the_papers(name, settings, expected):
         next_observation=torch.zeros(2, 4, 1),
     )
     torch.testing.assert_close(method.reward(windows), torch.tensor([expected] * 2, dtype=torch.float32))
+
+
+def test_a_near_optimal_episode_that_terminates_keeps_the_full_bonus_for_ever():
+    """q is uniform, so no step earns a bonus. With γ = 0.5, all steps after the first are worth 1, after two 0.5."""
+    method = build("smerl", latents=2, alpha=3.0, gamma=0.5, absorbing_bonus=True)
+    method.activate_latents(Reference(training=-80, evaluation=-70))
+    method.discriminator.network.parameters.zero_()
+    windows = NStepBatch(*[None] * len(NStepBatch._fields))._replace(
+        latent=torch.zeros(4, dtype=torch.long),
+        episode_return=torch.tensor([-80, -80, -80, -200]),
+        weight=torch.tensor([[1, 1, 1, 1], [0, 0.5, 0.5, 0.5]]),
+        discount=torch.tensor([0, 0, 0.25, 0]),
+        reward=torch.zeros(2, 4),
+        next_observation=torch.zeros(2, 4, 1),
+    )
+    paid = (method.reward(windows) * windows.weight).sum(0)
+    torch.testing.assert_close(paid, 3 * math.log(2) * torch.tensor([1, 0.5, 0, 0]))
+
+
+def test_a_gated_discriminator_learns_from_near_optimal_episodes_alone():
+    """Where both latents are near-optimal, they swap the places that they have in the newer, poor episodes."""
+    method, replay = (
+        build("smerl", latents=2, gated_discriminator=True, learning_rate=0.01),
+        Replay(100, 2, 1, 1, "cpu"),
+    )
+    method.activate_latents(Reference(training=10, evaluation=10))
+    for place, steps, total in ((1.0, 5, 10.0), (-1.0, 20, 0.0)):
+        for _ in range(steps):
+            replay.add(torch.tensor([[place, 0, place, 0, 0, 0, 1, 0], [-place, 0, -place, 0, 0, 0, 1, 1]]))
+        for env in range(2):
+            replay.close_episode(env, steps, total)
+    for _ in range(100):
+        method.update_discriminator(batch := replay.sample(64, 1, 0.9, method.generator), replay)
+    assert method.discriminator.bonus(batch)[0, method.gate(batch)].min() > 0.9 * math.log(2)
+
+
+def test_trained_latents_all_arrive_and_some_pass_a_wall_that_stops_the_policy_they_came_from():
+    config = replace(default_config(METHODS["smerl"], POINT), steps=60_000, envs=32)
+    trainer = METHODS["smerl"].trainer(config, POINT, 0, torch.device("cpu"))
+
+    def arrivals(*shifts):
+        return sum(episode.success for [episode] in play(POINT, shifts, trainer.policies().act, 5, [0]))
+
+    wall = rehearsed_sweeps(POINT, ["obstacle"])["obstacle"].at(0.5)
+    while trainer.step < 0.9 * config.warmup * config.steps:
+        trainer.advance()
+    assert (arrivals(), arrivals(wall)) == (5, 0)
+    while trainer.spent < trainer.budget:
+        trainer.advance()
+    assert arrivals() == 5
+    assert arrivals(wall) >= 1
 
 
 @pytest.mark.parametrize(("best", "threshold"), [(-80, -88), (600, 540), (0, 0)])
@@ -90,7 +144,7 @@ def test_an_update_never_reads_a_value_back_from_its_device(name):
             called.add(function.overloadpacket.__name__)
             return function(*args, **kwargs or {})
 
-    method = build(name)
+    method = build(name, **SMERL_DEFAULTS if name == "smerl" else {})
     replay = filled_replay(1, method.disturbances)
     method.activate_latents(Reference(training=0, evaluation=0))
     with Recorder():
@@ -107,7 +161,7 @@ def test_an_update_makes_no_tensor_on_the_default_device(name):
     """With the default set to `meta`, a tensor made without naming its device cannot mix with the rest."""
     replay = filled_replay(1, build(name).disturbances)
     with torch.device("meta"):
-        method = build(name)
+        method = build(name, **SMERL_DEFAULTS if name == "smerl" else {})
         method.activate_latents(Reference(training=0, evaluation=0))
         method.update(replay, 2, 0)
         replay.close_episode(0, 3, 1.0)
