@@ -1,7 +1,8 @@
 """The rival that needs no selection: one policy with a short history, trained across all of a repertoire's shifts.
 
-It gets what the specialists get. It goes on from the repertoire's best plain learner, with its critics and optimisers;
-it practises from the levels at which it starts to fail; and the best of its snapshots by the same screening is kept.
+It gets what the specialists get. It goes on from the repertoire's best plain learner, with its critics, optimisers and
+some unshifted transitions. Its critics see each robot's shift and level. It practises from the levels at which that
+learner starts to fail, and the best of its snapshots by the same screening is kept.
 """
 
 import time
@@ -13,7 +14,8 @@ import torch
 
 from smerl.agents.evaluation.policies import Policies
 from smerl.agents.methods.rehearsal import in_turn, next_levels
-from smerl.agents.methods.repertoire import Repertoire, RepertoireConfig, RepertoireTrainer
+from smerl.agents.methods.repertoire import INHERITED_SHARE, Repertoire, RepertoireConfig, RepertoireTrainer
+from smerl.agents.methods.sac_set import SetTrainer
 from smerl.agents.methods.screener import WORKS, Snapshot
 from smerl.envs import Task, register_task
 from smerl.envs.making import make_env, task_spec
@@ -23,7 +25,7 @@ from smerl.harness.results import UNSHIFTED
 from smerl.runs.fit import resume
 from smerl.runs.folder import RunFolder
 
-FRAMES, STAGES, SNAPSHOTS = 3, 3, 2
+FRAMES, SNAPSHOTS = 3, 6
 TURN_STEPS = 250
 """The steps for which a robot keeps one level of one shift."""
 
@@ -85,7 +87,7 @@ def with_history(task: str) -> str:
 
 
 def widened(parent: Snapshot, narrow: RepertoireTrainer, wide: RepertoireTrainer) -> Snapshot:
-    """Return `parent` as a learner of `wide` that acts and values as before: its weights on the history are zero."""
+    """Return `parent` as a learner of `wide` that acts and values as before: its weights on new inputs are zero."""
     old, new, features, motors = narrow.method, wide.method, narrow.method.actor.features, narrow.method.actor.motors
     networks = {"actor": (old.actor.network, new.actor.network), "critics": (old.learner.critics, new.learner.critics)}
     networks["targets"] = networks["critics"]
@@ -93,6 +95,9 @@ def widened(parent: Snapshot, narrow: RepertoireTrainer, wide: RepertoireTrainer
         values, owner = torch.from_numpy(parent.learner[name]), name.partition(".")[0]
         if values.shape == tensor.shape:
             tensor.copy_(values)
+        elif owner == "privileged":
+            tensor[..., : values.shape[-1]] = values
+            tensor[..., values.shape[-1] :] = values[..., -1:]  # a further hint is treated as the last was
         elif owner == "observations":
             count = float(parent.learner["observations.moments"][0, 0])
             of_action = {"moments": [[count], [0], [count / 3]], "mean": 0, "scale": 3**0.5, "reach": 1e30}
@@ -100,12 +105,17 @@ def widened(parent: Snapshot, narrow: RepertoireTrainer, wide: RepertoireTrainer
             tensor.copy_(torch.cat([values, action] * FRAMES, -1))
         else:
             (weight, bias), *rest = networks[owner][0].split(values)
-            extra = weight.new_zeros(len(weight), new.actor.features - features, weight.shape[2])
-            weight = torch.cat([weight[:, : 1 + features], extra, weight[:, 1 + features :]], 1)  # after the latent
+            seen, hints, action = weight.tensor_split([1 + features, 2 + features + old.learner.privileged], 1)
+            added = (
+                new.actor.features - features,
+                (new.learner.privileged - old.learner.privileged) * (owner != "actor"),
+            )
+            history, more_hints = (weight.new_zeros(len(weight), count, weight.shape[2]) for count in added)
+            weight = torch.cat([seen, history, hints, more_hints, action], 1)
             for targets, sources in zip(networks[owner][1].split(tensor), [(weight, bias), *rest], strict=True):
                 for target, source in zip(targets, sources, strict=True):
                     target.copy_(source)
-    return replace(Snapshot.of(wide.members[0]), rewards=parent.rewards, results=parent.results)
+    return replace(Snapshot.of(wide.members[0], 0), rewards=parent.rewards, results=parent.results)
 
 
 def every_shift(trainer: RepertoireTrainer, learner: Snapshot) -> list:
@@ -133,29 +143,33 @@ def train_generalist(run: Path, history_task: str, cpu_seconds: float) -> tuple[
     narrow = Repertoire.trainer(config, record.task, record.seed, cpu)
     resume(narrow, RunFolder(run))
     steps, updates = narrow.step * config.learners, narrow.state.updates * config.learners
-    began = time.process_time() - cpu_seconds * steps / narrow.steps_taken
-    wide = Repertoire.trainer(replace(config, learners=1, rehearse=["none"]), history_task, record.seed, cpu)
-    wide.screener.requested = narrow.screener.sweeps
-    wide.screener.state = replace(narrow.screener.state, steps=0, levels={})
-    wide.progress = replace(narrow.progress, steps=steps, wave_steps=config.steps)
-    best = narrow.screener.scores([UNSHIFTED, *narrow.screener.sweeps])[: config.learners].mean(axis=1).argmax()
-    wide.screener.candidates, wide.wave = [widened(narrow.screener.candidates[best], narrow, wide)], None
-    for stage in range(STAGES):
-        wave = wide.forked(wide.screener.candidates[-1:], [every_shift(wide, wide.screener.candidates[-1])])
-        seconds = (began + cpu_seconds - time.process_time()) / (STAGES - stage) / SNAPSHOTS
-        for _ in range(SNAPSHOTS):
-            until = time.process_time() + 0.9 * seconds  # screening takes the rest
-            while time.process_time() < until:
-                # As with the specialists, a level's share of the steps must not depend on how long its episodes last.
-                set_episode(
-                    wave.collector.envs, (wave.replay.written // TURN_STEPS) * config.envs + np.arange(config.envs)
-                )
-                wave.advance()
-            wide.screener.candidates.append(Snapshot.of(wave.members[0]))
-        wide.screener.screen_unshifted(wide.screener.candidates[-SNAPSHOTS:])
-        for label in wide.screener.sweeps:
-            wide.screener.screen(wide.screener.candidates[-SNAPSHOTS:], label)
-        wide.progress.steps += wave.step
-        updates += wave.state.updates
-        wave.close()
-    return wide.policies()[:1], wide.steps_taken, updates, time.process_time() - began
+    seconds = cpu_seconds * (1 - steps / narrow.steps_taken)
+
+    class GeneralistTrainer(RepertoireTrainer):
+        hinted = len(narrow.screener.sweeps)
+
+    # Its first learner never learns. It only gathers unshifted transitions with a history, for the next to inherit.
+    alone = replace(config, learners=1, plain_share=1, rehearse=["none"], random_steps=config.steps)
+    wide = GeneralistTrainer(Repertoire, alone, history_task, record.seed, cpu)
+    screener = wide.screener
+    screener.requested, screener.state = narrow.screener.sweeps, replace(narrow.screener.state, steps=0, levels={})
+    best = narrow.screener.scores([UNSHIFTED, *screener.sweeps])[: config.learners].mean(axis=1).argmax()
+    screener.candidates, wide.starts_trained = [widened(narrow.screener.candidates[best], narrow, wide)], True
+    while wide.step < INHERITED_SHARE * narrow.progress.wave_steps:
+        SetTrainer.advance(wide)
+    wide.progress, wide.wave = replace(narrow.progress, steps=steps, wave_steps=config.steps), None
+    began = time.process_time()
+    wave = wide.forked(screener.candidates, [every_shift(wide, screener.candidates[0])])
+    for snapshot in range(1, SNAPSHOTS + 1):
+        while time.process_time() < began + seconds * (snapshot - 0.1) / SNAPSHOTS:  # screening takes the rest
+            # As with the specialists, a level's share of the steps must not depend on how long its episodes last.
+            set_episode(wave.collector.envs, (wave.replay.written // TURN_STEPS) * config.envs + np.arange(config.envs))
+            wave.advance()
+        screener.candidates.append(Snapshot.of(wave.members[0], 0))
+        screener.screen_unshifted(screener.candidates[-1:])
+        for label in screener.sweeps:
+            screener.screen(screener.candidates[-1:], label)
+    wide.progress.steps += wave.step - wide.step
+    wave.close()
+    spent = cpu_seconds - seconds + time.process_time() - began
+    return wide.policies()[:1], wide.steps_taken, updates + wave.state.updates, spent

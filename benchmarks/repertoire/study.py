@@ -38,10 +38,12 @@ ROBOTS = {
     "walker": ("smerl/Walker2dVelocity-v0", 5),
 }
 """Each robot's task and number of seeds."""
-FIRST_SEED = 101
+FIRST_SEED = 111
 """No earlier seed counts: the recipe was developed on some of those."""
 KEPT_OUT = ("terrain", "mass", "action-delay")
-RIVALS = ("sac", "generalist", "restarts", "smerl", "unrehearsed")
+RIVALS = ("sac", "generalist", "restarts", "smerl", "sac-latent", "unrehearsed")
+PAPERS_ONLY = ("sac-latent",)
+"""It is there to test the SMERL paper's claim, on that paper's robots."""
 EPISODES, BUDGET, SMALL_BUDGET = 10, 10, 3
 PILOT_SECONDS = 2
 
@@ -98,6 +100,9 @@ def train(method: str, task: str, seed: int, folder: Path, cpu_seconds: float) -
     shutil.rmtree(folder, ignore_errors=True)  # the CPU time of an interrupted run is unknown
     if method == "unrehearsed":
         method, settings = "repertoire", {"rehearse": ["none"]}
+    elif method == "sac-latent":  # SMERL's control has its steps, though they take less time without a discriminator
+        config = RunFolder(folder.with_name("smerl")).read_record().config
+        settings = {name: config[name] for name in ("steps", "updates_per_step", "checkpoint_every", "replay_size")}
     else:
         settings = {} if method == "repertoire" else rival_settings(method, task, cpu_seconds)
     began = time.process_time()
@@ -118,7 +123,7 @@ def choices(policies: Policies, task: str, shifts: list, seed: int) -> dict[int,
 
     def probe(candidate: int, tried: int) -> float:
         if tried == len(returns[candidate]):  # a batch of episodes costs little more than one
-            batch = [candidate] if tried else range(len(policies))
+            batch = [candidate] if tried or policies.screening else range(len(policies))
             starts = [(index, seeds[n], n) for index in batch for n in range(tried, min(BUDGET, 3 * tried or 2))]
             for (index, _, _), episode in zip(starts, play_starts(task, shifts, policies.act, starts), strict=True):
                 returns[index].append(episode.total)
@@ -170,6 +175,8 @@ def main(
         for seed in seeds or range(FIRST_SEED, FIRST_SEED + count):
             for method in ("repertoire", *rivals):
                 key, folder = {"robot": robot, "seed": seed, "method": method}, runs / robot / str(seed) / method
+                if method in PAPERS_ONLY and robot == "go1":
+                    continue
                 missing = [x for x in wanted if not saved(scores, **key, shift=x[0], level=x[1])]
                 if missing and saved(costs, **key) and not folder.exists():
                     raise SystemExit(f"Rows of {folder} are missing, and so is that run. Give another --out.")

@@ -13,9 +13,12 @@ from smerl.harness.report.statistics import estimate, mean
 RESULTS = Path(__file__).resolve().parents[1] / "results" / "repertoire"
 KEPT_OUT = ("terrain", "mass", "action-delay")
 OURS, SAC = ("repertoire", "10"), ("sac", "0")
+SMERL, LATENT = ("smerl", "10"), ("sac-latent", "10")
+PAPERS_SHIFTS = ("obstacle", "push", "motor")
 TITLES = {
     SAC: "`sac`",
-    ("smerl", "10"): "`smerl`",
+    LATENT: "`sac-latent`",
+    SMERL: "`smerl`",
     ("restarts", "10"): "`restarts`",
     ("generalist", "0"): "generalist with a history",
     ("repertoire", "0"): "best single learner, no episodes",
@@ -39,7 +42,8 @@ def by_seed(
     rows: list[dict[str, str]], series: tuple[str, str], group: str, metric: str = "return"
 ) -> dict[str, float]:
     """Return each seed's mean over the worlds of a `group`. A seed that lacks some of them is left out."""
-    in_group, values = [row for row in rows if GROUPS[group](row["shift"]) and row[metric]], defaultdict(list)
+    belongs = GROUPS.get(group, lambda shift: shift == group)
+    in_group, values = [row for row in rows if belongs(row["shift"]) and row[metric]], defaultdict(list)
     for row in in_group:
         if (row["method"], row["budget"]) == series:
             values[row["seed"]].append(float(row[metric]))
@@ -85,6 +89,17 @@ def robot_table(robot: str, rows: list[dict[str, str]], costs: list[dict[str, st
     return lines
 
 
+def bonus_table(robots: dict[str, list[dict[str, str]]]) -> list[list[str]]:
+    """Return SMERL's lead in return over latents without a bonus, for each pair of a robot and a shift of its paper."""
+    lines = [["`smerl` − `sac-latent`", "seeds", *PAPERS_SHIFTS]]
+    for robot, rows in robots.items():
+        pairs = [(by_seed(rows, SMERL, shift), by_seed(rows, LATENT, shift)) for shift in PAPERS_SHIFTS]
+        gaps = [[ours[seed] - theirs[seed] for seed in ours.keys() & theirs.keys()] for ours, theirs in pairs]
+        if all(gaps):
+            lines.append([robot, str(len(gaps[0])), *(estimate(gap).text(0) for gap in gaps)])
+    return lines
+
+
 def main(folder: Path = RESULTS, /) -> None:
     scores, costs = (list(csv.DictReader((folder / f"{x}.csv").read_text().splitlines())) for x in ("scores", "costs"))
     robots = {
@@ -101,6 +116,7 @@ def main(folder: Path = RESULTS, /) -> None:
                 counts = ", ".join(f"{robot} {len(x)}" for robot, x in samples.items())
                 lines[-1] += [mean(list(map(np.array, samples.values()))).text(2) if samples else "", counts]
     print_table(lines)
+    print_table(bonus_table(robots))
     for group in ("rehearsed", "kept out"):
         if shares := [share for rows in robots.values() if (share := won_back(rows, OURS, group)) is not None]:
             print(f"Won back, {group}, as the mean of {len(shares)} robots: {percent(fmean(shares))}")

@@ -10,6 +10,7 @@ from numpy.typing import ArrayLike
 from smerl.envs.active import ActiveShifts
 from smerl.envs.batched import BatchedEnv
 from smerl.envs.shifts.forces import ExternalForces
+from smerl.envs.shifts.scheduled import ScheduledShift
 from smerl.envs.wrappers import shifted_layers
 from smerl.errors import InputError
 
@@ -27,6 +28,19 @@ def spare_robots(env: VectorEnv, spared: np.ndarray) -> None:
     """From the next episode on, shifts with `start_episode=1` reach all robots of `env` but those `spared`."""
     for active, robots in _active(env):
         active.episodes[:] = np.where(spared, -(2**62), 1)[robots]
+
+
+def ranks_in_turn(env: VectorEnv, count: int) -> Iterator[tuple[int, slice, np.ndarray]]:
+    """Yield a number for each of the last `count` shifts whose episodes take levels in turn, some robots, and ranks.
+
+    A robot's rank is 0 if its level is neutral, 1 at the first other level in the turn, and so on.
+    """
+    for active, robots in _active(env):
+        pairs = zip(active.shifts, active.states, strict=True)
+        taking_turns = [(x, state) for x, state in pairs if isinstance(x, ScheduledShift) and x.in_turn]
+        for number, (shift, state) in enumerate(taking_turns[-count:]):
+            levels = list(dict.fromkeys([shift.LEVEL.neutral, *shift.in_turn]))
+            yield number, robots, np.abs(state[:, :1] - levels).argmin(axis=1)
 
 
 def set_forces(env: gym.Env | VectorEnv, forces: ArrayLike) -> None:

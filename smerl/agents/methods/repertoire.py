@@ -42,6 +42,8 @@ from smerl.settings import within
 WAVE = 6
 SNAPSHOTS = (0.7, 0.85, 1.0)
 """The shares of its steps after which a learner is copied."""
+INHERITED_SHARE = 0.6
+"""The transitions that a specialist inherits, as a share of those that it will gather."""
 TURN_STEPS = 500
 """Robots that are too few to meet all levels at once move on to the next after this many steps."""
 
@@ -63,8 +65,8 @@ class RepertoireConfig(SetConfig):
 
     task_defaults: ClassVar = {
         "smerl/HalfCheetahGoal-v0": {"steps": 750_000, "learners": 4, "plain_share": 0.28, "updates_per_step": 0.375},
-        "smerl/HopperVelocity-v0": {"steps": 1_000_000, "learners": 4, "updates_per_step": 0.375},
-        "smerl/Walker2dVelocity-v0": {"steps": 1_400_000, "plain_share": 0.45, "updates_per_step": 0.375},
+        "smerl/HopperVelocity-v0": {"steps": 1_200_000},
+        "smerl/Walker2dVelocity-v0": {"steps": 1_700_000, "learners": 2, "plain_share": 0.53},
     }
 
     @classmethod
@@ -119,11 +121,13 @@ class RepertoireTrainer(SetTrainer):
     """Its own learners are the plain ones. Each wave of specialists has a trainer of its own."""
 
     check_episodes = 10
+    hinted = 1
+    """How many shifts a learner may practise at once."""
 
     def __init__(
         self, method: type[Method], config: RepertoireConfig, task: str, seed: int, device: torch.device
     ) -> None:
-        plans = [MemberPlan(seed=member_seed) for member_seed in member_seeds(seed, config.learners)]
+        plans = [MemberPlan(seed=number, hinted=self.hinted) for number in member_seeds(seed, config.learners)]
         plain_steps = math.ceil(config.steps * config.plain_share / config.learners)
         super().__init__(method, replace(config, steps=plain_steps), task, seed, device, plans=plans)
         self.run_config = config
@@ -137,11 +141,13 @@ class RepertoireTrainer(SetTrainer):
 
     @property
     def steps_taken(self) -> int:
-        return (
-            self.progress.steps
-            + self.screener.state.steps
-            + (self.wave.step * len(self.wave.members) if self.wave else 0)
-        )
+        return self.progress.steps + self.screener.state.steps + (self._steps_of(self.wave) if self.wave else 0)
+
+    def _inherited(self, wave: SetTrainer) -> int:
+        return 0 if wave is self else wave.config.random_steps
+
+    def _steps_of(self, wave: SetTrainer) -> int:
+        return (wave.step - self._inherited(wave)) * len(wave.members)
 
     @property
     def spent(self) -> int:
@@ -162,9 +168,11 @@ class RepertoireTrainer(SetTrainer):
         if wave is not self:
             _assign_levels(wave)
         SetTrainer.advance(wave)
-        due = sum(wave.step >= share * wave.config.steps for share in SNAPSHOTS)
+        inherited = self._inherited(wave)
+        due = sum(wave.step - inherited >= share * (wave.config.steps - inherited) for share in SNAPSHOTS)
         while len(self.snapshots) < due * len(wave.members):
-            self.snapshots += map(Snapshot.of, wave.members)
+            origins = range(len(wave.members)) if wave is self else [parent.origin for parent in self._parents()]
+            self.snapshots += map(Snapshot.of, wave.members, origins)
         if due == len(SNAPSHOTS):
             self._end_wave(wave)
             self._go_on()
@@ -172,7 +180,7 @@ class RepertoireTrainer(SetTrainer):
     def _end_wave(self, wave: SetTrainer) -> None:
         """Make a candidate of each learner's snapshot that does best without a shift and under its own."""
         progress, screener, learners = self.progress, self.screener, len(wave.members)
-        progress.steps += wave.step * learners
+        progress.steps += self._steps_of(wave)
         progress.updates += wave.state.updates * learners
         if wave is not self:
             wave.close()
@@ -219,26 +227,37 @@ class RepertoireTrainer(SetTrainer):
             forks.append(Fork(label, parent, next_levels(sweeps[label], scores[label][parent] >= WORKS)))
         return forks[-count:]
 
+    def _running_forks(self) -> list[Fork]:
+        return self.progress.forks[len(self.screener.candidates) - self.run_config.learners :]
+
+    def _parents(self) -> list[Snapshot]:
+        return [self.screener.candidates[fork.parent] for fork in self._running_forks()]
+
     def _start_wave(self) -> None:
-        forks = self.progress.forks[len(self.screener.candidates) - self.run_config.learners :]
-        worlds = [practice(self.screener.sweeps[fork.shift], fork.levels) for fork in forks]
-        self.wave = self.forked([self.screener.candidates[fork.parent] for fork in forks], worlds)
+        worlds = [practice(self.screener.sweeps[fork.shift], fork.levels) for fork in self._running_forks()]
+        self.wave = self.forked(self._parents(), worlds)
 
     def forked(self, parents: Sequence[Snapshot], worlds: Sequence[Sequence[Shift]]) -> SetTrainer:
-        """Return a trainer whose learners go on from `parents`, each under its shifts in `worlds`."""
+        """Return a trainer whose learners go on from `parents`, each under its shifts in `worlds`.
+
+        Each starts with some of the replay memory of its plain ancestor. With an empty one, the critics forget what
+        they knew, and the policy soon follows.
+        """
         seeds = np.random.SeedSequence(self.seed, spawn_key=[len(self.screener.candidates)]).generate_state(
             len(parents)
         )
-        plans = [MemberPlan(seed=seed, shifts=shifts) for seed, shifts in zip(seeds.tolist(), worlds, strict=True)]
-        config = replace(
-            self.run_config, steps=self.progress.wave_steps, start_from=None, start_latent=None, old_world_share=None
-        )
+        plans = [MemberPlan(seed=n, shifts=x, hinted=self.hinted) for n, x in zip(seeds.tolist(), worlds, strict=True)]
+        envs, steps = self.config.envs, self.progress.wave_steps
+        rows = min(math.ceil(INHERITED_SHARE * steps / envs), self.replay.filled)
+        config = replace(self.run_config, start_from=None, start_latent=None, old_world_share=None)
+        config = replace(config, steps=rows * envs + steps, random_steps=rows * envs)  # those earn no updates
         wave = SetTrainer(type(self.method), config, self.task, self.seed, self.device, plans=plans)
         wave.starts_trained = True
         _assign_levels(wave)
         for member, parent in zip(wave.members, parents, strict=True):
             collector = member.collector
             load_tensors(member.method.tensors(), parent.learner)
+            member.replay.inherit(self.members[parent.origin].replay, rows)
             collector.reward_ranges[member.place] = replace(parent.rewards)
             if member.place == 0:  # neighbours in one world share a simulator
                 collector.reset(episode_seeds(Use.TRAIN, member.plan.seed, collector.envs.num_envs))
@@ -267,7 +286,7 @@ class RepertoireTrainer(SetTrainer):
             arrays |= {f"copy{number}.learner.{name}": x for name, x in snapshot.learner.items()}
         notes |= {"steps": self.budget, "progress": asdict(self.progress), "candidates": len(self.screener.candidates)}
         notes["screener"] = asdict(self.screener.state)
-        notes["copies"] = [{"rewards": asdict(snapshot.rewards), "results": snapshot.results} for snapshot in copies]
+        notes["copies"] = [{"rewards": asdict(x.rewards), "origin": x.origin, "results": x.results} for x in copies]
         if self.wave not in (self, None):
             wave_arrays, notes["wave"] = self.wave.checkpoint()
             arrays |= {f"wave.{name}": x for name, x in wave_arrays.items()}
@@ -284,7 +303,7 @@ class RepertoireTrainer(SetTrainer):
         for number, saved in enumerate(notes["copies"]):
             actor = self.method.actor.blank("cpu").load(under(arrays, f"copy{number}.actor."))
             learner = under(arrays, f"copy{number}.learner.")
-            copies.append(Snapshot(actor, learner, RewardRange(**saved["rewards"]), saved["results"]))
+            copies.append(Snapshot(actor, learner, RewardRange(**saved["rewards"]), saved["origin"], saved["results"]))
         self.screener.candidates, self.snapshots = copies[: notes["candidates"]], copies[notes["candidates"] :]
         if "wave" in notes:
             self._start_wave()

@@ -24,6 +24,7 @@ from smerl.seeds import Use, episode_seeds
 SEARCH_EPISODES = 9
 HORIZON = 200
 """Shifted episodes of a much longer task are cut after this many steps, if that predicts its unshifted returns."""
+SUCCESS_MARGIN = 0.1
 WORKS, BREAKS = 0.75, 0.5
 """The scores above which a candidate works, and below which it breaks. Random actions score 0, and the best 1."""
 
@@ -36,13 +37,15 @@ class Snapshot:
     learner: dict[str, np.ndarray]
     """The values of its method's `tensors`."""
     rewards: RewardRange
+    origin: int
+    """The plain learner that it is, or descends from."""
     results: dict[str, list[tuple[float, bool]]] = field(default_factory=dict)
     """For each shift that it has been screened under, the return and the success of each episode."""
 
     @classmethod
-    def of(cls, member: SetMember) -> "Snapshot":
+    def of(cls, member: SetMember, origin: int) -> "Snapshot":
         learner = {name: array.copy() for name, array in arrays_of(member.method.tensors()).items()}
-        return cls(member.method.actor.copy_to("cpu"), learner, replace(member.reward_range))
+        return cls(member.method.actor.copy_to("cpu"), learner, replace(member.reward_range), origin)
 
     def under(self, labels: Sequence[str]) -> list[tuple[float, bool]]:
         return [result for label in labels for result in self.results[label]]
@@ -190,5 +193,7 @@ class Screener:
         worlds += [(label, level) for label in screened for level in ladder(self.sweeps[label])]
         results = [candidate.under(labels) for candidate in kept]
         least_success = min((total for row in results for total, success in row if success), default=None)
+        if least_success is not None:  # so few episodes seldom hold the worst return that can succeed
+            least_success -= SUCCESS_MARGIN * max(least_success - self.state.random_return, 0)
         screening = Screening([[total for total, _ in row] for row in results], worlds, least_success)
         return replace(self._policies_of(kept), screening=screening if screened else None)

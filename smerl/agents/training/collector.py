@@ -10,6 +10,7 @@ import numpy as np
 from smerl.agents.evaluation.policies import scale_actions
 from smerl.agents.networks.layout import layout_of
 from smerl.agents.training.history import History, RewardRange
+from smerl.agents.training.level_hints import hint_columns, level_hints
 from smerl.agents.training.replay import BLOWN_UP, Ended
 from smerl.envs.batched import BatchedEnv
 from smerl.envs.guards.repeatable import seed_generators, seeded_globals
@@ -42,9 +43,12 @@ class Collector:
         seeds: For each learner, a seed for each of its robots.
         latents: How many latents a learner has. Each new episode gets the next in turn.
         shifts: The world of all these robots.
+        hinted: For how many of those the critics see each robot's level, after the task's own privileged state.
     """
 
-    def __init__(self, task: str, seeds: Sequence[Sequence[int]], latents: int, shifts: Sequence[Shift] = ()) -> None:
+    def __init__(
+        self, task: str, seeds: Sequence[Sequence[int]], latents: int, shifts: Sequence[Shift] = (), hinted: int = 0
+    ) -> None:
         self.learners, self._robots = len(seeds), len(seeds[0])
         count = self.learners * self._robots
         self._seed = seeds[0][0]
@@ -64,7 +68,8 @@ class Collector:
         self._latent_count = latents
         self.latents = np.tile(np.arange(self._robots) % latents, self.learners)
         self.returns, self.rewards, self.first_rewards = np.zeros((3, count))
-        self.privileged_size: int = getattr(self.envs, "privileged_size", 0)
+        self._hinted, self._task_is_privileged = hinted, getattr(self.envs, "privileged_size", 0) > 0
+        self.privileged_size: int = getattr(self.envs, "privileged_size", 0) + hint_columns(hinted)
         self.lengths = np.zeros(count, np.int64)
         self.reset([seed for of_learner in seeds for seed in of_learner])
 
@@ -82,7 +87,8 @@ class Collector:
         """Take `actions`, (robots, motors) in [-1, 1], in this round and at this `step` of each learner's training."""
         require_finite(actions, "the policy's actions")
         commands = scale_actions(actions[:, : self.action_space.low.size], self.action_space)
-        privileged: Any = self.envs.privileged() if self.privileged_size else None  # type: ignore[attr-defined]
+        before = [self.envs.privileged()] if self._task_is_privileged else []  # type: ignore[attr-defined]
+        told = level_hints(self.envs, self._hinted, self.lengths) if self._hinted else ()
         with self._seeded(self._seed + 1 + round_number):
             observations, rewards, terminated, truncated, info = self.envs.step(commands)
         # A SyncVectorEnv moves the info of an episode's last step aside.
@@ -100,7 +106,8 @@ class Collector:
         for env in finished:
             reached[env] = np.ravel(info["final_obs"][env])  # `observations` holds the next episode's first
         ending = np.where(blown_up, BLOWN_UP, terminated)
-        hints = *([privileged, info["privileged"]] if self.privileged_size else []), self.rewards
+        after = [info["privileged"]] if self._task_is_privileged else []
+        hints = *before, *told[:1], *after, *told[1:], self.rewards
         row = np.column_stack([self.observations, actions, reached, *hints, rewards, ending, ended, self.latents])
         row = row.astype(np.float32)
         require_finite(row, "the environment's observations or rewards")

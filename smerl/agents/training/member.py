@@ -14,6 +14,7 @@ from smerl.agents.networks.actor import load_tensors
 from smerl.agents.training.collector import Collector, require_finite
 from smerl.agents.training.history import History, RewardRange
 from smerl.agents.training.kept_actors import LastFeasible
+from smerl.agents.training.level_hints import hint_columns
 from smerl.agents.training.replay import Replay
 from smerl.envs.shifts.base import Shift
 from smerl.learning.devices import arrays_of
@@ -28,6 +29,8 @@ class MemberPlan:
     seed: int
     shifts: Sequence[Shift] = ()
     """The learner's own world. These shifts follow the run's, on the robots that gather its experience."""
+    hinted: int = 0
+    """For how many shifts that take levels in turn its critics see each robot's level. It is the same for all."""
 
     def seeds(self, envs: int) -> tuple[int, list[int]]:
         """Return the seed of the learner's generator, and one for each of its `envs` robots."""
@@ -54,10 +57,13 @@ class SetMember:
         self.method = method(config, features, motors, self.generator)
         if collector.privileged_size:
             self.method.see_privileged(collector.privileged_size)
+        if plan.hinted:  # they have their size already, and may be constant for long
+            columns = torch.arange(collector.privileged_size, 0, -1, device=device)
+            self.method.learner.privileged_normaliser.held = columns <= hint_columns(plan.hinted)
         self.feasible = LastFeasible(self.method.actor)
         capacity = min(config.replay_size, config.steps + 2 * config.envs)  # a GPU would reserve all of it
-        columns = motors + self.method.disturbances
-        self.replay = Replay(capacity, config.envs, features, columns, device, collector.privileged_size)
+        actions = motors + self.method.disturbances
+        self.replay = Replay(capacity, config.envs, features, actions, device, collector.privileged_size)
 
     @property
     def history(self) -> History:

@@ -102,6 +102,11 @@ class Replay:
     def _newest(self, count: int) -> Tensor:
         return torch.arange(self.written - min(count, self.rows), self.written, device=self.table.device) % self.rows
 
+    def inherit(self, source: "Replay", rows: int) -> None:
+        """Start this empty memory with the newest `rows` of `source`, whose running episodes end there."""
+        self.table[:rows], self.written = source.table[source._newest(rows)], rows
+        self.cut()
+
     def cut(self) -> None:
         """End every running episode at its newest transition, as a time limit would."""
         self.table[(self.written - 1) % self.rows, :, -3] = 1.0

@@ -9,6 +9,7 @@ from smerl.agents.config import AgentConfig, LatentConfig
 from smerl.agents.evaluation.policies import Policies
 from smerl.agents.networks.actor import Actor, ActorSet
 from smerl.agents.training.collector import Collector
+from smerl.agents.training.member import MemberPlan
 from smerl.envs.making import make_env
 from smerl.envs.shift_control import spare_robots
 from smerl.envs.shifts.base import Combined, Shift, parts
@@ -57,17 +58,16 @@ def old_world_robots(config: AgentConfig, shifts: Sequence[Shift]) -> int:
     return min(round(share * config.envs), config.envs - 1)
 
 
-def start_collector(
-    task: str, seeds: Sequence[Sequence[int]], config: AgentConfig, shifts: Sequence[Shift], added: Sequence[Shift]
-) -> Collector:
-    """Return the robots of learners with these `seeds`, under the run's `shifts` and those `added` by its method.
+def start_collector(task: str, plans: Sequence[MemberPlan], config: AgentConfig, shifts: Sequence[Shift]) -> Collector:
+    """Return the robots of learners whose `plans` have one world, under the run's `shifts`, its method's and theirs.
 
     In fine-tuning, some of each learner's robots go on practising without the shifts, so that the old skill lasts.
     """
+    seeds, added = [plan.seeds(config.envs)[1] for plan in plans], [*config.method_shifts(), *plans[0].shifts]
     if not (spared := old_world_robots(config, shifts)):
-        return Collector(task, seeds, config.actor_latents, [*shifts, *added])
+        return Collector(task, seeds, config.actor_latents, [*shifts, *added], plans[0].hinted)
     liftable = [replace(shift, start_episode=1) for shift in parts(Combined(shifts))]  # type: ignore[call-arg]
-    collector = Collector(task, seeds, config.actor_latents, [*liftable, *added])
+    collector = Collector(task, seeds, config.actor_latents, [*liftable, *added], plans[0].hinted)
     spare_robots(collector.envs, np.tile(np.arange(config.envs) < spared, len(seeds)))
     collector.reset([seed for of_learner in seeds for seed in of_learner])
     return collector

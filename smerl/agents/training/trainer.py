@@ -95,8 +95,7 @@ class OnlineTrainer(PolicyTrainer):
         self.collectors: list[Collector] = []
         self.members: list[SetMember] = []
         for sharing in _by_simulator(plans or [MemberPlan(seed=seed)], method, task):
-            seeds = [plan.seeds(config.envs)[1] for plan in sharing]
-            collector = start_collector(task, seeds, config, self.shifts, [*config.method_shifts(), *sharing[0].shifts])
+            collector = start_collector(task, sharing, config, self.shifts)
             self.collectors.append(collector)
             self.members += [SetMember(method, config, plan, collector, i, device) for i, plan in enumerate(sharing)]
         if config.start_from:
@@ -205,7 +204,7 @@ class OnlineTrainer(PolicyTrainer):
             member.fit_rewards(has_learned=self.state.updates > 0)
         if self.replay.written < config.n_step:
             return
-        while (due := int(gathered * config.updates_per_step) - self.state.updates) > 0:
+        while (due := int(gathered * config.updates_per_step) - self.state.updates) >= self.method.least_updates:
             count = min(due, 16)  # drawing for several updates at once is faster
             self.groups.update(count, self.state.updates)
             self.state.updates += count

@@ -78,7 +78,7 @@ class Screening:
     Args:
         returns: A row for each candidate, with a return for each world.
         worlds: Each world's shift and level.
-        least_success: The lowest return of an episode in which the task reported success, if it ever did.
+        least_success: About the lowest return with which the task reports success, if it ever did.
     """
 
     returns: Sequence[Sequence[float]]

@@ -1,3 +1,4 @@
+import math
 from dataclasses import replace
 
 import numpy as np
@@ -10,11 +11,17 @@ from interrupting import interrupted
 from toys import POINT, QUICK
 
 import smerl
+from smerl.agents.config import AgentConfig
 from smerl.agents.evaluation.batches import Episode
 from smerl.agents.evaluation.summary import OnlineSummary
 from smerl.agents.methods.rehearsal import cover, extrapolated, ladder, rehearsed_sweeps
 from smerl.agents.methods.repertoire import Repertoire, RepertoireConfig, RepertoireTrainer
+from smerl.agents.methods.sac import Sac
+from smerl.agents.methods.sac_set import SetTrainer
+from smerl.agents.training.member import MemberPlan
+from smerl.envs import WeakMotorsShift
 from smerl.envs.batched import BatchedEnv
+from smerl.envs.shift_control import set_episode
 from smerl.errors import InputError
 
 SIZES = {"learners": 2, "specialists": 2, "plain_share": 0.1, "updates_per_step": 0.01, "envs": 32}
@@ -79,12 +86,13 @@ def test_a_candidate_that_earns_more_but_never_succeeds_is_safe_and_scores_less(
     assert trainer.screener.scores(["none"])[:, 0] == pytest.approx([0.5, 0.975])
 
 
-def test_a_return_that_was_a_success_in_screening_counts_as_working():
+def test_a_return_near_one_that_was_a_success_in_screening_counts_as_working():
     trainer = until_specialists(trainer_of())
+    trainer.screener.state.random_return = 0.0
     for candidate in trainer.screener.candidates:
         candidate.results = {"none": [(100.0, True)] * 5, "push": [(60.0, True), *[(5.0, False)] * 4]}
     summary = OnlineSummary(returns=[100.0, 100.0], random_return=0.0, recognised=None)
-    assert replace(trainer.policies(), task=POINT, summary=summary).minimum_on(POINT) == 60
+    assert replace(trainer.policies(), task=POINT, summary=summary).minimum_on(POINT) == 54
 
 
 def test_specialists_go_where_the_set_is_weakest_from_the_candidate_that_does_best_there():
@@ -151,6 +159,35 @@ def test_a_specialists_robots_each_keep_one_level_and_some_stay_unshifted():
         trainer.advance()
     assert trainer.wave.history.episodes >= 32
     assert levels.tolist() == first
+
+
+def test_a_specialist_inherits_its_ancestors_newest_transitions_and_they_count_as_no_steps():
+    trainer = until_specialists(trainer_of())
+    wave = trainer.wave
+    rows = wave.replay.written
+    assert rows == min(math.ceil(0.6 * trainer.progress.wave_steps / 32), trainer.replay.filled) > 0
+    for member, fork in zip(wave.members, trainer.progress.forks, strict=True):
+        ancestor = trainer.members[fork.parent].replay
+        expected = ancestor.table[ancestor.filled - rows : ancestor.filled].clone()
+        expected[-1, :, -3] = 1  # no sequence runs on into the specialist's own steps
+        torch.testing.assert_close(member.replay.table[:rows], expected, equal_nan=True, rtol=0, atol=0)
+    assert trainer.steps_taken == trainer.progress.steps + trainer.screener.state.steps
+
+
+@pytest.mark.parametrize("task", [POINT, "Pendulum-v1"])
+def test_the_critics_are_told_each_robots_level_and_step(task):
+    shift = WeakMotorsShift(scale=0.9, in_turn=(1, 0.9, 0.5, 0.5))
+    plan = MemberPlan(seed=0, shifts=[shift], hinted=1)
+    trainer = SetTrainer(Sac, AgentConfig(envs=4, hidden=(8,)), task, 0, torch.device("cpu"), plans=[plan])
+    set_episode(trainer.collector.envs, np.arange(4))
+    trainer.collector.reset([0, 1, 2, 3])
+    for _ in range(3):
+        trainer.advance()
+    before, after = trainer.replay.table[2].split(trainer.replay.widths, -1)[3:5]
+    levels = [[1, 0, 0, 0], [0, 1, 0, 0], [0, 1, 0, 0]]
+    for step, hints in ((2, before), (3, after)):
+        expected = [[0] * 6, *([*level, step / 25, step / 200] for level in levels)]
+        np.testing.assert_allclose(trainer.method.learner.privileged_normaliser(hints), 2.5 * np.array(expected), 1e-6)
 
 
 def test_a_cut_episode_goes_on_as_it_ended_and_a_finished_one_stays():

@@ -7,6 +7,7 @@ from toys import CHEETAH, POINT, QUICK
 import smerl
 from smerl import InputError
 from smerl.agents.config import AgentConfig
+from smerl.agents.training.member import MemberPlan
 from smerl.agents.training.starting_point import start_collector
 from smerl.api.training import plan
 from smerl.cli.commands import train as train_command
@@ -54,7 +55,7 @@ def test_the_robots_that_gather_experience_meet_the_shifts():
 def test_in_fine_tuning_some_robots_of_each_learner_stay_in_the_old_world(task, share, spared):
     def reached(shifts, **settings):
         config = AgentConfig(envs=4, start_from="run", **settings)
-        collector = start_collector(task, [[0, 1, 2, 3], [4, 5, 6, 7]], config, shifts, [])
+        collector = start_collector(task, [MemberPlan(seed=0), MemberPlan(seed=1)], config, shifts)
         for step in range(210):  # into a later episode
             collector.step(np.ones((8, 2)), step, step)
         return collector.observations
