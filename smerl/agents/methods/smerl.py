@@ -26,7 +26,8 @@ class SmerlConfig(ConstrainedConfig, BonusConfig):
     task_defaults: ClassVar = {
         # The diagonal is the only fast route, so any detour needs a wide ε.
         "smerl/PointGoal-v0": {"alpha": 2.0, "epsilon": 0.6, "gate_share": 0.6, "validate_every": 8000},
-        "smerl/HalfCheetahGoal-v0": {"alpha": 0.8, "validate_every": 10_000},
+        # The warm-up's transitions reveal no latent, so the discriminator learns little until they have left memory.
+        "smerl/HalfCheetahGoal-v0": {"alpha": 3.0, "replay_size": 50_000, "validate_every": 10_000},
         "smerl/HopperVelocity-v0": {"alpha": 10.0, "validate_every": 30_000},
         "smerl/Walker2dVelocity-v0": {"alpha": 5.0, "validate_every": 30_000},
     }
@@ -46,8 +47,8 @@ class Smerl(Method[SmerlConfig]):
     where q is a learned discriminator and R is the undiscounted return of the transition's own episode. Until that
     episode ends, the gate is shut. The bonus is computed afresh whenever a transition is sampled.
 
-    1. **Warm-up.** The latent is hidden and one policy trains, exactly as in `sac`, until its return levels off or
-       `--warmup` of the steps are spent.
+    1. **Warm-up.** The latent is hidden and one policy trains, as in `sac`, until its return levels off or `--warmup`
+       of the steps are spent.
     2. **Reference.** That policy's return is `R*`. The gate takes it from training episodes, which are noisy, and the
        constraint from deterministic ones. It is usually lower than what SAC reaches with all the steps.
     3. **Diversity.** The latents get random weights in the actor, and the bonus starts.
@@ -59,10 +60,15 @@ class Smerl(Method[SmerlConfig]):
 
     **Departures from the paper.** It starts the latents cold, takes `R*` from a SAC run and keeps the last weights, as
     `--warmup 0 --reference RUN --validate-every 0` does. Our warm-up leaves no threshold to find by hand, and our
-    checks are there because the bonus drives latents past the gate. Its α is 10 and ours 0.8 to 2, since a large bonus
-    pays for lingering where arriving ends the episode. It has networks of 300-300 and an update for each step. On
-    PointGoal, Hopper and Walker our discriminator sees noise. On PointGoal, where any detour costs more than 10%, ε is
-    0.6 and the gate allows 60% of it.
+    checks are there because the bonus drives latents past the gate. It has networks of 300-300, an update for each
+    step and an α of 10; ours is 1 to 10. On PointGoal, Hopper and Walker our discriminator sees noise. On PointGoal,
+    where any detour costs more than 10%, ε is 0.6 and the gate allows 60% of it. Two more keep a large α safe:
+
+    - The discriminator learns from the transitions that earn the bonus. Fitted to others, it makes the bonus negative
+      on average, and then it pays to shut the gate. `--no-gated-discriminator` fits it to the newest.
+    - An episode that terminates with the gate open counts as staying in a state that reveals its latent, and earns
+      α · log K for every later step. Otherwise arriving ends the bonus, and latents wait beside the goal.
+      `--no-absorbing-bonus` pays nothing there.
     """
 
     Config = SmerlConfig
