@@ -125,7 +125,7 @@ class CompiledLearners:
             self._most_rows = rows
         return self._memory
 
-    def act(self, observation: Tensor, latent: Tensor, noise: Tensor | None) -> Tensor:
+    def act(self, observation: Tensor, latent: Tensor, noise: Tensor) -> Tensor:
         """Note each `observation`, (learners, robots, features), in the normalisers. Return actions, given `noise`."""
         learners, robots = latent.shape
         actions = self._memory.new_empty(learners, robots, self._first.actor.motors)

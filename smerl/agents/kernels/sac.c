@@ -231,14 +231,13 @@ void learn(const Learner *learners, Index count, const Batch *batch, Index n, In
         }
 }
 
-/* Note each learner's observations in its normaliser, and then draw actions for them if there is `noise`. */
+/* Note each learner's observations in its normaliser, and then draw actions for them with `noise`. */
 void act(const Learner *learners, Index count, Index robots, const float *observation, const int64_t *latent,
          const float *noise, float *memory, float *actions) {
     for (Index index = 0; index < count; index++) {
         const Learner *learner = learners + index;
         const float *seen = observation + index * robots * learner->observations.size;
         note(&learner->observations, seen, robots);
-        if (!noise) continue;
         Workspace space = workspace_in(&(Arena){memory}, learner, robots);
         put_actor_inputs(learner, &space, seen, latent + index * robots);
         draw(learner, &space, noise + index * robots * space.motors);

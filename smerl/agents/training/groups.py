@@ -66,7 +66,8 @@ class Group:
     def store(self, transitions: Tensor, rewards: Tensor) -> None:
         """Add one step's `transitions` to the replay memories, and what only critics see to their normalisers."""
         self.replays.add(transitions)
-        self._note_hints(rewards, transitions[..., -5 - self.method.learner.privileged : -5])
+        widths = self.members[0].replay.widths
+        self._note_hints(rewards, transitions.narrow(-1, sum(widths[:4]), widths[4]))  # the privileged state after
 
     def _note_hints(self, rewards: Tensor, privileged: Tensor) -> None:
         learner = self.method.learner
