@@ -59,7 +59,7 @@ def work_remains(folder: RunFolder, wanted: RunRecord) -> bool:
     stored = folder.read_record() if folder.record.exists() else None
     if stored is None or not folder.is_started():
         return True
-    stored_request = _class_defaults(wanted.method) | _request(stored)  # the run may be older than a setting
+    stored_request = class_defaults(wanted.method) | _request(stored)  # the run may be older than a setting
     for name, value in differences(_request(wanted), stored_request).items():
         if name not in ("steps", "contents"):  # the contents are among the fingerprints
             is_checksum = name in ("checksums", "origin", "generator_weights")
@@ -82,7 +82,7 @@ def _request(record: RunRecord) -> dict[str, Any]:
     return {"method": record.method, **record.data.to_json(), **problem, "seed": record.seed, **record.config}
 
 
-def _class_defaults(method: str) -> dict[str, Any]:
+def class_defaults(method: str) -> dict[str, Any]:
     """The defaults of the config's class, not those of a task: they keep what a run without the setting did."""
     config = METHODS[method].Config
     return plain({field.name: field.default for field in fields(config) if field.default is not MISSING})

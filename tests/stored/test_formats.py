@@ -9,7 +9,9 @@ import torch
 from samples import metric, strokes
 
 import smerl
+from smerl.agents.defaults import SHARED
 from smerl.agents.methods.restarts import Restarts
+from smerl.errors import InputError
 from smerl.harness.folder import ResultsFolder
 from smerl.harness.report import write_report
 from smerl.harness.results import read_results
@@ -81,3 +83,18 @@ def test_format_1_generators_draw_as_they_did():
 def test_a_format_1_long_tailed_run_keeps_its_cosines_and_its_measures():
     assert smerl.load("ldam").predict_proba(strokes()[0][-1:])[0] == pytest.approx([0, 0.026, 0.974], abs=1e-3)
     assert metric(smerl.evaluate("ldam", out="by-size", progress=False), "by_size/84/nuisance_kl")
+
+
+def test_a_run_keeps_the_defaults_that_it_began_with_but_not_the_settings_that_were_left_out(monkeypatch):
+    task, settings = "smerl/PointGoal-v0", {"out": "old", "envs": 4, "progress": False}
+    monkeypatch.setitem(SHARED, task, {"steps": 40, "hidden": (4,), "gamma": 0.5})
+    smerl.train("sac", task=task, **settings)
+    monkeypatch.setitem(SHARED, task, {"steps": 400, "hidden": (8,), "gamma": 0.9})
+    assert smerl.train("sac", task=task, **settings).steps == 40
+    assert smerl.train("sac", task=task, steps=80, **settings).steps == 80
+    record = RunFolder("old").read_record()
+    assert (record.config["gamma"], record.variant) == (0.5, "steps=80 envs=4")
+    with pytest.raises(InputError, match="envs = 4"):
+        smerl.train("sac", task=task, out="old", steps=80)
+    with pytest.raises(InputError, match=r"gamma = 0\.5"):
+        smerl.train("sac", task=task, steps=80, gamma=0.9, **settings)

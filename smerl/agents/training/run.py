@@ -32,7 +32,7 @@ from smerl.runs.fit import fit
 from smerl.runs.folder import RunFolder
 from smerl.runs.monitor import Reporter
 from smerl.runs.record import POLICY_KINDS, Kind, RunRecord
-from smerl.runs.variants import differences, variant_text
+from smerl.runs.variants import class_defaults, differences, variant_text
 from smerl.settings import updated
 
 LEAST_THREADED_WORK = 10_000_000
@@ -54,7 +54,7 @@ class OnlineTraining(TrainingPlan):
                 settings[key] = str(Path(settings[key]).resolve())
         if method.actor_network and settings.get("start_from"):
             raise InputError(f"{name} builds its own actor_network, so it cannot take the weights in start_from.")
-        self.method = method
+        self.method, self._defaults, self._given = method, defaults, set(settings)
         self.config = _fitted(name, updated(defaults, settings), defaults, task, features)
         self.features = features
         fingerprints |= self.config.check_task(task)
@@ -77,6 +77,20 @@ class OnlineTraining(TrainingPlan):
         if self.config.start_from:
             fingerprints["start_from"] = fingerprint(RunFolder(self.config.start_from).weights)
         self.record = replace(self.record, fingerprints=fingerprints)
+
+    def continue_in(self, folder: RunFolder) -> None:
+        """A run keeps the defaults of the release that began it. Its variant names all that was no default then."""
+        if not (folder.record.exists() and folder.is_started()):
+            return
+        stored, record = folder.read_record(), self.record
+        if (stored.method, stored.problem) != (record.method, record.problem):
+            return
+        chosen = {*re.findall(r"(\w+)=", stored.variant), "shift_options"}
+        former = differences(class_defaults(stored.method) | stored.config, asdict(self._defaults))
+        former = {name: former[name] for name in self.config.variant_terms(former).keys() & former.keys() - chosen}
+        self.config = updated(self.config, {name: former[name] for name in former.keys() - self._given})
+        variant = _variant(self.config, updated(self._defaults, former))
+        self.record = replace(record, config=plain(asdict(self.config)), variant=variant)
 
     def run(self, folder: RunFolder, device: torch.device, report: Reporter) -> None:
         record, config = self.record, self.config
