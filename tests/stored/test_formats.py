@@ -11,6 +11,7 @@ from samples import metric, strokes
 import smerl
 from smerl.agents.defaults import SHARED
 from smerl.agents.methods.restarts import Restarts
+from smerl.cli import main
 from smerl.errors import InputError
 from smerl.harness.folder import ResultsFolder
 from smerl.harness.report import write_report
@@ -90,7 +91,8 @@ def test_a_run_keeps_the_defaults_that_it_began_with_but_not_the_settings_that_w
     monkeypatch.setitem(SHARED, task, {"steps": 40, "hidden": (4,), "gamma": 0.5})
     smerl.train("sac", task=task, **settings)
     monkeypatch.setitem(SHARED, task, {"steps": 400, "hidden": (8,), "gamma": 0.9})
-    assert smerl.train("sac", task=task, **settings).steps == 40
+    assert not main(["train", "sac", "--task", task, "--out", "old", "--envs", "4"])
+    assert smerl.load("old").steps == 40
     assert smerl.train("sac", task=task, steps=80, **settings).steps == 80
     record = RunFolder("old").read_record()
     assert (record.config["gamma"], record.variant) == (0.5, "steps=80 envs=4")

@@ -96,6 +96,10 @@ def run(argv: Sequence[str]) -> None:
             f"train {name}", method.__doc__, configs, flags, without=["shifts", "shift_options"], everyday=needed
         )
     )
+    typed = {word.partition("=")[0].lstrip("-").replace("-", "_").removeprefix("no_") for word in flags}
+    for setting in names_of(method.Config):  # one that was left out stays open, for a run that is continued
+        if setting not in typed and settings.get(setting) == getattr(configs[1][1], setting, None):
+            settings.pop(setting, None)
     if "over" in names_of(arguments_class):
         settings["over"] = {key.replace("-", "_"): values for key, values in parse_shifts(settings["over"]).items()}
     print_result(train(name, **settings))
