@@ -2,6 +2,7 @@
 
 REVISIONS = {"dann": 2, "fishr": 2, "focal": 2, "jtt": 2, "ldam": 2, "pseudo-label": 2}
 """Raise a method's number when the same settings come to train another model. A method that is not here is at 1."""
+REVISIONS |= dict.fromkeys(["bc", "cql", "iql", "iql-mixture", "offline-td3", "td3-bc"], 2)
 FIRST = "revision 1"
 
 

@@ -84,3 +84,5 @@ class CriticConfig(OfflineConfig):
     """How far the target networks move towards the others in each of their updates."""
     critic_sees_reward: bool = False
     """Show the critics the previous reward, for a task whose reward depends on something that is not observed."""
+    n_step: int = within(1, 1, 100)
+    """Logged rewards in a critic's target. More steady the values, but pull them towards the logged behaviour's."""

@@ -12,16 +12,17 @@ from smerl.registry import OFFLINE_METHODS
 CHEETAH = "smerl/HalfCheetahGoal-v0"
 ROBOTS = CHEETAH, "smerl/HopperVelocity-v0", "smerl/Walker2dVelocity-v0"
 
-# An update carries values back by about `tau` steps, so few updates need fast targets. Only IQL bears the fastest: the
-# others ask for the values of actions that were not logged, and there an overestimate feeds on itself.
-_SMALL = {"steps": 10_000, "hidden": (64, 64), "batch_size": 128, "learning_rate": 3e-3}
+_SMALL = {"steps": 8000, "hidden": (64, 64), "batch_size": 128, "learning_rate": 3e-3}
+# An update carries values back by about tau × n_step steps, so few updates need more of those. A higher tau alone makes
+# TD3+BC and CQL diverge: they ask for the values of actions that were not logged, and an overestimate feeds on itself.
+_CRITICS = _SMALL | {"tau": 0.02, "n_step": 5}
 ON_ROBOTS: dict[str, dict[str, Any]] = {
     "bc": _SMALL,
-    "iql": _SMALL | {"tau": 0.05},
-    "iql-mixture": _SMALL | {"tau": 0.05, "cluster_steps": 1800},
-    "td3-bc": _SMALL | {"tau": 0.02, "alpha": 6.0},  # at 2.5, it keeps the worse of two logged gaits
-    "offline-td3": _SMALL | {"tau": 0.02},
-    "cql": _SMALL | {"tau": 0.02, "action_samples": 2},
+    "iql": _CRITICS,
+    "iql-mixture": _CRITICS | {"cluster_steps": 1800},
+    "td3-bc": _CRITICS | {"alpha": 6.0},  # at 2.5, it keeps the worse of two logged gaits
+    "offline-td3": _CRITICS,
+    "cql": _CRITICS | {"action_samples": 2},
 }
 
 

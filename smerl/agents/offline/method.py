@@ -1,10 +1,12 @@
 """The base classes of offline methods: a config, and an update from a batch of logged transitions."""
 
+from collections.abc import Sequence
 from typing import Any, ClassVar, Generic, NamedTuple, TypeVar
 
 import torch
 from torch import Tensor
 
+from smerl.agents.kernels.passes import fastest_mlp
 from smerl.agents.networks.actor import Actor
 from smerl.agents.offline.config import CriticConfig, OfflineConfig
 from smerl.agents.offline.datasets.dataset import OfflineDataset
@@ -19,7 +21,11 @@ LOG_STD = -2.0
 
 
 class Batch(NamedTuple):
-    """Logged transitions. A state is what the actor sees: the latent's code, then the normalised observation."""
+    """Logged transitions. A state is what the actor sees: the latent's code, then the normalised observation.
+
+    With `critic_sees_reward`, the normalised previous reward follows. With an `n_step` above 1, `reward` is the
+    discounted sum of that many, `next_state` comes after them, and `alive` holds all but one factor of the discount.
+    """
 
     state: Tensor
     action: Tensor
@@ -38,9 +44,13 @@ class OfflineMethod(Generic[C]):
 
     All offline methods normalise observations and rescale extreme rewards as `sac` does, and values bootstrap through a
     time limit. For speed, the defaults are networks of 128-128 and 50,000 updates, where the papers have 256-256 or
-    deeper and a million. Runs continue and extend bit for bit, but one with `--snapshots` cannot be extended. Each
-    observation is held once, as float32, on the training device. At the default sizes, `--device auto` takes a GPU only
-    for `cql`.
+    deeper and a million. On logs of the built-in cheetah, Hopper and Walker they are smaller still, and critics learn
+    from 5-step returns, where the papers have one: `smerl train METHOD --data LOGS --help-all` shows them.
+
+    A run keeps a running average of its actor's weights, mostly over the last tenth of the updates. It is there for the
+    same reason as a decaying step size, but needs no known end. So runs continue and extend bit for bit, though one
+    with `--snapshots` cannot be extended. Each observation is held once, as float32, on the training device. At the
+    default sizes, `--device auto` takes a GPU only for `cql`.
 
     Args:
         config: The settings, an instance of the class's `Config`.
@@ -54,8 +64,11 @@ class OfflineMethod(Generic[C]):
     def __init__(self, config: C, logs: OfflineDataset, generator: torch.Generator) -> None:
         self.config, self.logs, self.generator = config, logs, generator
         self.device = logs.rewards.device
+        self.is_built_in = type(self).__module__.startswith("smerl.")
+        """A user's method gets neither CUDA graphs nor compiled networks, which would pass over its own Python."""
         features, self.motors = logs.observations.shape[1], logs.actions.shape[1]
         self.actor = Actor(features, self.motors, config.behaviours, config.hidden, self.device)
+        self.actor.network = self.blank_network(self.actor.network.sizes, 1)
         self.actor.network.initialise(generator, silent_inputs=config.behaviours)
         weight, bias = self.actor.network.layers[-1]
         weight[..., self.motors :], bias[..., self.motors :] = 0, LOG_STD
@@ -67,6 +80,9 @@ class OfflineMethod(Generic[C]):
         """What changes in training and has no optimiser, such as target networks. Checkpoints save these."""
         self.logged: dict[str, Tensor] = {}
 
+    def blank_network(self, sizes: Sequence[int], members: int) -> Mlp:
+        return (fastest_mlp if self.is_built_in else Mlp)(sizes, members, self.device)
+
     def adam(self, network: Mlp) -> Adam:
         return Adam(network.parameters, network.gradient, self.config.learning_rate)
 
@@ -76,14 +92,29 @@ class OfflineMethod(Generic[C]):
     def latents_of(self, episodes: Tensor) -> Tensor:
         return torch.zeros_like(episodes)
 
+    def states(self, rows: Tensor, latent: Tensor) -> Tensor:
+        """Return the state in each of these `rows` of the logs."""
+        return self.actor.inputs(self.logs.observations.index_select(0, rows), latent)
+
+    def observed(self, state: Tensor) -> Tensor:
+        """Return the columns of each `state` that the actor sees."""
+        return state[:, : self.actor.latents + self.actor.features]
+
     def sample(self, count: int) -> Batch:
         logs = self.logs
         rows, episodes = logs.draw(count, self.generator)
-        latent = self.latents_of(episodes)
-        state = self.actor.inputs(logs.observations.index_select(0, rows), latent)
-        next_state = self.actor.inputs(logs.observations.index_select(0, rows + 1), latent)
-        alive = (~logs.terminated[rows]).float()
-        return Batch(state, logs.actions.index_select(0, rows), logs.rewards[rows], alive, next_state)
+        latent, last = self.latents_of(episodes), rows
+        reward, alive = logs.rewards[rows], (~logs.terminated[rows]).float()
+        if isinstance(config := self.config, CriticConfig):
+            final_rows = logs.ends[episodes] + episodes - 1
+            for _ in range(config.n_step - 1):
+                goes_on = last < final_rows
+                last = last + goes_on
+                alive = torch.where(goes_on, config.gamma * alive, alive)
+                reward = reward + goes_on * alive * logs.rewards[last]
+                alive = alive * ~logs.terminated[last]
+        action = logs.actions.index_select(0, rows)
+        return Batch(self.states(rows, latent), action, reward, alive, self.states(last + 1, latent))
 
     def update(self, batch: Batch, number: int) -> None:
         """Learn from one `batch`. `number` counts the updates from 0."""
@@ -110,7 +141,7 @@ class OfflineMethod(Generic[C]):
         return None
 
     def action(self, state: Tensor, network: Mlp | None = None) -> Tensor:
-        return (network or self.actor.network)(state)[0, :, : self.motors].tanh()
+        return (network or self.actor.network)(self.observed(state))[0, :, : self.motors].tanh()
 
     def step_actor(self, trace: list[Tensor], action: Tensor, d_action: Tensor) -> None:
         """Descend a loss, given its gradient with respect to `action`, the tanh of the mean in `trace`."""
@@ -120,7 +151,7 @@ class OfflineMethod(Generic[C]):
 
     def imitate(self, state: Tensor, logged: Tensor, weight: Tensor | float = 1.0) -> None:
         """Minimise the mean of weight · ‖π(s) - a‖²."""
-        trace = self.actor.network.forward(state)
+        trace = self.actor.network.forward(self.observed(state))
         action = trace[-1][0, :, : self.motors].tanh()
         error = action - logged
         self.step_actor(trace, action, error * (weight * (2 / len(state))))
@@ -145,16 +176,25 @@ class WithCritics(OfflineMethod[K]):
 
     def __init__(self, config: K, logs: OfflineDataset, generator: torch.Generator) -> None:
         super().__init__(config, logs, generator)
+        if config.critic_sees_reward:
+            self.inputs += 1
+            previous = logs.rewards.roll(1).index_fill_(0, logs.first_rows, logs.rewards[logs.first_rows].mean())
+            self.previous_rewards = (previous - previous.mean()) / (previous.std() + 1e-8)
+            """Standardised, by row. An episode's first state has the mean of all first rewards."""
         self.critics = self.value_network(self.inputs + self.motors, members=2)
         self.targets = self.target_network("targets", self.critics)
         self.optimisers["critics"] = self.adam(self.critics)
 
+    def states(self, rows: Tensor, latent: Tensor) -> Tensor:
+        state = super().states(rows, latent)
+        return torch.cat([state, self.previous_rewards[rows, None]], -1) if self.config.critic_sees_reward else state
+
     def value_network(self, inputs: int, members: int) -> Mlp:
-        network = Mlp([inputs, *self.config.hidden, 1], members, self.device)
+        network = self.blank_network([inputs, *self.config.hidden, 1], members)
         return network.initialise(self.generator, silent_inputs=self.actor.latents)
 
     def target_network(self, name: str, network: Mlp) -> Mlp:
-        copy = Mlp(network.sizes, network.members, self.device)
+        copy = self.blank_network(network.sizes, network.members)
         self.buffers[name] = copy.parameters.copy_(network.parameters)
         return copy
 

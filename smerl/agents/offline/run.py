@@ -9,6 +9,7 @@ from gymnasium.spaces import flatdim
 
 from smerl.agents.offline.datasets.dataset import open_source
 from smerl.agents.offline.datasets.source import LogSource
+from smerl.agents.offline.defaults import default_config
 from smerl.agents.offline.method import OfflineMethod
 from smerl.agents.offline.trainer import OfflineTrainer
 from smerl.envs.making import make_env
@@ -21,6 +22,7 @@ from smerl.runs.fit import fit
 from smerl.runs.folder import RunFolder
 from smerl.runs.monitor import Reporter
 from smerl.runs.record import DataOrigin, Kind, RunRecord
+from smerl.runs.revisions import revision_fingerprints
 from smerl.runs.variants import differences, variant_text
 from smerl.settings import updated
 
@@ -37,10 +39,10 @@ class OfflineTraining(TrainingPlan):
         seed: int,
         settings: Mapping[str, Any],
     ) -> None:
-        defaults = method.Config()
         self.method = method
-        self.config = updated(defaults, {**settings, "over": settings.get("over") or None})
         self.source = source = open_source(data[0] if isinstance(data, list) and len(data) == 1 else data, task)
+        defaults = default_config(method, source.task)
+        self.config = updated(defaults, {**settings, "over": settings.get("over") or None})
         if task:
             _check_fits(source, task)
         logs = "_".join(source.name.replace(":", " ").split())  # a colon would name a module
@@ -54,6 +56,7 @@ class OfflineTraining(TrainingPlan):
             seed=seed,
             config=plain(asdict(self.config)),
             variant=variant_text({"logs": logs} | changed),
+            fingerprints=revision_fingerprints(name),
             data=DataOrigin(
                 logs=logs,
                 flags={"task": source.task},

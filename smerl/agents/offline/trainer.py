@@ -28,9 +28,15 @@ from smerl.seeds import Use, episode_seeds
 
 ROUND = 10
 """How many updates have their batches drawn at once."""
+AVERAGING = 24
+"""A run keeps an average of its actor's weights, in which those of update t count as about t ** (AVERAGING - 1)."""
 SHUFFLED = (
     "Nearly every logged episode has one step. If the rows were shuffled, then the logged returns, IQL's scale of "
     "rewards and the behaviours of iql-mixture mean little."
+)
+DIVERGED = (
+    "The critics have diverged: they predict a value that the best logged reward at every step would not give. Raise "
+    "--n-step, or keep the policy nearer to the logs: with a lower --alpha for td3-bc, or a higher one for cql."
 )
 
 
@@ -51,6 +57,8 @@ class OfflineTrainer(PolicyTrainer):
         self.learners = [
             method(point, self.logs, self.generator.manual_seed(self._torch_seed)) for point in config.points()
         ]
+        self._averages = [learner.actor.network.parameters.clone() for learner in self.learners]
+        """Each actor's weights, averaged over the starts of the rounds before `step`."""
         self.step = 0
         self.budget = config.steps
         self.checkpoint_every = config.checkpoint_every
@@ -69,6 +77,8 @@ class OfflineTrainer(PolicyTrainer):
         """Train to the end of the round, the next snapshot or the last step."""
         start = self.step - self.step % ROUND
         stop = min(start + ROUND, -(-(self._snapshots_due() + 1) * self.budget // self.config.snapshots))
+        if start == self.step:
+            self._averages = self._averaged()
         for learner in self.learners:
             self._train(learner, start, stop)
         self.step = stop
@@ -84,8 +94,7 @@ class OfflineTrainer(PolicyTrainer):
         self.generator.manual_seed(self._torch_seed + 2 * start + 1)
         size, numbers = learner.config.batch_size, range(self.spent, stop)
         batch = learner.sample(ROUND * size)
-        is_built_in = type(learner).__module__.startswith("smerl.")  # a graph would not run a user's Python
-        as_graph = uses_graphs(learner.device) and is_built_in and len(numbers) == ROUND
+        as_graph = uses_graphs(learner.device) and learner.is_built_in and len(numbers) == ROUND
         shares, noises = [] if as_graph else batch.split(size), []
         for number in numbers:
             self.generator.manual_seed(self._torch_seed + 2 * number + 2)
@@ -97,10 +106,20 @@ class OfflineTrainer(PolicyTrainer):
             phases = tuple(map(learner.phase, numbers))
             learner.logged = learner.logged | learner.update_round(batch, phases, tuple(noises))
 
+    def _averaged(self) -> list[torch.Tensor]:
+        """Return each actor's average weights, with the present ones taken in."""
+        share = AVERAGING / (self.step / ROUND + AVERAGING)
+        pairs = zip(self._averages, self.learners, strict=True)
+        return [average.lerp(learner.actor.network.parameters, share) for average, learner in pairs]
+
+    def _averaged_actors(self) -> list[Actor]:
+        actors = [learner.actor.copy_to("cpu") for learner in self.learners]
+        for actor, weights in zip(actors, self._averaged(), strict=True):
+            actor.network.parameters.copy_(weights)
+        return actors
+
     def _actors(self) -> list[Actor]:
-        return [
-            learner.actor.copy_to("cpu").alone(z) for learner in self.learners for z in range(learner.actor.latents)
-        ]
+        return [actor.alone(z) for actor in self._averaged_actors() for z in range(actor.latents)]
 
     def _describe(self) -> list[Candidate]:
         config, logs = self.config, self.logs
@@ -109,7 +128,7 @@ class OfflineTrainer(PolicyTrainer):
             owners = learner.latents_of(torch.arange(len(logs.ends), device=logs.ends.device))
             episodes = (owners == (latent if owners.any() else 0)).nonzero()[:, 0]  # at first, all learn from all
             starts = episodes[:: 1 + len(episodes) // 10_000]
-            value = learner.value(learner.actor.inputs(logs.observations[logs.first_rows[starts]], owners[starts]))
+            value = learner.value(learner.states(logs.first_rows[starts], owners[starts]))
             settings = {name: getattr(learner.config, name) for name in config.over or ()}
             settings |= {"latent": latent} if config.behaviours > 1 else {}
             settings |= {"step": self.spent} if config.snapshots > 1 else {}
@@ -127,7 +146,7 @@ class OfflineTrainer(PolicyTrainer):
     def policies(self) -> Policies:
         config, source = self.config, self.source
         several = config.policies > config.behaviours
-        actor = self.snapshots.as_set(self._actors()) if several else self.learners[0].actor.copy_to("cpu")
+        actor = self.snapshots.as_set(self._actors()) if several else self._averaged_actors()[0]
         assert isinstance(source.action_space, gym.spaces.Box)
         shape = source.observation_space.shape or (actor.features,)
         policies = Policies(actor, shape, source.action_space, self.spent, layout=layout_in(source))
@@ -139,6 +158,10 @@ class OfflineTrainer(PolicyTrainer):
     def summary(self) -> OfflineSummary:
         moments = [*self._described, self._describe()]
         warnings = [SHUFFLED] if (self.logs.lengths == 1).float().mean() > 0.9 else []
+        lowest, highest = (reward.item() / self.reward_scale for reward in self.logs.rewards.aminmax())
+        highest += 0.1 * max(highest, -lowest)  # true values may lie at the bound, and their estimates around it
+        if any(x.value and x.gamma and x.value * (1 - x.gamma) > highest for x in moments[-1]):
+            warnings.append(DIVERGED)
         return OfflineSummary(
             transitions=self.logs.transitions,
             episodes=len(self.logs.ends),
@@ -152,7 +175,7 @@ class OfflineTrainer(PolicyTrainer):
         arrays = {
             f"learner{number}.{name}": tensor.cpu().numpy()
             for number, learner in enumerate(self.learners)
-            for name, tensor in learner.tensors().items()
+            for name, tensor in (learner.tensors() | {"average": self._averages[number]}).items()
         }
         for array in arrays.values():
             require_finite(array, "the networks' weights")
@@ -167,6 +190,8 @@ class OfflineTrainer(PolicyTrainer):
             raise InputError(f"Its snapshots are spaced over {notes['steps']:,} steps. For other steps, train afresh.")
         self.step = notes["spent"]
         for number, learner in enumerate(self.learners):
-            load_tensors(learner.tensors(), under(arrays, f"learner{number}."))
+            saved = under(arrays, f"learner{number}.")
+            saved.setdefault("average", saved["actor.parameters"])  # 0.3.0 kept none
+            load_tensors(learner.tensors() | {"average": self._averages[number]}, saved)
         self._described = [[Candidate(**fields) for fields in moment] for moment in notes["snapshots"]]
         self.snapshots.restore(arrays, len(self._described), self._actors())

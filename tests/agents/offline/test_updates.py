@@ -6,12 +6,16 @@ from copy import deepcopy
 import numpy as np
 import pytest
 import torch
+from hypothesis import given, settings
+from hypothesis import strategies as st
 from made_up_logs import episode, load, some_episodes, write_d4rl
 from sklearn.metrics import adjusted_rand_score
 from torch.distributions import Normal, TanhTransform, TransformedDistribution
 
+from smerl.agents.kernels.passes import fastest_mlp
 from smerl.agents.offline.datasets.dataset import open_source
-from smerl.agents.offline.trainer import OfflineTrainer
+from smerl.agents.offline.trainer import DIVERGED, OfflineTrainer
+from smerl.learning.networks import Mlp
 from smerl.registry import METHODS, OFFLINE_METHODS
 
 CPU = torch.device("cpu")
@@ -100,31 +104,31 @@ def test_iql(start):
 
 def test_cql(start):
     method, (s, a, r, alive, s2) = _, batch = start("cql", gamma=0.9, alpha=3.0, action_samples=2)
-    actor, critics, targets = map(Free, (method.actor.network, method.sac.critics, method.sac.targets))
+    method.log_temperature.fill_(math.log(0.5))
+    actor, critics, targets = map(Free, (method.actor.network, method.critics, method.targets))
     generator = torch.Generator().manual_seed(1)
-    uniform, noise = torch.rand(2, 64, 2, generator=generator) * 2 - 1, torch.randn(5, 64, 2, generator=generator)
-    before, gradients = method.sac.targets.parameters.clone(), []
+    uniform, noise = torch.rand(2, 64, 2, generator=generator) * 2 - 1, torch.randn(6, 64, 2, generator=generator)
+    before, gradients = method.targets.parameters.clone(), []
     for offset in (torch.arange(500) + 0.5) / 500:  # the gradient is drawn, and its mean must be the loss's
-        method.sac.targets.parameters.copy_(before)
-        method.update_critics(batch, uniform, noise, offset.expand(64))
-        gradients.append(method.sac.critics.gradient.clone())
-    method.sac.critics.gradient.copy_(torch.stack(gradients).mean(0))
+        method.targets.parameters.copy_(before)
+        method.update(batch, 0, noise, uniform, offset.expand(64))
+        gradients.append(method.critics.gradient.clone())
+    method.critics.gradient.copy_(torch.stack(gradients).mean(0))
 
     def drawn(state, eps):
-        mean, log_std = actor(state)[0].detach().chunk(2, -1)
+        mean, log_std = actor(state)[0].chunk(2, -1)
         action = (mean + log_std.exp() * eps).tanh()
         return action, TransformedDistribution(Normal(mean, log_std.exp()), TanhTransform()).log_prob(action).sum(-1)
 
-    empty = torch.zeros(64, 1)
-    samples = [(u, math.log(0.25)) for u in uniform] + [
-        drawn(x, eps) for x, eps in zip([s, s, s2, s2], noise, strict=False)
-    ]
-    total = torch.stack([critics(s, empty, action)[..., 0] - log_p for action, log_p in samples]).logsumexp(0)
-    q, y = (
-        critics(s, empty, a)[..., 0],
-        r + 0.9 * alive * targets(s2, empty, drawn(s2, noise[4])[0])[..., 0].min(0).values,
-    )
+    with torch.no_grad():
+        samples = [(u, math.log(0.25)) for u in uniform] + list(map(drawn, [s, s, s2, s2], noise))
+        y = r + 0.9 * alive * targets(s2, drawn(s2, noise[4])[0])[..., 0].min(0).values
+    total = torch.stack([critics(s, action)[..., 0] - log_p for action, log_p in samples]).logsumexp(0)
+    q = critics(s, a)[..., 0]
     critics.check((3 * (total - q) + 0.5 * (q - y).square()).mean(1).sum(), atol=2e-4)
+    action, log_p = drawn(s, noise[5])
+    actor.check((0.5 * log_p - critics(s, action)[..., 0].min(0).values).mean(), atol=1e-4)
+    assert method.optimisers["temperature"].gradient.item() == pytest.approx(2 - log_p.mean().item(), abs=1e-3)
 
 
 def trained(name, path, **settings):
@@ -145,6 +149,79 @@ def test_value_methods_prefer_the_better_logged_actions_and_cloning_does_not(nam
     policies = trained(name, write_d4rl(tmp_path / "logs.hdf5", episodes), steps=300, **more).policies()
     first = policies[0].predict(np.random.default_rng(0).normal(size=(50, 2)))[0][:, 0].mean()
     assert abs(first) < 0.15 if name == "bc" else first > 0.3
+
+
+def test_a_run_keeps_an_average_of_its_weights_that_favours_the_late_ones(tmp_path):
+    kind, source = METHODS["bc"], open_source(write_d4rl(tmp_path / "logs.hdf5", some_episodes()))
+    trainer = OfflineTrainer(kind, kind.Config(steps=300, hidden=(4,), learning_rate=0.02), source, 0, CPU)
+    weights = [trainer.learners[0].actor.network.parameters.clone()]
+    while trainer.spent < trainer.budget:
+        trainer.advance()
+        weights.append(trainer.learners[0].actor.network.parameters.clone())
+    shares = torch.tensor([float(math.comb(number + 23, 23)) for number in range(31)])
+    kept = trainer.policies().actor.network.parameters
+    torch.testing.assert_close(kept, shares / shares.sum() @ torch.stack(weights))
+    assert (kept - weights[-1]).abs().max() > 0.001
+
+    arrays, notes = trainer.checkpoint()
+    del arrays["learner0.average"]  # as in 0.3.0, whose runs of a user's method still continue
+    trainer.restore(arrays, notes)
+    assert torch.equal(trainer.policies().actor.network.parameters, weights[-1])
+
+
+@pytest.mark.parametrize(("share", "warns"), [(1, False), (1.5, True)])
+def test_a_value_that_the_logged_rewards_cannot_give_is_reported(share, warns, tmp_path):
+    trainer = trained("td3-bc", write_d4rl(tmp_path / "logs.hdf5", some_episodes()), steps=1, gamma=0.9)
+    critics = trainer.learners[0].critics
+    critics.parameters.zero_()
+    critics.layers[-1][1].fill_(share * trainer.logs.rewards.max() / (1 - 0.9))
+    assert (DIVERGED in trainer.summary().warnings) == warns
+
+
+def test_a_target_of_several_steps_stops_at_a_death_and_bootstraps_at_a_time_limit(start):
+    method, _ = start("iql", n_step=3, gamma=0.5)
+    batch, expected = method.sample(400), {}
+    for own in some_episodes():
+        for step, action in enumerate(own["actions"]):
+            rewards = own["rewards"][step : step + 3]
+            reached = step + len(rewards)
+            discount = 0 if own["terminations"][reached - 1] else 0.5 ** len(rewards)
+            state = method.actor.normaliser(torch.tensor(own["observations"][reached]))
+            expected[action.tobytes()] = [rewards @ 0.5 ** np.arange(len(rewards)), discount, *state.tolist()]
+    sampled = torch.column_stack([batch.reward, 0.5 * batch.alive, batch.next_state[:, 1:]]).numpy()
+    assert sampled == pytest.approx(np.array([expected[x.tobytes()] for x in batch.action.numpy()]), abs=1e-5)
+
+
+def test_critics_see_the_previous_reward_of_their_own_episode_and_never_the_one_to_come(start):
+    method, _ = start("iql", critic_sees_reward=True)
+    logs = method.logs
+    hint = method.states(torch.arange(len(logs.rewards)), torch.zeros(len(logs.rewards), dtype=int))[:, -1]
+    rewards = [own["rewards"] for own in some_episodes()]
+    first = np.mean([row[0] for row in rewards])
+    expected = np.concatenate([[first, *row] for row in rewards])
+    assert hint.numpy() == pytest.approx((expected - expected.mean()) / expected.std(ddof=1), abs=1e-5)
+
+
+@given(
+    sizes=st.lists(st.integers(1, 70), min_size=2, max_size=4),
+    members=st.integers(1, 2),
+    rows=st.integers(1, 600),
+    shares_input=st.booleans(),
+)
+@settings(max_examples=25, derandomize=True, deadline=None)
+def test_compiled_passes_are_those_of_torch(sizes, members, rows, shares_input):
+    results = []
+    for network in fastest_mlp(sizes, members, CPU), Mlp(sizes, members):
+        generator = torch.Generator().manual_seed(0)
+        network.initialise(generator)
+        x = torch.randn(members, rows, sizes[0], generator=generator)[0 if shares_input else slice(None)]
+        d_output = torch.randn(members, rows, sizes[-1], generator=generator) / rows
+        trace, first = network.forward(x), network.first()
+        network.backward(trace, d_output)
+        d_input = network.input_gradient(trace, d_output, slice(-1, None))
+        d_first = first.input_gradient(first.forward(x if shares_input else x[0]), d_output[:1], slice(None))
+        results.append((network(x), trace[-1], network.gradient, d_input, d_first))
+    torch.testing.assert_close(*results, rtol=1e-4, atol=1e-5)
 
 
 def test_the_mixture_recovers_behaviours_that_visit_the_same_states(tmp_path):

@@ -10,12 +10,14 @@ from toys import POINT, QUICK, Counter
 
 import smerl
 from smerl.agents.offline.trainer import OfflineTrainer
+from smerl.api.training import plan
 from smerl.cli import main
 from smerl.envs import WeakMotors
 from smerl.errors import InputError
 from smerl.harness.report.comparison import compare
 from smerl.harness.report.scales import scale_of
 from smerl.registry import OFFLINE_METHODS
+from smerl.runs.revisions import REVISIONS
 
 SEEN = np.random.default_rng(0).normal(size=(4, 2))
 
@@ -129,6 +131,24 @@ def test_logs_of_no_known_task_train_and_are_selected_by_hand_or_on_a_named_task
     assert smerl.evaluate("run", out="out", task=POINT, shifts={}, episodes=1, progress=False)[0].problem == POINT
     with pytest.raises(InputError, match="observations of 2 numbers, and Pendulum-v1 of 3"):
         smerl.train("bc", data="robot", task="Pendulum-v1", out="other")
+
+
+def test_a_robots_logs_have_its_defaults_in_python_and_on_the_command_line_and_earlier_runs_only_open(monkeypatch):
+    cheetah = "smerl/HalfCheetahGoal-v0"
+    write_d4rl(Path("a.hdf5"), [episode(5, observations=np.ones((6, 17)), actions=np.zeros((5, 6)))])
+    assert main(["train", "td3-bc", "--data", "a.hdf5", "--task", cheetah, "--steps", "2", "--out", "run"]) == 0
+    record = smerl.load("run").record
+    assert (record.config["alpha"], record.config["critic_sees_reward"]) == (6, True)
+    assert record.variant == "logs=a steps=2"
+    assert plan("td3-bc", data="a.hdf5", task=cheetah, steps=2).config == record.config
+    assert plan("td3-bc", data="a.hdf5").config["alpha"] == 2.5
+
+    with monkeypatch.context() as earlier:
+        earlier.delitem(REVISIONS, "bc")
+        smerl.train("bc", data="a.hdf5", out="old", steps=2, **SMALL)
+    assert smerl.load("old")[0].predict(np.ones(17))[0].shape == (6,)
+    with pytest.raises(InputError, match="earlier version of its method"):
+        smerl.train("bc", data="a.hdf5", out="old", steps=4, **SMALL)
 
 
 def test_other_logs_or_bad_settings_are_refused(tmp_path):

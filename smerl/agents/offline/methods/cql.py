@@ -7,12 +7,10 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
-from smerl.agents.config import AgentConfig
 from smerl.agents.networks.actor import draw
 from smerl.agents.offline.config import CriticConfig
 from smerl.agents.offline.datasets.dataset import OfflineDataset
-from smerl.agents.offline.method import Batch, OfflineMethod, min_q
-from smerl.agents.training.learner import Learner
+from smerl.agents.offline.method import Batch, WithCritics, min_q
 from smerl.learning.networks import Adam
 from smerl.settings import within
 
@@ -34,7 +32,7 @@ class CqlConfig(CriticConfig):
         return (1 + 3 * self.action_samples) * super().multiply_adds(inputs)
 
 
-class Cql(OfflineMethod[CqlConfig]):
+class Cql(WithCritics[CqlConfig]):
     """Conservative Q-learning (Kumar et al., 2020): SAC, with the values of unlogged actions pushed down.
 
     The critics also minimise `α (log Σₐ exp Q(s, a) - Q(s, a_logged))`. As in the authors' runs on D4RL, the targets
@@ -42,19 +40,19 @@ class Cql(OfflineMethod[CqlConfig]):
 
     **Departures from the paper.** α is fixed, there is no cloning at the start, and the critics' step size is 0.001,
     not 0.0003. The gradient of the log Σ exp comes from 4 draws of its softmax, which is unbiased, and not from all the
-    sampled actions.
+    sampled actions. The squared error has the paper's factor of a half, so our α of 5 is 10 in CORL or d3rlpy.
     """
 
     Config = CqlConfig
 
     def __init__(self, config: CqlConfig, logs: OfflineDataset, generator: torch.Generator) -> None:
         super().__init__(config, logs, generator)
-        sac = AgentConfig(hidden=config.hidden, learning_rate=config.learning_rate, temperature=1.0)
-        self.sac = Learner(sac, self.actor, generator)
-        rate = config.actor_rate_share * config.learning_rate
-        self.sac.optimisers["actor"] = Adam(self.actor.network.parameters, self.actor.network.gradient, rate)
-        self.optimisers = self.sac.optimisers
-        self.buffers["targets"] = self.sac.targets.parameters
+        network, rate = self.actor.network, config.actor_rate_share * config.learning_rate
+        self.optimisers["actor"] = Adam(network.parameters, network.gradient, rate)
+        self.log_temperature = torch.zeros(1, device=self.device)
+        self.optimisers["temperature"] = Adam(
+            self.log_temperature, torch.zeros(1, device=self.device), config.learning_rate
+        )
 
     def draw_noise(self, rows: int) -> tuple[Tensor, ...]:
         count, shape = self.config.action_samples, (rows, self.motors)
@@ -64,39 +62,51 @@ class Cql(OfflineMethod[CqlConfig]):
 
     def update(self, batch: Batch, number: int, *drawn: Tensor) -> None:
         noise, uniform, offsets = drawn or self.draw_noise(len(batch.action))
-        self.update_critics(batch, uniform, noise[:-1], offsets)
-        self.logged |= self.sac.update_actor(_for_critics(batch.state), noise[-1])
+        trace = self.actor.network.forward(self.observed(batch.state))
+        self.update_critics(batch, trace[-1], uniform, noise[:-1], offsets)
+        self.update_actor(batch.state, trace, noise[-1])
 
-    def update_critics(self, batch: Batch, uniform: Tensor, noise: Tensor, offsets: Tensor) -> None:
-        config, critics = self.config, self.sac.critics
+    def update_critics(self, batch: Batch, policy: Tensor, uniform: Tensor, noise: Tensor, offsets: Tensor) -> None:
+        config, critics = self.config, self.critics
         count, size, _ = uniform.shape
-        here = draw(self.actor.network(batch.state).expand(count, -1, -1), noise[:count])
-        there = draw(self.actor.network(batch.next_state).expand(count + 1, -1, -1), noise[count:])
-        next_value = min_q(self.sac.targets, _for_critics(batch.next_state), there.action[-1])  # the extra draw
+        here = draw(policy.expand(count, -1, -1), noise[:count])
+        there = draw(self.actor.network(self.observed(batch.next_state)).expand(count + 1, -1, -1), noise[count:])
+        next_value = min_q(self.targets, batch.next_state, there.action[-1])  # the extra draw
         target = batch.reward.addcmul(batch.alive, next_value, value=config.gamma)
 
         actions = torch.cat([batch.action[None], uniform, here.action, there.action[:-1]])
-        states = _for_critics(batch.state).expand(len(actions), -1, -1)
-        trace = critics.forward(torch.cat([states, actions], -1).flatten(0, 1))
-        logged, sampled = trace[-1].reshape(2, -1, size).split([1, 3 * count], 1)
+        inputs = torch.cat([batch.state.expand(len(actions), -1, -1), actions], -1).flatten(0, 1)
+        sampled = critics(inputs[size:]).reshape(2, -1, size)
         # The sum over actions is estimated by importance sampling, and the gradient of its log is a softmax.
         flat = torch.full_like(here.log_prob, -self.motors * math.log(2))
         shares = (sampled - torch.cat([flat, here.log_prob, there.log_prob[:-1]])).softmax(1)
-        error = logged - target
-        drawn = torch.full_like(error, config.alpha / GRADIENT_DRAWS).expand(-1, GRADIENT_DRAWS, -1)
-        d_output = torch.cat([error - config.alpha, drawn], 1).reshape(2, -1, 1) / size
-        critics.backward(_of_actions(trace, pad(1 + _systematic(shares, offsets), (0, 0, 1, 0))), d_output)
+        chosen = pad(1 + _systematic(shares, offsets), (0, 0, 1, 0))  # the logged action, then each critic's draws
+        rows = chosen * size + torch.arange(size, device=self.device)
+        trace = critics.forward(inputs.index_select(0, rows.flatten()).unflatten(0, (2, -1)))
+        logged = trace[-1][:, :size]
+        error = logged - target[:, None]
+        d_output = pad(error - config.alpha, (0, 0, 0, GRADIENT_DRAWS * size), value=config.alpha / GRADIENT_DRAWS)
+        critics.backward(trace, d_output / size)
         self.optimisers["critics"].step()
-        self.sac.targets.parameters.lerp_(critics.parameters, config.tau)
+        self.targets.parameters.lerp_(critics.parameters, config.tau)
         self.logged |= {"critic_loss": error.square_(), "value": logged}
 
-    def value(self, state: Tensor) -> Tensor:
-        return min_q(self.sac.critics, _for_critics(state), self.action(state))
-
-
-def _for_critics(state: Tensor) -> Tensor:
-    """SAC's critics have a column for the previous reward, which stays empty here."""
-    return pad(state, (0, 1))
+    def update_actor(self, state: Tensor, trace: list[Tensor], noise: Tensor) -> None:
+        """Minimise T log π(a | s) - min Q(s, a), with a = tanh u and u = μ + σ·noise, and tune T."""
+        action, log_prob, offset, unclipped = draw(trace[-1][0], noise)
+        q_trace = self.critics.forward(torch.cat([state, action], -1))
+        first_is_lower = torch.le(*q_trace[-1])
+        d_q = torch.stack([first_is_lower, ~first_is_lower]).float()
+        dq_da = self.critics.input_gradient(q_trace, d_q, slice(self.inputs, None))
+        temperature = self.log_temperature.exp()
+        d_u = 2 * temperature * action - dq_da * (1 - action * action)
+        d_log_std = (d_u * offset - temperature) * unclipped
+        self.actor.network.backward(trace, torch.cat([d_u, d_log_std], -1)[None] / len(state))
+        self.optimisers["actor"].step()
+        tuner = self.optimisers["temperature"]  # it minimises log T · (entropy - target), with a target of -1 a motor
+        tuner.gradient.copy_(self.motors - log_prob.mean())
+        tuner.step()
+        self.logged["ent_coef"] = temperature
 
 
 def _systematic(shares: Tensor, offsets: Tensor) -> Tensor:
@@ -107,10 +117,3 @@ def _systematic(shares: Tensor, offsets: Tensor) -> Tensor:
     """
     points = (torch.arange(GRADIENT_DRAWS, device=shares.device)[:, None] + offsets) / GRADIENT_DRAWS
     return (shares[:, None, :-1].cumsum(2) < points[:, None]).sum(2)
-
-
-def _of_actions(trace: list[Tensor], actions: Tensor) -> list[Tensor]:
-    """Return the layers' inputs for each critic's own `actions`, which are indices: (critics, draws, states)."""
-    size, device = actions.shape[-1], actions.device
-    rows = (actions * size + torch.arange(size, device=device)).flatten(1)
-    return [torch.stack([layer[critic].index_select(0, rows[critic]) for critic in range(2)]) for layer in trace[:-1]]

@@ -33,8 +33,8 @@ class Iql(WithCritics[C]):
     V is an expectile of Q, and the policy imitates with the weight exp(β (Q - V)).
 
     **Departures from the paper.** Its policy is Gaussian, with a cosine schedule; ours is deterministic, with a
-    constant step size. It scales the rewards of locomotion by 1,000 over the range of returns; we scale every task's by
-    the longest episode over that range.
+    constant step size and averaged weights. It scales the rewards of locomotion by 1,000 over the range of returns; we
+    scale every task's by the longest episode over that range.
     """
 
     Config = IqlConfig

@@ -59,7 +59,7 @@ class Td3(WithCritics[C]):
             self.target_actor.parameters.lerp_(self.actor.network.parameters, config.tau)
 
     def update_actor(self, batch: Batch) -> None:
-        trace = self.actor.network.forward(batch.state)
+        trace = self.actor.network.forward(self.observed(batch.state))
         action = trace[-1][0, :, : self.motors].tanh()
         first = self.critics.first()
         q_trace = first.forward(torch.cat([batch.state, action], -1))
@@ -74,6 +74,9 @@ class Td3Bc(Td3[Td3BcConfig]):
     """TD3+BC (Fujimoto and Gu, 2021): TD3, whose actor also imitates the logs.
 
     The actor minimises `-λ Q(s, π(s)) + (π(s) - a)²`, with `λ = α / mean |Q|`.
+
+    The paper's α is 2.5; on the built-in robots' logs ours is 6. A higher `--alpha`, a higher `--tau` or many more
+    steps can make the values diverge. The run then warns of it.
     """
 
     Config = Td3BcConfig
