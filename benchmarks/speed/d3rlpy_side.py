@@ -25,8 +25,11 @@ def config_of(method: str, ours: dict, longest: int) -> d3rlpy.base.LearnableCon
     if method == "td3-bc":
         return algos.TD3PlusBCConfig(**shared, alpha=ours["alpha"], update_actor_interval=ours["actor_every"])
     if method == "cql":
-        fixed_alpha = {"conservative_weight": ours["alpha"], "alpha_learning_rate": 0.0}
-        return algos.CQLConfig(**shared, **fixed_alpha, n_action_samples=ours["action_samples"])
+        # Its squared error lacks our factor of a half.
+        fixed_alpha = {"conservative_weight": 2 * ours["alpha"], "alpha_learning_rate": 0.0}
+        return algos.CQLConfig(
+            **shared, **fixed_alpha, temp_learning_rate=rate, n_action_samples=ours["action_samples"]
+        )
     scaler = preprocessing.ReturnBasedRewardScaler(multiplier=float(longest))
     own = {"expectile": ours["expectile"], "weight_temp": ours["beta"]}
     return algos.IQLConfig(**shared, **own, value_encoder_factory=network, reward_scaler=scaler)
@@ -36,7 +39,9 @@ def main(logs: str, method: str, settings: str, seed: str, policy: str) -> None:
     torch.set_num_threads(1)
     d3rlpy.seed(int(seed))
     ours, arrays = json.loads(settings), np.load(logs)
-    dataset = d3rlpy.dataset.MDPDataset(**arrays)
+    n_step = ours.get("n_step", 1)
+    picker = d3rlpy.dataset.MultiStepTransitionPicker(n_step, ours["gamma"]) if n_step > 1 else None
+    dataset = d3rlpy.dataset.MDPDataset(**arrays, transition_picker=picker)
     learner = config_of(method, ours, max(map(len, dataset.episodes))).create(device="cpu")
     quiet = {"logger_adapter": d3rlpy.logging.NoopAdapterFactory(), "show_progress": False}
     ticks: list[float] = []
