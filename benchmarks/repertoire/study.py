@@ -90,9 +90,12 @@ def rival_settings(method: str, task: str, cpu_seconds: float) -> dict[str, obje
     return settings | {"steps": steps, "checkpoint_every": steps // 4}  # the pilot wrote none, and they take time
 
 
-def train(method: str, task: str, seed: int, folder: Path, cpu_seconds: float) -> tuple[int, int, float]:
-    """Train one method in `folder`, beside a repertoire of `cpu_seconds`. Return its steps, updates and CPU seconds."""
+def train(method: str, task: str, seed: int, folder: Path, spent: dict[str, dict]) -> tuple[int, int, float]:
+    """Train one method in `folder`, given what others have `spent`. Return its steps, updates and CPU seconds."""
+    cpu_seconds = float(spent["repertoire"]["cpu_seconds"]) if spent else 0
     if method == "generalist":
+        if not folder.with_name("repertoire").exists():
+            train("repertoire", task, seed, folder.with_name("repertoire"), {})
         policies, *costs = train_generalist(folder.with_name("repertoire"), history_task(task), cpu_seconds)
         folder.mkdir(exist_ok=True)
         policies.save(RunFolder(folder).weights)
@@ -101,8 +104,10 @@ def train(method: str, task: str, seed: int, folder: Path, cpu_seconds: float) -
     if method == "unrehearsed":
         method, settings = "repertoire", {"rehearse": ["none"]}
     elif method == "sac-latent":  # SMERL's control has its steps, though they take less time without a discriminator
-        config = RunFolder(folder.with_name("smerl")).read_record().config
-        settings = {name: config[name] for name in ("steps", "updates_per_step", "checkpoint_every", "replay_size")}
+        settings = rival_settings(method, task, cpu_seconds) | {
+            "steps": int(spent["smerl"]["steps"]),
+            "replay_size": default_config(METHODS["smerl"], task).replay_size,
+        }
     else:
         settings = {} if method == "repertoire" else rival_settings(method, task, cpu_seconds)
     began = time.process_time()
@@ -179,10 +184,12 @@ def main(
                     continue
                 missing = [x for x in wanted if not saved(scores, **key, shift=x[0], level=x[1])]
                 if missing and saved(costs, **key) and not folder.exists():
-                    raise SystemExit(f"Rows of {folder} are missing, and so is that run. Give another --out.")
+                    if method != "repertoire":
+                        raise SystemExit(f"Rows of {folder} are missing, and so is that run. Delete its other rows.")
+                    train(method, task, seed, folder, {})  # its seed alone decides it
                 if not saved(costs, **key):
-                    ours = [float(row["cpu_seconds"]) for row in saved(costs, **key | {"method": "repertoire"})]
-                    steps, updates, seconds = train(method, task, seed, folder, sum(ours))
+                    spent = {row["method"]: row for row in saved(costs, robot=robot, seed=seed)}
+                    steps, updates, seconds = train(method, task, seed, folder, spent)
                     save(costs, [key | {"steps": steps, "updates": updates, "cpu_seconds": round(seconds, 1)}])
                 if not missing:
                     continue

@@ -188,7 +188,7 @@ class Contenders(EpisodeSelector):
 
     def choose(self) -> int:
         if self.screening:
-            return int(self.screening.belief(self.counts, self.means).losses.argmin())
+            return int(self.screening.belief(self.counts, self.means).losses.argmin()) if self.spent else 0
         return int((self.means - self._margins()).argmax())
 
     def evidence(self) -> Evidence:

@@ -76,7 +76,7 @@ class Screening:
     """Each candidate's return in each of the worlds that were rehearsed in simulation.
 
     Args:
-        returns: A row for each candidate, with a return for each world.
+        returns: A row for each candidate, with a return for each world. The first is the best all-rounder.
         worlds: Each world's shift and level.
         least_success: About the lowest return with which the task reports success, if it ever did.
     """
@@ -102,7 +102,7 @@ class Screening:
         """Return, for each candidate, the shifts under which it had the best mean return."""
         returns = np.array(self.returns)
         strengths: list[list[str]] = [[] for _ in returns]
-        strengths[returns.mean(axis=1).argmax()].append("all-rounder")
+        strengths[0].append("all-rounder")
         for shift in dict.fromkeys(self._shifts[self._shifts != UNSHIFTED].tolist()):
             strengths[returns[:, self._shifts == shift].mean(axis=1).argmax()].append(shift)
         return [", ".join(names) for names in strengths]
