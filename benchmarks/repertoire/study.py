@@ -78,7 +78,7 @@ def rival_settings(method: str, task: str, cpu_seconds: float) -> dict[str, obje
     ours = default_config(METHODS["repertoire"], task)
     settings: dict[str, object] = {"updates_per_step": ours.updates_per_step}
     if method == "restarts":  # as many learners as can each have the steps of one of the repertoire's plain ones
-        learners = min(BUDGET, int(ours.learners / ours.plain_share))
+        learners = min(BUDGET, max(2, int(ours.learners / ours.plain_share)))
         settings |= {"learners": learners, "snapshots": BUDGET // learners}
     config = replace(default_config(METHODS[method], task), **settings, random_steps=0)
     pilot = METHODS[method].trainer(config, task, 0, torch.device("cpu"))

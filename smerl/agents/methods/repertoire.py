@@ -66,7 +66,8 @@ class RepertoireConfig(SetConfig):
     task_defaults: ClassVar = {
         "smerl/HalfCheetahGoal-v0": {"steps": 750_000, "learners": 4, "plain_share": 0.28, "updates_per_step": 0.375},
         "smerl/HopperVelocity-v0": {"steps": 1_200_000},
-        "smerl/Walker2dVelocity-v0": {"steps": 1_700_000, "learners": 2, "plain_share": 0.53},
+        # Its gait improves for a million steps, so one learner with them all beats two with half.
+        "smerl/Walker2dVelocity-v0": {"steps": 1_700_000, "learners": 1, "plain_share": 0.56},
     }
 
     @classmethod
