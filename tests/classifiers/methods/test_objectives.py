@@ -48,17 +48,6 @@ def test_divdis_adds_its_two_weighted_terms_to_the_source_loss():
     assert method.loss(BATCH).item() == pytest.approx(expected, abs=1e-3)
 
 
-def test_divdis_jitters_source_and_target_and_slows_down_for_its_last_third(monkeypatch):
-    monkeypatch.setattr("smerl.classifiers.methods.diversity.divdis.weakly", torch.zeros_like)
-    plain, method = made("divdis", steps=90), made("divdis", steps=90, jitter=True, slowdown=4)
-    for each in (plain, method):
-        each.loss(BATCH)
-    assert method.logged["mutual_information"].abs() < 1e-6 < plain.logged["mutual_information"]
-    assert (method.stages(), method.lr_scale(), plain.stages()) == ((60,), 1, ())
-    method.step = plain.step = 60
-    assert (method.lr_scale(), plain.lr_scale()) == (0.25, 1)
-
-
 def test_group_dro_takes_the_exponentiated_step_and_leaves_an_absent_group_alone():
     method = made("group-dro", step_size=0.5)
     method.reweigh(torch.tensor([1.0, 3.0, 4.0, 0.0]).double(), torch.tensor([0, 0, 1, 3]))

@@ -34,7 +34,8 @@ class Dann(Method[DannConfig]):
     The paper trains by SGD. Under Adam, the trunk outruns the adversary and scrambles the classes to fool it. So the
     game begins after a warm-up, and the adversary reads rescaled features and learns faster than the trunk. As in
     DomainBed, it has a gradient penalty, and Adam has little momentum. Aligning features also aligns the predicted
-    class mixes, so DANN does harm on a target whose mix is very different.
+    class mixes, so DANN can do harm on a target whose mix is very different. On a table of a few hundred rows, its
+    last weights have also overfitted: give `--checkpoint val-loss`.
     """
 
     needs = (Need.TARGET,)

@@ -23,10 +23,10 @@ class MaskedPretrainingConfig(TrainConfig):
 
 
 class MaskedPretraining(Method[MaskedPretrainingConfig]):
-    """A masked autoencoder's objective (He et al., 2022) on any trunk: features that serve the target's inputs too.
+    """A masked autoencoder's objective (He et al., 2022): restore hidden inputs first. Small trunks gain little.
 
-    The paper pretrains a large transformer for hundreds of epochs. With a small trunk, a linear decoder and plenty of
-    source labels, we have measured no gain over ERM.
+    The paper pretrains a large transformer for hundreds of epochs. Ours works on any trunk, with a linear decoder,
+    for half of the steps. On MNIST, a linear probe of those features is hardly better than ERM on the same labels.
     """
 
     needs = (Need.TARGET,)

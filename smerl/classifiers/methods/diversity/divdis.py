@@ -9,11 +9,8 @@ from torch.nn.functional import nll_loss
 
 from smerl.classifiers.config import TrainConfig
 from smerl.classifiers.method import Batch, Method, Need
-from smerl.classifiers.methods.adaptation.noise import weakly
 from smerl.classifiers.methods.diversity.head_checks import kl_divergence, split_target
 from smerl.settings import within
-
-FOR_PHOTOGRAPHS = {"mi_weight": 20.0, "prior_weight": 20.0, "jitter": True, "slowdown": 5.0, "batch_norm": True}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -26,10 +23,6 @@ class DivDisConfig(TrainConfig):
     """The weight λ₂ that holds each head's class mix on the target to that on the source. The paper has 10."""
     checkpoint: str = "val-accuracy-mi"
     """The rule that picks the weights to keep. The default is validation accuracy less the mutual information."""
-    jitter: bool = False
-    """Move each image at random by up to an eighth of its side, so that the heads cannot learn the target by heart."""
-    slowdown: float | None = within(None, 1, 10**6)
-    """Divide the learning rate by this for the last third of the steps, which alone give the weights to keep."""
 
 
 def mutual_information(p: Tensor) -> Tensor:
@@ -58,14 +51,12 @@ class DivDis(Method[DivDisConfig]):
     penalties. The collapse tests, the plain candidate and the default selector are ours. The paper's selector is
     `active`.
 
-    A CNN that starts from nothing can tell a small target's images apart by heart, and still follow the shortcut on new
-    ones. For it, try the defaults on `dominoes`: `--mi-weight 20 --prior-weight 20 --jitter --slowdown 5 --batch-norm`.
-    Giving `--mi-weight` there turns them off.
+    For a CNN on photographs, try the paper's weights, which are the defaults on `dominoes`.
     """
 
     needs = (Need.TARGET,)
     offers_plain = True
-    tuned = MappingProxyType({"dominoes": FOR_PHOTOGRAPHS})
+    tuned = MappingProxyType({"dominoes": {"mi_weight": 10.0, "prior_weight": 10.0}})
 
     def setup(self) -> None:
         self.target_rows = split_target(len(self.target_inputs), self.data.train.y.device)[0]
@@ -76,15 +67,8 @@ class DivDis(Method[DivDisConfig]):
     def size(self) -> tuple[int, int]:
         return 1, self.config.heads
 
-    def stages(self) -> tuple[int, ...]:
-        return (max(1, 2 * self.total // 3),) if self.config.slowdown else ()
-
-    def lr_scale(self) -> float:
-        return 1 / self.config.slowdown if self.config.slowdown and self.step >= self.stages()[0] else 1.0
-
     def loss(self, batch: Batch) -> Tensor:
         both = torch.cat([batch.x, self.target_batch()])
-        both = weakly(both) if self.config.jitter else both
         log_source, log_target = self.model(both).log_softmax(-1).split([len(batch.index), self.config.batch_size], 1)
         source_loss = nll_loss(log_source.flatten(0, 1), batch.y.repeat(self.config.heads))
         target = log_target.exp()

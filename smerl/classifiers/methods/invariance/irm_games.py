@@ -12,10 +12,10 @@ from smerl.classifiers.methods.invariance.domains import ByDomain, WarmupConfig
 
 
 class IrmGames(ByDomain[WarmupConfig]):
-    """Invariant risk minimisation games (Ahuja et al., 2020): best responses, with the trunk as a further player.
+    """Invariant risk minimisation games (Ahuja et al., 2020): best responses. Ours keeps a shortcut, as ERM does.
 
-    The paper's players are whole networks, whose game oscillates until a rule stops it. Ours are linear heads, and on
-    Colored MNIST they follow the colour as ERM does.
+    The paper's players are whole networks, whose game oscillates until a rule stops it. Ours are linear heads, with
+    the trunk as a further player, and on Colored MNIST they follow the colour.
     """
 
     def setup(self) -> None:

@@ -24,7 +24,8 @@ class MamlIrmConfig(WarmupConfig):
 class MamlIrm(ByDomain[MamlIrmConfig]):
     """Meta-learned IRM (Bae et al., 2021): weights from which a step on one domain serves the others.
 
-    It minimises the risks after a step on another domain, and λ times their standard deviation.
+    It minimises the risks after a step on another domain, and λ times their standard deviation. On Colored MNIST it
+    goes past the invariant rule, and uses the colour in reverse.
     """
 
     tuned = on_colored_mnist()

@@ -32,9 +32,10 @@ def chi2_risk(losses: Tensor, radius: float) -> Tensor:
 
 
 class Chi2Dro(Method[Chi2DroConfig]):
-    """χ² DRO (Levy et al., 2020): minimise the worst reweighting of each batch. It seldom beats ERM.
+    """χ² DRO (Levy et al., 2020): minimise the worst reweighting of each batch. It seldom raises accuracy.
 
-    It needs no groups. As with `cvar-dro`, the rows that it favours already make up most of ERM's gradient.
+    It needs no groups. As with `cvar-dro`, it lowers a rare group's log-loss, but the rows that it favours already make
+    up most of ERM's gradient.
 
     This is the paper's batch estimator, solved exactly.
     """

@@ -24,10 +24,11 @@ def cvar(losses: Tensor, alpha: float) -> Tensor:
 
 
 class CvarDro(Method[CvarDroConfig]):
-    """Conditional value at risk (Levy et al., 2020): minimise each batch's highest losses. It seldom beats ERM.
+    """Conditional value at risk (Levy et al., 2020): minimise each batch's highest losses. It seldom raises accuracy.
 
-    It needs no groups. Once a network fits most training rows, ERM's gradient comes from the same few rows, so the two
-    differ little. Liu et al. (2021) also found that it attends to rows outside the rare groups; `jtt` is their remedy.
+    It needs no groups. It lowers a rare group's log-loss, by making the model less sure. Once a network fits most
+    training rows, ERM's gradient comes from the same few rows, so the two differ little. Liu et al. (2021) also found
+    that it attends to rows outside the rare groups; `jtt` is their remedy.
 
     This is the paper's batch estimator, solved exactly.
     """

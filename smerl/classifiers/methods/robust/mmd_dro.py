@@ -41,9 +41,10 @@ def mmd_risk(losses: Tensor, gram: Tensor, radius: float) -> Tensor:
 
 
 class MmdDro(Method[MmdDroConfig]):
-    """DRO by maximum mean discrepancy (Staib and Jegelka, 2019): a loss that is smooth in the inputs.
+    """DRO by maximum mean discrepancy (Staib and Jegelka, 2019): a smooth loss. We measured no clear gain.
 
     It minimises the worst reweighting within a kernel distance. Ours reweights each batch, with a ridge of 0.01.
+    The paper bounds the error on the training distribution, and claims nothing for a new domain.
     """
 
     regresses = True

@@ -14,7 +14,7 @@ class DeltaUqConfig(TrainConfig):
 
 
 class DeltaUq(Method[DeltaUqConfig]):
-    """Δ-UQ (Thiagarajan et al., 2022): one network whose spread over anchors estimates an ensemble's uncertainty.
+    """Δ-UQ (Thiagarajan et al., 2022): one network whose spread over anchors matches an ensemble's, and no more.
 
     The spread and the regimes of risk see only what the network reads. A column that was constant in training is not
     read, so they cannot warn of a shift in it, however large the errors that it causes.
