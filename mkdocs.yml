@@ -110,6 +110,7 @@ nav:
       - results/control.md
       - results/offline.md
       - results/supervised.md
+      - results/methods.md
       - results/supervised-domains.md
       - results/supervised-robustness.md
       - results/statistics.md

@@ -3,13 +3,13 @@
 `method_study.py` measures them. A published figure stands here only if it was read at the source that it names.
 """
 
-import os
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-DATA = Path(os.environ.get("SMERL_DATA", ""))
+from method_data import DATA, concrete_with_ash, few_labels, office_cameras, rare_digits, stamped_cifar
+
 Settings = Mapping[str, Any]
 
 
@@ -22,6 +22,8 @@ class Problem:
     labels: int = 0
     """The target labels that choose among a run's heads and snapshots. They refit nothing."""
     evaluation: Settings = field(default_factory=dict)
+    write: Callable[[Path], Settings] = lambda _: {}
+    """Writes any data files to a folder, and returns their flags."""
 
 
 @dataclass(frozen=True)
@@ -41,9 +43,15 @@ class Claim:
     baseline: str = "erm"
     published: str = ""
     remark: str = ""
+    seeds: int = 3
+    """Five where runs are cheap."""
 
 
 WORST_GROUP = "worst_group_accuracy"
+SMALL_MLP = {"model": "mlp", "hidden": (128, 128)}
+LINEAR = {"model": "mlp", "hidden": ()}
+PRETRAINED = {"encoder": "microsoft/resnet-18"}
+ADULT = {"data": DATA / "adult/adult.data", "header": False, "label": "c15"}
 PROBLEMS = {
     # ERM gets the snapshots that the penalties keep by default.
     "colored-mnist": Problem({"data": "colored-mnist", "snapshot_every": 50}, labels=32),
@@ -55,18 +63,23 @@ PROBLEMS = {
     "correlated-mnist": Problem({"data": "correlated-mnist"}, WORST_GROUP, 16),
     "dominoes": Problem({"data": "dominoes"}, WORST_GROUP, 16),
     "long-tail": Problem({"data": "long-tail-background"}),
-    "rotated-mnist": Problem({"data": "rotated-mnist", "model": "mlp", "hidden": (128, 128)}),
+    "rotated-mnist": Problem({"data": "rotated-mnist"} | SMALL_MLP),
     "hospitals": Problem({"data": "heart", "hold_out": ("va",)}),
-    "attacked-mnist": Problem(
-        {"data": "mnist", "model": "mlp", "hidden": (128, 128)}, evaluation={"shifts": {"pgd-l2": [1.0]}}
-    ),
+    "attacked-mnist": Problem({"data": "mnist"} | SMALL_MLP, evaluation={"shifts": {"pgd-l2": [1.0]}}),
     "noisy-mnist": Problem({"data": "mnist-usps"}, evaluation={"shifts": {"noise": [5]}}),
     "outliers": Problem(
-        {"data": "mnist"},
+        {"data": "mnist"} | SMALL_MLP,
         "outliers/max-softmax/kmnist/auroc",
         evaluation={"shifts": {}, "detect": "max-softmax", "outliers": ["kmnist"]},
     ),
-    "adult": Problem({"data": DATA / "adult/adult.data", "header": False, "label": "c15"}),
+    "few-labels": Problem({"batch_size": 64}, write=few_labels),
+    "rare-digits": Problem(LINEAR, write=rare_digits),
+    "rare-digits-loss": Problem(LINEAR, "log_loss", write=rare_digits),
+    "office-cameras": Problem(PRETRAINED, WORST_GROUP, 16, write=office_cameras),
+    "stamped-cifar": Problem(PRETRAINED, WORST_GROUP, 16, write=stamped_cifar),
+    "adult": Problem(ADULT),
+    "adult-balanced": Problem(ADULT, "balanced_accuracy"),
+    "concrete": Problem({"regression": True}, "error/spread_rank", write=concrete_with_ash),
     "airfoil-gap": Problem(
         {"data": DATA / "airfoil/airfoil_self_noise.dat", "label": "TARGET", "regression": True}
         | {"hold_out_range": (122, 128), "test_share": 0.3},
@@ -78,52 +91,76 @@ RECIPES = {
     "rfc": Recipe("iga", {"freeze_trunk": True, "warmup": 0, "penalty": 1e3, "checkpoint": "last"}, start="rfc"),
     "sista": Recipe("sista", {"target_corruption": "noise=5"}, start="erm"),
     "outlier-exposure": Recipe("outlier-exposure", {"exposure": "cifar10"}),
-    "augmentation": Recipe("fixmatch", {"steps": 2001, "warmup": 2000}),  # its warm-up throughout: no target row
+    **{f"{name} --checkpoint val-loss": Recipe(name, {"checkpoint": "val-loss"}) for name in ("dann", "pseudo-label")},
+    "erm --checkpoint last": Recipe("erm", {"checkpoint": "last"}),
+    "augmentation": Recipe("fixmatch", {"steps": 1001, "warmup": 1000}),  # its warm-up throughout: no target row
 }
 
 FISHR = "in the README of Fishr's code"
-AS_ERM = "Where a network fits its training rows, ERM's loss already rests on the same few rows."
-UNTUNED = "A check on data that its defaults were not chosen on."
+RFC = "in Zhang et al. (2022)"
 RETUNED = "Its defaults were tuned again, on other seeds, after a first try oscillated on these."
+REVISED = "It was revised, on other seeds, after its first defaults gave no clear gain on these."
+LESS_SURE = "The gain is from being less sure. Its accuracy is among the further checks."
+LATE = "The harm comes late in training, and val-loss stops before it."
 CLAIMS = [
     Claim("irm", "colored-mnist", published=f"14.0 → 65.6 {FISHR}"),
     Claim("vrex", "colored-mnist", published=f"14.0 → 67.2 {FISHR}"),
     Claim("fishr", "colored-mnist", published=f"14.0 → 69.5 {FISHR}", remark=RETUNED),
-    Claim("clove", "colored-mnist", remark="On some seeds it never leaves the colour."),
-    Claim("sd", "colored-mnist", remark="It passes through the invariant rule while its logits shrink."),
-    Claim("iga", "colored-mnist", remark="Chance is 50, so it drops the colour only in part."),
-    Claim("maml-irm", "colored-mnist"),
+    Claim("clove", "colored-mnist", published=f"27.3 → 63.7 {RFC}", remark=RETUNED, seeds=5),
+    Claim("sd", "colored-mnist", published=f"27.3 → 65.5 {RFC}"),
+    Claim("iga", "colored-mnist", published=f"27.3 → 50.7 {RFC}", remark="It is barely above chance, which is 50."),
+    Claim("maml-irm", "colored-mnist", remark="The ceiling without the colour is 75: it uses the colour in reverse."),
     Claim("irm-games", "colored-mnist", remark="Our players are linear heads on a trunk that follows the colour."),
-    Claim("rfc", "colored-mnist", "iga", remark="IGA on RFC's frozen trunk, beside IGA after its warm-up."),
+    Claim("rfc", "colored-mnist", "iga", f"50.7 → 70.0 {RFC}", "IGA on RFC's frozen trunk."),
     Claim("dann", "mnist-usps", published="75.2 → 77.1 in a transcript of Table 2 of Tzeng et al. (2017)"),
     Claim("pseudo-label", "mnist-usps"),
     Claim("coral", "mnist-usps"),
-    Claim("fixmatch", "mnist-usps", "augmentation"),
-    Claim("noisy-student", "mnist-usps", "augmentation", "97.9 → 98.6 on SVHN in the README of its code"),
-    Claim("masked-pretraining", "mnist-usps"),
     Claim("erm-labels", "mnist-usps"),
+    Claim("fixmatch", "few-labels", "augmentation"),
+    Claim("noisy-student", "few-labels", "augmentation", "97.9 → 98.6 on SVHN in the README of its code"),
+    Claim("masked-pretraining", "few-labels", remark="Its 500 steps of pretraining learn little beyond the pixels."),
     Claim("sista", "noisy-mnist"),
-    *(Claim(name, "rare-groups") for name in ("group-resampling", "group-dro", "dfr", "lisa", "lff")),
-    Claim("jtt", "rare-groups", published="75% of the gap from ERM to group DRO, in its abstract"),
-    Claim("cvar-dro", "rare-groups", remark=AS_ERM),
-    Claim("chi2-dro", "rare-groups", remark=AS_ERM),
-    Claim("importance-weighting", "rare-groups"),
+    *(Claim(name, "rare-groups", seeds=5) for name in ("group-resampling", "group-dro", "dfr", "lisa", "lff")),
+    Claim("jtt", "rare-groups", "erm", "75% of the gap from ERM to group DRO, in its abstract", REVISED, seeds=5),
+    Claim(
+        "importance-weighting",
+        "rare-groups",
+        seeds=5,
+        remark="Its domain classifier has no labels, and these groups differ only in how colour and label are paired.",
+    ),
+    Claim("importance-weighting", "rare-digits", seeds=5),
+    *(Claim(name, "rare-digits-loss", remark=LESS_SURE, seeds=5) for name in ("cvar-dro", "chi2-dro")),
     Claim("divdis", "correlated-mnist"),
-    Claim("divdis", "dominoes"),
-    *(Claim(name, "long-tail") for name in ("class-resampling", "drs", "focal", "ldam")),
-    Claim("git", "long-tail", "drs"),
+    Claim("divdis", "dominoes", remark="With the paper's weights, after other defaults gave 30 on these seeds."),
+    Claim("divdis", "stamped-cifar", published="7.0 → 82.4 on Waterbirds-CC in its paper"),
+    Claim(
+        "divdis",
+        "office-cameras",
+        seeds=5,
+        remark="With about 120 training images, neither head learns the objects alone, and the choice is ERM.",
+    ),
+    Claim("class-resampling", "adult-balanced", seeds=5),
+    *(Claim(name, "long-tail") for name in ("drs", "focal")),
+    Claim("ldam", "long-tail", remark="Every seed gains, but three are too few for so small a gain."),
+    Claim("git", "long-tail", "drs", "42.2 → 50.0 on K49 in its paper"),
     Claim("rsc", "rotated-mnist", published="96.4 → 95.9 at 75° in DomainBed's results: no gain"),
-    Claim("fish", "rotated-mnist"),
+    Claim("fish", "rotated-mnist", seeds=5),
     Claim("ensemble", "rotated-mnist"),
-    *(Claim(name, "rotated-mnist", remark=UNTUNED) for name in ("dann", "pseudo-label", "fishr")),
-    Claim("fishr", "hospitals", remark=UNTUNED),
-    Claim("dann", "hospitals", remark="The share of the ill differs, and DANN aligns the class mixes."),
-    Claim("pseudo-label", "hospitals", remark="The share of the ill differs, which calls for `unweighted`."),
     Claim("wasserstein-dro", "attacked-mnist"),
-    Claim("mmd-dro", "hospitals"),
+    Claim("mmd-dro", "hospitals", remark="Its paper claims nothing for a new domain.", seeds=5),
     Claim("outlier-exposure", "outliers"),
     Claim("delta-uq", "airfoil-gap", "ensemble", remark="The claim is to match an ensemble with one network."),
-    Claim("boosting", "adult"),
-    Claim("linear", "adult", remark="It is a baseline, and claims no gain."),
+    Claim("boosting", "adult", seeds=5),
+    Claim("linear", "adult", remark="It is a baseline, and claims no gain.", seeds=5),
     Claim("auto", "adult", remark="`auto_study.py` measures it under shift."),
 ]
+CHECKS = [
+    *(Claim(name, "rotated-mnist") for name in ("dann", "pseudo-label", "fishr")),
+    Claim("fishr", "hospitals", seeds=5),
+    *(Claim(name, "hospitals", remark=LATE, seeds=5) for name in ("dann", "pseudo-label")),
+    Claim("erm --checkpoint last", "hospitals", seeds=5),
+    *(Claim(f"{name} --checkpoint val-loss", "hospitals", seeds=5) for name in ("dann", "pseudo-label")),
+    *(Claim(name, "rare-digits", seeds=5) for name in ("cvar-dro", "chi2-dro")),
+    Claim("delta-uq", "concrete", "ensemble", remark="No spread can see the ash, which is 0 in every source row."),
+]
+"""Further rows, on problems that a method's defaults or its paper were not made for."""
