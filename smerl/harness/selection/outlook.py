@@ -7,10 +7,10 @@ import numpy as np
 from smerl.harness.selection.refit import fit_classes
 
 QUANTILES = (0.05, 0.5, 0.95)
-PRIOR_MEANS, PRIOR_DEVIATIONS = np.array([(0.85, 0, 0, 0), (0.3, 0.4, 0.7, 0.4)])
+PRIOR_MEANS, PRIOR_DEVIATIONS = np.array([(0.95, 0, 0, 0), (0.35, 0.3, 0.7, 1)])
 """The weights of the four causes in `accuracy_estimate`, in the log-odds that a prediction is right."""
 DRAWS, MOST_ROWS = 2000, 1000
-SUREST = 0.98
+SUREST = 0.995
 """Confidence beyond this is not believed: networks are that sure of many of their mistakes."""
 COVERAGE = 0.9
 
