@@ -1,4 +1,4 @@
-"""`auto` beside scikit-learn's boosting and linear model, with no target label and with 16. Needs SMERL_DATA.
+"""`auto` beside scikit-learn's boosting and linear model, with no target label and with 16. See shifted_data.py.
 
 python benchmarks/tables/auto_study.py [DATA_SET ...] [--seeds 200 201 202 203 204] [--runs FOLDER]
 

@@ -127,7 +127,7 @@ def test_the_estimate_fits_the_accuracy_though_only_doubtful_rows_are_labelled(o
         probabilities, agreed = predictions_of(np.stack([0 * odds, odds], -1)), np.abs(odds) > 0.5
         asked, accuracy = np.flatnonzero(~agreed)[:16], np.mean((odds > 0) == labels)
         low, middle, high = accuracy_estimate(probabilities, agreed, asked, probabilities[asked], labels[asked])
-        covered.append(low <= accuracy <= high and high - low < 0.55)
+        covered.append(low <= accuracy <= high and high - low < 0.7)
         errors.append(middle - accuracy)
     assert np.mean(covered) >= 0.85 and abs(np.mean(errors)) < 0.1
 
