@@ -36,7 +36,7 @@ from smerl.classifiers.evaluation.leakage.related_runs import (
     shares_images,
 )
 from smerl.classifiers.evaluation.leakage.seen_rows import EXPOSURE, check_not_scored, seen_by
-from smerl.classifiers.evaluation.pool import Defaults, candidate_names, check_unspent, members_of
+from smerl.classifiers.evaluation.pool import Defaults, PooledRun, candidate_names, check_unspent, members_of
 from smerl.classifiers.evaluation.refitted import is_refitted
 from smerl.classifiers.evaluation.refitting import can_refit
 from smerl.classifiers.evaluation.stress import StressEvaluation
@@ -314,10 +314,20 @@ class PooledEvaluation(Evaluation):
         self.key = pooled_key(records)
         self.names: list[str] = []
         self.notes = []
-        defaults, trials = Defaults(), []
-        for member in members:
+
+        def opened(member: PooledRun) -> SupervisedEvaluation:
             evaluation = evaluation_of_run(member.folder.path, member.record, config, in_pool=True)
             check_unspent(member, evaluation.heads)
+            return evaluation
+
+        first = opened(members[0])  # it gathers the given rows that any member has learnt from
+        if config.data:  # a snapshot has learnt from the same rows as its run
+            for run in list(map(PooledRun, map(RunFolder, runs), records))[1:]:
+                first.share_rows([opened(run)])
+        defaults, trials = Defaults(), []
+        for member in members:
+            evaluation = first if member is members[0] else opened(member)
+            evaluation.share_rows([first])
             trials.append(evaluation.trials(lambda *_, **__: None))
             self.names += candidate_names(member.record, evaluation.heads)
             defaults.add(member.record, evaluation.heads)

@@ -15,7 +15,7 @@ import smerl
 from smerl import InputError
 from smerl.classifiers.data.inputs import InMemory
 from smerl.classifiers.evaluation.trial import read_trials
-from smerl.classifiers.methods.auto.learners import BoostingLearner, NetworkLearner, trees_of
+from smerl.classifiers.methods.auto.learners import BoostingLearner, LinearLearner, NetworkLearner, trees_of
 from smerl.classifiers.methods.auto.methods import Auto
 from smerl.classifiers.methods.auto.training import Trained, _wary_of_networks
 from smerl.classifiers.training.models.portfolio import DEPTH
@@ -103,6 +103,17 @@ def test_auto_learns_from_its_test_rows_and_is_never_scored_on_what_it_learnt(re
         errors = [row.value for row in rows if row.metric == "error/mae"]
         errors += [1 - row.value for row in rows if row.metric == "accuracy"]
         assert min(errors) > 0.35
+
+
+@pytest.mark.parametrize("runs", [["auto", "linear"], ["linear", "auto"]])
+def test_a_pool_leaves_out_the_test_rows_that_only_auto_has_learnt(runs, monkeypatch):
+    monkeypatch.setattr(Auto, "plan", classmethod(lambda cls, config, task: {"linear": [LinearLearner(task)]}))
+    old, new = shops(100), shops(100, seed=1)
+    for method in runs:
+        train(method, method, data=write_table("old.csv", old), label="label", time="row")
+    overlapping = {name: np.r_[old[name][-10:], new[name]] for name in old}
+    smerl.evaluate(runs, data=overlapping, pool=True, out="results", progress=False)
+    assert "10 of the 110 rows" in Path("results/report.html").read_text(encoding="utf-8")
 
 
 def test_test_rows_that_the_data_names_stay_unlearnt():
