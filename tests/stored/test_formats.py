@@ -90,12 +90,13 @@ def test_a_run_keeps_the_defaults_that_it_began_with_but_not_the_settings_that_w
     task, settings = "smerl/PointGoal-v0", {"out": "old", "envs": 4, "progress": False}
     monkeypatch.setitem(SHARED, task, {"steps": 40, "hidden": (4,), "gamma": 0.5})
     smerl.train("sac", task=task, **settings)
-    monkeypatch.setitem(SHARED, task, {"steps": 400, "hidden": (8,), "gamma": 0.9})
+    monkeypatch.setitem(SHARED, task, {"steps": 400, "hidden": (8,), "gamma": 0.9, "envs": 4})
     assert not main(["train", "sac", "--task", task, "--out", "old", "--envs", "4"])
     assert smerl.load("old").steps == 40
     assert smerl.train("sac", task=task, steps=80, **settings).steps == 80
     record = RunFolder("old").read_record()
     assert (record.config["gamma"], record.variant) == (0.5, "steps=80 envs=4")
+    monkeypatch.setitem(SHARED, task, {"steps": 400, "hidden": (8,), "gamma": 0.9})
     with pytest.raises(InputError, match="envs = 4"):
         smerl.train("sac", task=task, out="old", steps=80)
     with pytest.raises(InputError, match=r"gamma = 0\.5"):

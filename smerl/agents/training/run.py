@@ -65,7 +65,7 @@ class OnlineTraining(TrainingPlan):
             task=task,
             seed=seed,
             config=plain(asdict(self.config)),
-            variant=_variant(self.config, defaults),
+            variant=_variant(self.config, asdict(defaults)),
         )
         reference = getattr(self.config, "reference", None)
         self.reference = None
@@ -85,11 +85,13 @@ class OnlineTraining(TrainingPlan):
         stored, record = folder.read_record(), self.record
         if (stored.method, stored.problem) != (record.method, record.problem):
             return
-        chosen = {*re.findall(r"(\w+)=", stored.variant), "shift_options"}
-        former = differences(class_defaults(stored.method) | stored.config, asdict(self._defaults))
+        named, defaults = set(re.findall(r"(?<!\S)(\w+)=", stored.variant)), asdict(self._defaults)
+        former = differences(class_defaults(stored.method) | stored.config, defaults)
+        defaults |= dict.fromkeys(named - former.keys())  # these have become defaults since, and stay in the variant
+        chosen = named | {"shift_options"}
         former = {name: former[name] for name in self.config.variant_terms(former).keys() & former.keys() - chosen}
         self.config = updated(self.config, {name: former[name] for name in former.keys() - self._given})
-        variant = _variant(self.config, updated(self._defaults, former))
+        variant = _variant(self.config, defaults | former)
         self.record = replace(record, config=plain(asdict(self.config)), variant=variant)
 
     def run(self, folder: RunFolder, device: torch.device, report: Reporter) -> None:
@@ -135,9 +137,9 @@ def _fitted(name: str, config: AgentConfig, defaults: AgentConfig, task: str, fe
     return replace(config, hidden=start.actor.hidden)
 
 
-def _variant(config: AgentConfig, defaults: AgentConfig) -> str:
+def _variant(config: AgentConfig, defaults: Mapping[str, Any]) -> str:
     """The text names no folder, so seeds that each have their own reference or warm start are one variant."""
-    changed = differences(asdict(config), asdict(defaults))
+    changed = differences(asdict(config), defaults)
     if isinstance(changed.get("reference"), str):
         changed["reference"] = "run"
     if config.start_from:
