@@ -16,7 +16,7 @@ from dataclasses import asdict, replace
 from functools import cache, partial
 from itertools import product
 from pathlib import Path
-from statistics import fmean, stdev
+from statistics import fmean
 
 import numpy as np
 import torch
@@ -32,7 +32,7 @@ from smerl.agents.offline.trainer import OfflineTrainer
 from smerl.envs.making import make_env
 from smerl.envs.sweeps import choose_sweeps
 from smerl.harness import Contenders
-from smerl.harness.report.statistics import Estimate, difference, estimate, means_margin
+from smerl.harness.report.statistics import Estimate, difference, means_margin
 from smerl.registry import METHODS
 from smerl.seeds import Use, episode_seeds
 
@@ -52,7 +52,7 @@ CASES = [*product(TRANSITIONS, SINGLE), ("mixed", "iql-mixture"), ("mixed", "off
 PUBLISHED = {"medium": {"td3-bc": 10.7, "iql": 12.5, "cql": 9.2}, "mixed": {"td3-bc": 35.9, "iql": 45.6, "cql": 42.0}}
 """CORL's mean gain over cloning on D4RL's three robots: its last scores on medium logs, and on medium-replay."""
 EPISODES, SHIFTED_EPISODES, BUDGET = 20, 4, 18
-PEER_STEPS = 4000
+PEER_STEPS = 3000
 
 
 class Study:
@@ -140,18 +140,18 @@ class Study:
                     self.save("d3rlpy", [row])
 
     def scores(self, part: str, column: str = "score", **wanted: object) -> dict[int, float]:
-        """Return the mean of the `wanted` rows for each seed that has all of them."""
-        by_seed = defaultdict(list)
+        """Return the mean of the `wanted` rows for each seed."""
+        values = defaultdict(list)
         for row in self.rows(part, **wanted):
-            by_seed[int(row["seed"])].append(float(row[column]))
-        return {seed: fmean(x) for seed, x in by_seed.items() if len(x) == max(map(len, by_seed.values()))}
+            values[int(row["seed"])].append(float(row[column]))
+        return {seed: fmean(x) for seed, x in values.items()}
 
     def methods_table(self) -> list[list[str]]:
         table = [["logs", "method", *BEHAVIOURS, "gain over bc", "published gain"]]
         for logs, method in CASES:
             scores = partial(self.scores, "methods", logs=logs)
-            cells = [estimate(scores(method=method, robot=robot).values()).text(1) for robot in BEHAVIOURS]
             pairs = [(scores(method=method, robot=robot), scores(method="bc", robot=robot)) for robot in BEHAVIOURS]
+            cells = [by_seed(ours) for ours, _ in pairs]
             gain = "" if method == "bc" else pooled_lead(pairs)
             table.append([logs, method, *cells, gain, str(PUBLISHED[logs].get(method, ""))])
         return table
@@ -169,12 +169,18 @@ class Study:
         return table
 
     def d3rlpy_table(self) -> list[list[str]]:
-        table = [["method", "smerl", "its deviation", "d3rlpy", "its deviation", "difference"]]
+        table = [["method", "smerl", "d3rlpy", "difference", "times as fast"]]
         for method in SINGLE[1:]:
-            both = [self.scores("d3rlpy", method=method, library=library) for library in ("smerl", "d3rlpy")]
-            cells = [f"{summary(scores.values()):.1f}" for scores in both for summary in (fmean, stdev)]
-            table.append([method, *cells, difference(*both).text(1)])
+            both = [partial(self.scores, "d3rlpy", method=method, library=name) for name in ("smerl", "d3rlpy")]
+            ours, peer = (scores() for scores in both)
+            speed, peer_speed = (fmean(scores("updates_a_second").values()) for scores in both)
+            lead = difference(ours, peer).text(1)
+            table.append([method, by_seed(ours), by_seed(peer), lead, f"{speed / peer_speed:.1f}"])
         return table
+
+
+def by_seed(scores: dict[int, float]) -> str:
+    return " / ".join(f"{scores[seed]:.0f}" for seed in sorted(scores))
 
 
 def pooled_lead(pairs: list[tuple[dict[int, float], dict[int, float]]]) -> str:
@@ -237,7 +243,7 @@ def main() -> None:
     for seed, part, robot in product(arguments.seeds, arguments.parts, arguments.robots):
         getattr(study, part)(robot, seed)
     for part in parts:
-        if len(study.scores(part, "seed")) > 1 and arguments.robots == list(BEHAVIOURS):
+        if len(study.scores(part, "seed")) > 1 and arguments.robots == list(BEHAVIOURS):  # an interval needs two seeds
             with (arguments.out / f"{part}-table.csv").open("w", newline="", encoding="utf-8") as file:
                 csv.writer(file, lineterminator="\n").writerows(getattr(study, f"{part}_table")())
 

@@ -85,4 +85,4 @@ class CriticConfig(OfflineConfig):
     critic_sees_reward: bool = False
     """Show the critics the previous reward, for a task whose reward depends on something that is not observed."""
     n_step: int = within(1, 1, 100)
-    """Logged rewards in a critic's target. More steady the values, but pull them towards the logged behaviour's."""
+    """How many logged rewards a critic's target sums. More give steadier values, nearer to the logged behaviour's."""

@@ -76,7 +76,7 @@ class Td3Bc(Td3[Td3BcConfig]):
     The actor minimises `-λ Q(s, π(s)) + (π(s) - a)²`, with `λ = α / mean |Q|`.
 
     The paper's α is 2.5; on the built-in robots' logs ours is 6. A higher `--alpha`, a higher `--tau` or many more
-    steps can make the values diverge. The run then warns of it.
+    steps can make the values diverge. The run warns once they exceed what the logged rewards allow.
     """
 
     Config = Td3BcConfig
