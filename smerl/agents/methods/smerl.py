@@ -21,7 +21,7 @@ class SmerlConfig(ConstrainedConfig, BonusConfig):
     gated_discriminator: bool = False
     """Fit the discriminator to the transitions whose gate is open, not to the newest. Every task turns this on."""
     absorbing_bonus: bool = False
-    """Pay a near-optimal episode that terminates the full bonus for ever after. Every task turns this on."""
+    """If R* < 0, pay a near-optimal episode that terminates the full bonus for ever. Every task turns this on."""
 
     task_defaults: ClassVar = {
         # The diagonal is the only fast route, so any detour needs a wide ε.
@@ -66,9 +66,9 @@ class Smerl(Method[SmerlConfig]):
 
     - The discriminator learns from the transitions that earn the bonus. Fitted to others, it makes the bonus negative
       on average, and then it pays to shut the gate. `--no-gated-discriminator` fits it to the newest.
-    - An episode that terminates with the gate open counts as staying in a state that reveals its latent, and earns
-      α · log K for every later step. Otherwise arriving ends the bonus, and latents wait beside the goal.
-      `--no-absorbing-bonus` pays nothing there.
+    - Where R* is negative, ending is what the task wants. An episode that terminates with the gate open then counts as
+      staying in a state that reveals its latent, and earns α · log K for every later step. Otherwise arriving ends the
+      bonus, and latents wait beside the goal. Where R* is positive, an end may be a fall, and earns nothing.
     """
 
     Config = SmerlConfig
@@ -81,7 +81,8 @@ class Smerl(Method[SmerlConfig]):
     def reward(self, batch: NStepBatch) -> Tensor:
         config, bonus = self.config, self.discriminator.bonus(batch)
         gate = self.learner.logged["gate_open"] = self.gate(batch)
-        if config.absorbing_bonus:
+        assert self.reference is not None
+        if config.absorbing_bonus and self.reference.training < 0:
             steps_after = 1 / max(1 - config.gamma, 1 / LONGEST_HORIZON) - batch.weight.sum(0)  # discounted
             for_ever = (batch.discount == 0) * steps_after * math.log(config.latents)
             bonus = torch.cat([bonus[:1] + for_ever, bonus[1:]])

@@ -74,6 +74,9 @@ def test_a_near_optimal_episode_that_terminates_keeps_the_full_bonus_for_ever():
     )
     paid = (method.reward(windows) * windows.weight).sum(0)
     torch.testing.assert_close(paid, 3 * math.log(2) * torch.tensor([1, 0.5, 0, 0]))
+    method.reference = Reference(training=80, evaluation=80)  # an end may now be a fall
+    paid = method.reward(windows._replace(episode_return=torch.full((4,), 80.0)))
+    torch.testing.assert_close(paid, torch.zeros(2, 4))
 
 
 def test_a_gated_discriminator_learns_from_near_optimal_episodes_alone():
