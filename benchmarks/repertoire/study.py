@@ -104,10 +104,7 @@ def train(method: str, task: str, seed: int, folder: Path, spent: dict[str, dict
     if method == "unrehearsed":
         method, settings = "repertoire", {"rehearse": ["none"]}
     elif method == "sac-latent":  # SMERL's control has its steps, though they take less time without a discriminator
-        settings = rival_settings(method, task, cpu_seconds) | {
-            "steps": int(spent["smerl"]["steps"]),
-            "replay_size": default_config(METHODS["smerl"], task).replay_size,
-        }
+        settings = rival_settings(method, task, cpu_seconds) | {"steps": int(spent["smerl"]["steps"])}
     else:
         settings = {} if method == "repertoire" else rival_settings(method, task, cpu_seconds)
     began = time.process_time()

@@ -26,8 +26,8 @@ class SmerlConfig(ConstrainedConfig, BonusConfig):
     task_defaults: ClassVar = {
         # The diagonal is the only fast route, so any detour needs a wide ε.
         "smerl/PointGoal-v0": {"alpha": 2.0, "epsilon": 0.6, "gate_share": 0.6, "validate_every": 8000},
-        # The warm-up's transitions reveal no latent, so the discriminator learns little until they have left memory.
-        "smerl/HalfCheetahGoal-v0": {"alpha": 3.0, "replay_size": 50_000, "validate_every": 10_000},
+        # A shorter replay memory sets these latents further apart, but leaves them brittle under noise and delay.
+        "smerl/HalfCheetahGoal-v0": {"alpha": 3.0, "validate_every": 10_000},
         "smerl/HopperVelocity-v0": {"alpha": 10.0, "validate_every": 30_000},
         "smerl/Walker2dVelocity-v0": {"alpha": 5.0, "validate_every": 30_000},
     }

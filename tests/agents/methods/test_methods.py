@@ -97,7 +97,7 @@ def test_a_gated_discriminator_learns_from_near_optimal_episodes_alone():
 
 
 def test_trained_latents_all_arrive_and_some_pass_a_wall_that_stops_the_policy_they_came_from():
-    config = replace(default_config(METHODS["smerl"], POINT), steps=60_000, envs=32)
+    config = replace(default_config(METHODS["smerl"], POINT), envs=32)
     trainer = METHODS["smerl"].trainer(config, POINT, 0, torch.device("cpu"))
 
     def arrivals(*shifts):
