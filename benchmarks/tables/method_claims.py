@@ -102,6 +102,7 @@ RETUNED = "Its defaults were tuned again, on other seeds, after a first try osci
 REVISED = "It was revised, on other seeds, after its first defaults gave no clear gain on these."
 LESS_SURE = "The gain is from being less sure. Its accuracy is among the further checks."
 LATE = "The harm comes late in training, and val-loss stops before it."
+FEW_SEEDS = "Every seed gains, but three are too few to make it clear."
 CLAIMS = [
     Claim("irm", "colored-mnist", published=f"14.0 → 65.6 {FISHR}"),
     Claim("vrex", "colored-mnist", published=f"14.0 → 67.2 {FISHR}"),
@@ -115,9 +116,9 @@ CLAIMS = [
     Claim("dann", "mnist-usps", published="75.2 → 77.1 in a transcript of Table 2 of Tzeng et al. (2017)"),
     Claim("pseudo-label", "mnist-usps"),
     Claim("coral", "mnist-usps"),
-    Claim("erm-labels", "mnist-usps"),
+    Claim("erm-labels", "mnist-usps", remark=FEW_SEEDS),
     Claim("fixmatch", "few-labels", "augmentation"),
-    Claim("noisy-student", "few-labels", "augmentation", "97.9 → 98.6 on SVHN in the README of its code"),
+    Claim("noisy-student", "few-labels", "augmentation", "97.9 → 98.6 on SVHN in the README of its code", FEW_SEEDS),
     Claim("masked-pretraining", "few-labels", remark="Its 500 steps of pretraining learn little beyond the pixels."),
     Claim("sista", "noisy-mnist"),
     *(Claim(name, "rare-groups", seeds=5) for name in ("group-resampling", "group-dro", "dfr", "lisa", "lff")),
@@ -141,7 +142,7 @@ CLAIMS = [
     ),
     Claim("class-resampling", "adult-balanced", seeds=5),
     *(Claim(name, "long-tail") for name in ("drs", "focal")),
-    Claim("ldam", "long-tail", remark="Every seed gains, but three are too few for so small a gain."),
+    Claim("ldam", "long-tail", remark=FEW_SEEDS),
     Claim("git", "long-tail", "drs", "42.2 → 50.0 on K49 in its paper"),
     Claim("rsc", "rotated-mnist", published="96.4 → 95.9 at 75° in DomainBed's results: no gain"),
     Claim("fish", "rotated-mnist", seeds=5),
