@@ -87,4 +87,7 @@ def test_a_drifting_shift_reaches_each_episode_alike_for_every_candidate(runs):
         return [own for _, own in ResultsFolder(out).read_episodes().values()]
 
     (plain, late), (_, always) = scores("late", start_episode=2), scores("always")
-    assert (late[:, :2] == plain[:, :2]).all() and (late[:, 2] == always[:, 2]).all() and (always != plain).all()
+    # A network's rounding depends on how many other episodes are still running.
+    assert late[:, :2] == pytest.approx(plain[:, :2])
+    assert late[:, 2] == pytest.approx(always[:, 2])
+    assert (abs(always - plain) > 0.01).all()
