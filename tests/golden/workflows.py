@@ -137,8 +137,8 @@ def describe(path):
     if path.suffix == ".safetensors":
         return digest(*(name.encode() + array.tobytes() for name, array in sorted(load_file(path).items())))
     if path.suffix == ".csv" or path.name in ("summary.json", "answers.json"):
-        # The last bit of a calibration error can depend on what ran earlier in the process.
-        return digest(re.sub(rb"\d+\.\d{12,}", lambda number: b"%.10g" % float(number[0]), path.read_bytes()))
+        # The last bits of a loss or a calibration error can depend on what ran earlier in the process.
+        return digest(re.sub(rb"\d+\.\d{12,}", lambda number: b"%.6g" % float(number[0]), path.read_bytes()))
     return None
 
 
