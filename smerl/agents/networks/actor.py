@@ -42,6 +42,14 @@ def draw(output: Tensor, noise: Tensor) -> Draw:
     return Draw(u.tanh_(), terms.sum(-1).sub_(constant), offset, log_std == raw_log_std)
 
 
+def output_gradient(drawn: Draw, dq_da: Tensor, temperature: Tensor) -> tuple[Tensor, Tensor]:
+    """Return the gradients of T log π(a | s) - Q(s, a) by μ and by log σ, for the actions that were `drawn`."""
+    action, _, offset, unclipped = drawn
+    # With the noise fixed, ∂log π/∂u = 2a and ∂log π/∂log σ = -1; also ∂a/∂u = 1 - a².
+    d_u = (temperature + temperature) * action - dq_da * (1 - action * action)
+    return d_u, (d_u * offset).sub_(temperature).mul_(unclipped)
+
+
 def _squashed(output: Tensor, noise: Tensor | None) -> Tensor:
     mean, log_std = output.chunk(2, -1)
     return (mean if noise is None else mean.addcmul(log_std.clamp(*LOG_STD_RANGE).exp(), noise)).tanh()

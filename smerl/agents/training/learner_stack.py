@@ -13,7 +13,7 @@ from torch import Tensor
 
 from smerl.agents.kernels.bindings import MOST_LAYERS, CompiledLearners
 from smerl.agents.kernels.building import kernels_for
-from smerl.agents.networks.actor import ActorStack, draw
+from smerl.agents.networks.actor import ActorStack, draw, output_gradient
 from smerl.agents.training.replay import NStepBatch
 from smerl.learning.draws import draw_for_each
 from smerl.learning.graphs import graphed
@@ -160,19 +160,14 @@ class LearnerStack:
     def update_actor(self, space: _Workspace, noise: Tensor, temperature: Tensor) -> Tensor:
         """Minimise T log π(a | s) - min Q(s, a), with a = tanh u and u = μ + σ·noise; tune T; and return that loss."""
         space.actor.forward()
-        action, log_prob, offset, unclipped = draw(space.policy, noise)
+        action, log_prob, *_ = drawn = draw(space.policy, noise)
         space.action.copy_(action)
         space.critics.forward()
         first_is_lower, second_is_lower = space.twin_d_q
         torch.le(*space.twin_q, out=first_is_lower)
         torch.logical_not(first_is_lower, out=second_is_lower)
-        dq_da = space.action_gradient()
-
-        # With the noise fixed, ∂log π/∂u = 2a and ∂log π/∂log σ = -1; also ∂a/∂u = 1 - a².
-        weight = temperature[..., None]
-        d_u = (weight + weight) * action - dq_da * (1 - action * action)
-        d_log_std = (d_u * offset).sub_(weight).mul_(unclipped)
-        torch.cat([d_u, d_log_std], -1, out=space.d_policy).div_(space.rows)
+        gradients = output_gradient(drawn, space.action_gradient(), temperature[..., None])
+        torch.cat(gradients, -1, out=space.d_policy).div_(space.rows)
         space.actor_backward()
         self.optimisers["actor"].step()
 

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
-from smerl.agents.networks.actor import draw
+from smerl.agents.networks.actor import draw, output_gradient
 from smerl.agents.offline.config import CriticConfig
 from smerl.agents.offline.datasets.dataset import OfflineDataset
 from smerl.agents.offline.method import Batch, WithCritics, min_q
@@ -93,15 +93,13 @@ class Cql(WithCritics[CqlConfig]):
 
     def update_actor(self, state: Tensor, trace: list[Tensor], noise: Tensor) -> None:
         """Minimise T log π(a | s) - min Q(s, a), with a = tanh u and u = μ + σ·noise, and tune T."""
-        action, log_prob, offset, unclipped = draw(trace[-1][0], noise)
+        action, log_prob, *_ = drawn = draw(trace[-1][0], noise)
         q_trace = self.critics.forward(torch.cat([state, action], -1))
         first_is_lower = torch.le(*q_trace[-1])
         d_q = torch.stack([first_is_lower, ~first_is_lower]).float()
         dq_da = self.critics.input_gradient(q_trace, d_q, slice(self.inputs, None))
         temperature = self.log_temperature.exp()
-        d_u = 2 * temperature * action - dq_da * (1 - action * action)
-        d_log_std = (d_u * offset - temperature) * unclipped
-        self.actor.network.backward(trace, torch.cat([d_u, d_log_std], -1)[None] / len(state))
+        self.actor.network.backward(trace, torch.cat(output_gradient(drawn, dq_da, temperature), -1)[None] / len(state))
         self.optimisers["actor"].step()
         tuner = self.optimisers["temperature"]  # it minimises log T · (entropy - target), with a target of -1 a motor
         tuner.gradient.copy_(self.motors - log_prob.mean())
