@@ -135,7 +135,9 @@ class Method(nn.Module, Generic[C]):
     Config: ClassVar[type[TrainConfig]] = TrainConfig
     """The class of the settings, whose fields become flags. By default it is the one in the base class's brackets."""
     tuned: ClassVar[Mapping[str, Mapping[str, Any]]] = {}
-    """By built-in problem, defaults tuned for this method. Variants show them, and a user's penalty voids them all."""
+    """By built-in problem, defaults tuned for this method. Variants show them."""
+    tuned_around: ClassVar[str] = "penalty"
+    """The setting that the `tuned` defaults were chosen for. A user who gives it gets none of them."""
     needs: ClassVar[tuple[Need, ...]] = ()
     """What the data must offer beside labelled rows. A run without it is refused."""
     uses: ClassVar[tuple[Need, ...]] = ()

@@ -130,7 +130,7 @@ class SupervisedTraining(TrainingPlan):
         if self.request.spec.regression:
             defaults = _by_loss(defaults)
         self.notes: list[str] = []
-        sets_penalty = self._config_settings.keys() & {"penalty", "mi_weight"}
+        sets_penalty = method.tuned_around in self._config_settings
         tuned = {} if sets_penalty else method.tuned.get(self.request.builtin or "", {})
         self.config = updated(defaults, {**tuned, **self._config_settings})
         if issubclass(method, PortfolioMethod):

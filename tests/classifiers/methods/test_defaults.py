@@ -20,7 +20,7 @@ def test_tuned_defaults_show_in_the_variant_and_a_penalty_of_ones_own_voids_them
     assert (tuned.config["penalty"], tuned.config["slowdown"], tuned.config["checkpoint"]) == (1e4, 2, "last")
     assert "penalty=10000" in tuned.variant
     assert plan("irm", data="colored-mnist", penalty=5).variant == "penalty=5"
-    assert plan("divdis", data="dominoes").variant == "mi_weight=10 prior_weight=10"
+    assert {"mi_weight=30", "steps=1000"} < set(plan("divdis", data="dominoes").variant.split())
     assert plan("divdis", data="dominoes", mi_weight=3).variant == "mi_weight=3"
     assert plan("irm", data="rotated-mnist").variant == plan("erm", data="colored-mnist").variant == ""
 

@@ -16,6 +16,7 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import mutual_info_score
 
 from smerl.classifiers.method import Batch
+from smerl.classifiers.methods.diversity import divdis
 from smerl.classifiers.methods.diversity.divdis import mutual_information
 from smerl.classifiers.methods.robust.chi2_dro import chi2_risk
 from smerl.classifiers.methods.robust.cvar_dro import cvar
@@ -46,6 +47,23 @@ def test_divdis_adds_its_two_weighted_terms_to_the_source_loss():
     prior = np.mean([entropy(own.mean(0), softmax(source, -1).mean((0, 1))) for own in target])
     expected = np.mean([nll(own, BATCH.y) for own in source]) + 3000 * mi + 7 * prior
     assert method.loss(BATCH).item() == pytest.approx(expected, abs=1e-3)
+
+
+def test_divdis_jitters_source_and_target_alike(monkeypatch):
+    monkeypatch.setattr(divdis, "weakly", lambda x: 2 * x)
+    method = made("divdis", jitter=True, prior_weight=0, batch_size=30)
+    method.draw = lambda _: torch.arange(30)
+    source = np.mean([nll(head, BATCH.y) for head in logits(method.model, 2 * BATCH.x)])
+    mi = mutual_information(method.model(2 * DATA.target[method.target_rows[:30]]).softmax(-1)).item()
+    assert method.loss(BATCH).item() == pytest.approx(source + mi, rel=1e-5)
+    assert method.logged["mutual_information"].item() == pytest.approx(mi, rel=1e-3)
+
+
+def test_divdis_slows_down_for_the_last_quarter():
+    method = made("divdis", steps=100, slowdown=10)
+    assert method.stages() == (75,) and made("divdis", steps=100).stages() == ()
+    for method.step, scale in (74, 1), (75, 0.1):
+        assert method.lr_scale() == scale
 
 
 def test_group_dro_takes_the_exponentiated_step_and_leaves_an_absent_group_alone():

@@ -9,8 +9,18 @@ from torch.nn.functional import nll_loss
 
 from smerl.classifiers.config import TrainConfig
 from smerl.classifiers.method import Batch, Method, Need
+from smerl.classifiers.methods.adaptation.noise import weakly
 from smerl.classifiers.methods.diversity.head_checks import kl_divergence, split_target
 from smerl.settings import within
+
+FOR_PHOTOGRAPHS = {
+    "jitter": True,
+    "slowdown": 10.0,
+    "mi_weight": 30.0,
+    "prior_weight": 10.0,
+    "checkpoint": "last",
+    "steps": 1000,
+}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -21,6 +31,13 @@ class DivDisConfig(TrainConfig):
     """The weight λ₁ of the mutual information between the heads' predictions on the target. The paper has 10."""
     prior_weight: float = within(1.0, 0, 10**6)
     """The weight λ₂ that holds each head's class mix on the target to that on the source. The paper has 10."""
+    jitter: bool = False
+    """Move each image by up to an eighth of its side, so that the heads cannot learn the target's images by heart.
+
+    It leaves tables, and the features of a pretrained encoder, as they are.
+    """
+    slowdown: float | None = within(None, 1, 10**6)
+    """For the last quarter of the steps, divide the learning rate by this. It steadies the heads' class mixes."""
     checkpoint: str = "val-accuracy-mi"
     """The rule that picks the weights to keep. The default is validation accuracy less the mutual information."""
 
@@ -51,12 +68,16 @@ class DivDis(Method[DivDisConfig]):
     penalties. The collapse tests, the plain candidate and the default selector are ours. The paper's selector is
     `active`.
 
-    For a CNN on photographs, try the paper's weights, which are the defaults on `dominoes`.
+    A CNN can learn a few hundred target photographs by heart, and then keeps the shortcut on all others. The default
+    checkpoint rule also gives up a second rule that is right on less than about 75% of the rows. So the defaults on
+    `dominoes` are `--jitter --slowdown 10 --mi-weight 30 --prior-weight 10 --checkpoint last --steps 1000`. Try those
+    on photographs without a pretrained encoder. Jitter is not in the paper.
     """
 
     needs = (Need.TARGET,)
     offers_plain = True
-    tuned = MappingProxyType({"dominoes": {"mi_weight": 10.0, "prior_weight": 10.0}})
+    tuned = MappingProxyType({"dominoes": FOR_PHOTOGRAPHS})
+    tuned_around = "mi_weight"
 
     def setup(self) -> None:
         self.target_rows = split_target(len(self.target_inputs), self.data.train.y.device)[0]
@@ -67,9 +88,17 @@ class DivDis(Method[DivDisConfig]):
     def size(self) -> tuple[int, int]:
         return 1, self.config.heads
 
+    def stages(self) -> tuple[int, ...]:
+        return (3 * self.total // 4,) if self.config.slowdown else ()
+
+    def lr_scale(self) -> float:
+        return 1 / self.config.slowdown if self.config.slowdown and self.step >= self.stages()[0] else 1.0
+
     def loss(self, batch: Batch) -> Tensor:
         both = torch.cat([batch.x, self.target_batch()])
-        log_source, log_target = self.model(both).log_softmax(-1).split([len(batch.index), self.config.batch_size], 1)
+        member = self.member
+        logits = member.logits(member.trunk(weakly(member.stem(both)))) if self.config.jitter else self.model(both)
+        log_source, log_target = logits.log_softmax(-1).split([len(batch.index), self.config.batch_size], 1)
         source_loss = nll_loss(log_source.flatten(0, 1), batch.y.repeat(self.config.heads))
         target = log_target.exp()
         mi = mutual_information(target)
