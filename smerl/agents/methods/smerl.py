@@ -9,7 +9,7 @@ from torch import Tensor
 
 from smerl.agents.config import BonusConfig, ConstrainedConfig
 from smerl.agents.method import Method
-from smerl.agents.training.history import LONGEST_HORIZON
+from smerl.agents.training.history import horizon
 from smerl.agents.training.replay import NStepBatch, Replay
 from smerl.settings import within
 
@@ -83,7 +83,7 @@ class Smerl(Method[SmerlConfig]):
         gate = self.learner.logged["gate_open"] = self.gate(batch)
         assert self.reference is not None
         if config.absorbing_bonus and self.reference.training < 0:
-            steps_after = 1 / max(1 - config.gamma, 1 / LONGEST_HORIZON) - batch.weight.sum(0)  # discounted
+            steps_after = horizon(config.gamma) - batch.weight.sum(0)  # discounted
             for_ever = (batch.discount == 0) * steps_after * math.log(config.latents)
             bonus = torch.cat([bonus[:1] + for_ever, bonus[1:]])
         return batch.reward + config.alpha * gate * bonus

@@ -77,6 +77,10 @@ class Actor:
     def inputs(self, observation: Tensor, latent: Tensor) -> Tensor:
         return torch.cat([self.codes.index_select(0, latent), self.normaliser(observation)], -1)
 
+    def observed(self, state: Tensor) -> Tensor:
+        """Return the actor's inputs from each `state` of the critics, who may see more."""
+        return state[:, : self.latents + self.features]
+
     def act(self, observation: Tensor, latent: Tensor, noise: Tensor | None = None) -> Tensor:
         """Return actions in [-1, 1]. Without `noise`, they are the squashed mean."""
         return _squashed(self.network(self.inputs(observation, latent))[0], noise)

@@ -96,10 +96,6 @@ class OfflineMethod(Generic[C]):
         """Return the state in each of these `rows` of the logs."""
         return self.actor.inputs(self.logs.observations.index_select(0, rows), latent)
 
-    def observed(self, state: Tensor) -> Tensor:
-        """Return the columns of each `state` that the actor sees."""
-        return state[:, : self.actor.latents + self.actor.features]
-
     def sample(self, count: int) -> Batch:
         logs = self.logs
         rows, episodes = logs.draw(count, self.generator)
@@ -141,7 +137,7 @@ class OfflineMethod(Generic[C]):
         return None
 
     def action(self, state: Tensor, network: Mlp | None = None) -> Tensor:
-        return (network or self.actor.network)(self.observed(state))[0, :, : self.motors].tanh()
+        return (network or self.actor.network)(self.actor.observed(state))[0, :, : self.motors].tanh()
 
     def step_actor(self, trace: list[Tensor], action: Tensor, d_action: Tensor) -> None:
         """Descend a loss, given its gradient with respect to `action`, the tanh of the mean in `trace`."""
@@ -151,7 +147,7 @@ class OfflineMethod(Generic[C]):
 
     def imitate(self, state: Tensor, logged: Tensor, weight: Tensor | float = 1.0) -> None:
         """Minimise the mean of weight · ‖π(s) - a‖²."""
-        trace = self.actor.network.forward(self.observed(state))
+        trace = self.actor.network.forward(self.actor.observed(state))
         action = trace[-1][0, :, : self.motors].tanh()
         error = action - logged
         self.step_actor(trace, action, error * (weight * (2 / len(state))))

@@ -54,6 +54,11 @@ TOO_LARGE, TOO_SMALL = 100.0, 0.01
 LONGEST_HORIZON = 1000
 
 
+def horizon(gamma: float) -> float:
+    """Return the discounted number of all future steps, which stays finite without a discount."""
+    return 1 / max(1 - gamma, 1 / LONGEST_HORIZON)
+
+
 def scale_for(root_mean_square: float, largest: float, scale: float = 1.0) -> float:
     """Return `scale` if networks can learn from rewards times it, or else the factor that gives them a size of 1."""
     if root_mean_square * scale > TOO_LARGE or 0 < largest * scale < TOO_SMALL:
@@ -92,7 +97,7 @@ class RewardRange:
 
     def worst_value(self, gamma: float) -> float:
         """Return a discounted return that no way of going on falls below."""
-        return self.lowest / max(1 - gamma, 1 / LONGEST_HORIZON) + self.lowest_final
+        return self.lowest * horizon(gamma) + self.lowest_final
 
     @property
     def is_mostly_offset(self) -> bool:

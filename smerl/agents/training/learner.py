@@ -81,7 +81,7 @@ class Learner:
 
     def sample(self, state: Tensor, noise: Tensor) -> tuple[Tensor, Tensor]:
         """Return a = tanh(μ + σ·noise) in each `state`, and log π(a | s), in a form that autograd can follow."""
-        mean, log_std = self.actor.network(self.observed(state))[0].chunk(2, -1)
+        mean, log_std = self.actor.network(self.actor.observed(state))[0].chunk(2, -1)
         log_std = log_std.clamp(*LOG_STD_RANGE)
         u = mean + log_std.exp() * noise
         log_gaussian = -0.5 * (noise.square() + math.log(2 * math.pi)) - log_std
@@ -96,10 +96,6 @@ class Learner:
             privileged = self.privileged_normaliser.mean.expand(len(hint), -1)
         unobserved = self.privileged_normaliser(privileged[:, : self.privileged])
         return torch.cat([self.actor.inputs(observation, latent), hint, unobserved], -1)
-
-    def observed(self, state: Tensor) -> Tensor:
-        """Return the columns of each `state` that the actor sees."""
-        return state[:, : self.actor.latents + self.actor.features]
 
     def actor_turns(self, updates_done: int, count: int) -> tuple[bool, ...]:
         """Return whether the actor takes part in each of the `count` updates that follow `updates_done`."""
@@ -157,7 +153,7 @@ class AutogradLearner(Learner):
 
     def soft_value(self, state: Tensor, noise: Tensor) -> Tensor:
         """Return V(s) = min Q_target(s, a) - T log π(a | s), with a ~ π."""
-        drawn = draw(self.actor.network(self.observed(state))[0], noise)
+        drawn = draw(self.actor.network(self.actor.observed(state))[0], noise)
         first, second = self.targets(torch.cat([state, drawn.action], -1))[..., 0]
         return torch.minimum(first, second).addcmul_(self.temperature, drawn.log_prob, value=-1)
 

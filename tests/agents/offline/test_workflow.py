@@ -142,6 +142,7 @@ def test_a_robots_logs_have_its_defaults_in_python_and_on_the_command_line_and_e
     assert record.variant == "logs=a steps=2"
     assert plan("td3-bc", data="a.hdf5", task=cheetah, steps=2).config == record.config
     assert plan("td3-bc", data="a.hdf5").config["alpha"] == 2.5
+    assert plan("td3-bc", data="a.hdf5", task="smerl/Walker2dVelocity-v0").config["alpha"] == 0.5
 
     with monkeypatch.context() as earlier:
         earlier.delitem(REVISIONS, "bc")

@@ -62,7 +62,7 @@ class Cql(WithCritics[CqlConfig]):
 
     def update(self, batch: Batch, number: int, *drawn: Tensor) -> None:
         noise, uniform, offsets = drawn or self.draw_noise(len(batch.action))
-        trace = self.actor.network.forward(self.observed(batch.state))
+        trace = self.actor.network.forward(self.actor.observed(batch.state))
         self.update_critics(batch, trace[-1], uniform, noise[:-1], offsets)
         self.update_actor(batch.state, trace, noise[-1])
 
@@ -70,7 +70,7 @@ class Cql(WithCritics[CqlConfig]):
         config, critics = self.config, self.critics
         count, size, _ = uniform.shape
         here = draw(policy.expand(count, -1, -1), noise[:count])
-        there = draw(self.actor.network(self.observed(batch.next_state)).expand(count + 1, -1, -1), noise[count:])
+        there = draw(self.actor.network(self.actor.observed(batch.next_state)).expand(count + 1, -1, -1), noise[count:])
         next_value = min_q(self.targets, batch.next_state, there.action[-1])  # the extra draw
         target = batch.reward.addcmul(batch.alive, next_value, value=config.gamma)
 

@@ -59,7 +59,7 @@ class Td3(WithCritics[C]):
             self.target_actor.parameters.lerp_(self.actor.network.parameters, config.tau)
 
     def update_actor(self, batch: Batch) -> None:
-        trace = self.actor.network.forward(self.observed(batch.state))
+        trace = self.actor.network.forward(self.actor.observed(batch.state))
         action = trace[-1][0, :, : self.motors].tanh()
         first = self.critics.first()
         q_trace = first.forward(torch.cat([batch.state, action], -1))
@@ -75,8 +75,9 @@ class Td3Bc(Td3[Td3BcConfig]):
 
     The actor minimises `-λ Q(s, π(s)) + (π(s) - a)²`, with `λ = α / mean |Q|`.
 
-    The paper's α is 2.5; on the built-in robots' logs ours is 6. A higher `--alpha`, a higher `--tau` or many more
-    steps can make the values diverge. The run warns once they exceed what the logged rewards allow.
+    The paper's α is 2.5. Ours is 6 on the logs of the cheetah and Hopper, and 0.5 on Walker's, so try several with
+    `--over alpha=0.5,2.5,6` and select among them. A higher `--alpha`, a higher `--tau` or many more steps can make the
+    values diverge. The run warns once they exceed what the logged rewards allow.
     """
 
     Config = Td3BcConfig
