@@ -117,6 +117,11 @@ class AgentConfig(FineTuning, TrainingShifts, ReplaySettings, SacSettings, Agent
         """The number of candidates that the run offers."""
         return self.actor_latents
 
+    @property
+    def is_scheduled(self) -> bool:
+        """Whether what happens at a step depends on the number of all steps, as the length of a warm-up does."""
+        return False
+
     def method_shifts(self) -> list[Shift]:
         """Return the shifts that the method itself puts on the robots that gather experience, and on no others."""
         return []
@@ -142,6 +147,10 @@ class LatentConfig(AgentConfig):
     @property
     def actor_latents(self) -> int:
         return self.latents
+
+    @property
+    def is_scheduled(self) -> bool:
+        return True
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -29,7 +29,8 @@ def upgrade_record(content: dict[str, Any]) -> dict[str, Any]:
         kind, task = Kind.OFFLINE, data["task"]
     else:
         kind, task = Kind.GENERATOR if "generative" in data else Kind.SUPERVISED, None
-    fingerprints = revision_fingerprints(content["method"], first=True) | content.get("fingerprints", {})
+    revision = revision_fingerprints(content["method"], "" if data else content["problem"], first=True)
+    fingerprints = revision | content.get("fingerprints", {})
     return {"kind": kind, "task": task, "data": data} | content | {"fingerprints": fingerprints}
 
 

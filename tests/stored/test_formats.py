@@ -19,6 +19,7 @@ from smerl.harness.results import read_results
 from smerl.runs.files import read_arrays
 from smerl.runs.fit import resume
 from smerl.runs.folder import RunFolder
+from smerl.runs.revisions import REVISIONS, TASK_REVISIONS
 
 
 @pytest.fixture(autouse=True)
@@ -84,6 +85,20 @@ def test_format_1_generators_draw_as_they_did():
 def test_a_format_1_long_tailed_run_keeps_its_cosines_and_its_measures():
     assert smerl.load("ldam").predict_proba(strokes()[0][-1:])[0] == pytest.approx([0, 0.026, 0.974], abs=1e-3)
     assert metric(smerl.evaluate("ldam", out="by-size", progress=False), "by_size/84/nuisance_kl")
+
+
+@pytest.mark.parametrize(("method", "task"), [("rarl", "smerl/PointGoal-v0"), ("sac", "smerl/HopperVelocity-v0")])
+def test_a_run_from_before_its_defaults_changed_continues_but_is_no_seed_of_todays_method(method, task, monkeypatch):
+    settings = {"task": task, "envs": 4, "hidden": (4,), "progress": False}
+    with monkeypatch.context() as earlier:
+        earlier.delitem(REVISIONS, "rarl")
+        earlier.delitem(TASK_REVISIONS, "smerl/HopperVelocity-v0")
+        smerl.train(method, out="old", steps=40, **settings)
+    smerl.train(method, out="new", steps=40, seed=1, **settings)
+    with pytest.raises(InputError, match=f"different versions of {method}"):
+        smerl.evaluate(["old", "new"], out="both", progress=False)
+    assert smerl.train(method, out="old", steps=80, **settings).steps == 80
+    assert RunFolder("old").read_record().fingerprints["method"] == "revision 1"
 
 
 def test_a_run_keeps_the_defaults_that_it_began_with_but_not_the_settings_that_were_left_out(monkeypatch):

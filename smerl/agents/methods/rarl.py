@@ -1,7 +1,7 @@
 """RARL: max over π of min over ν of the return, where the adversary ν puts bounded forces on the robot."""
 
 from dataclasses import dataclass, replace
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import numpy as np
 import torch
@@ -21,6 +21,8 @@ from smerl.settings import within
 class RarlConfig(AgentConfig):
     force: float = within(5.0, 0, 10**6)
     """The adversary's largest force on each body along each axis, in newtons."""
+    calm_share: float = within(0.0, 0, 0.5)
+    """The share of the steps before the adversary starts. Its force then grows for as long. Every task sets this."""
     bodies: tuple[str, ...] = ()
     """The bodies that the adversary pushes, by name. With none, the torso, or a fixed-base arm's hand."""
     axes: str = "xyz"
@@ -37,6 +39,14 @@ class RarlConfig(AgentConfig):
         "smerl/Walker2dVelocity-v0": {"axes": "xz", "bodies": ("foot", "foot_left")},
     }
 
+    @classmethod
+    def adapt_defaults(cls, shared: dict[str, Any]) -> dict[str, Any]:
+        return shared | {"calm_share": 0.3}
+
+    @property
+    def is_scheduled(self) -> bool:
+        return self.calm_share > 0
+
     def __post_init__(self) -> None:
         super().__post_init__()
         if not self.axes or sorted(self.axes) != sorted(set(self.axes) & set("xyz")):
@@ -50,10 +60,12 @@ class Rarl(Method[RarlConfig]):
     """Robust adversarial RL (Pinto et al., 2017): SAC against a learned adversary that pushes the robot.
 
     It needs a MuJoCo task. The adversary sees the robot's observation and receives -r. It pushes only in training. Its
-    turns count towards `--steps`, so by default the robot gets 80% of SAC's updates. No default is tuned.
+    turns count towards `--steps`, so by default the robot gets 86% of SAC's updates. The default force suits robots of
+    10 to 30 kg. At 25 N the cheetah loses its gait, and at 30 N the built-in quadruped ends less robust than with SAC.
 
-    **Departure from the paper.** It trains both players on-policy. Ours are SAC learners that share one replay memory,
-    so each also learns from earlier versions of the other.
+    **Departures from the paper.** It trains both players on-policy. Ours are SAC learners that share one replay memory,
+    so each also learns from earlier versions of the other. Our adversary starts late, because a robot that is dragged
+    about before it can move may never learn to. So a run that was given more steps afterwards is labelled `extended`.
     """
 
     Config = RarlConfig
@@ -65,6 +77,8 @@ class Rarl(Method[RarlConfig]):
         self.adversary = Sac(untrained, features, self.disturbances, generator)
         self.adversary.actor.normaliser = self.actor.normaliser
         self.adversary.learner.reward_normaliser = self.learner.reward_normaliser
+        self.strength = torch.tensor(float(not config.calm_share), device="cpu")
+        """The share of its largest force that the adversary has now."""
 
     def explore(self, observation: Tensor, latent: Tensor, noise: Tensor) -> Tensor:
         robot_noise, adversary_noise = noise.split([self.actor.motors, self.disturbances], -1)
@@ -73,7 +87,8 @@ class Rarl(Method[RarlConfig]):
 
     def disturb(self, envs: VectorEnv, actions: np.ndarray) -> None:
         axes = np.eye(3)[["xyz".index(axis) for axis in self.config.axes]]
-        set_forces(envs, self.config.force * actions.reshape(len(actions), -1, len(axes)) @ axes)
+        force = self.config.force * self.strength.item()
+        set_forces(envs, force * actions.reshape(len(actions), -1, len(axes)) @ axes)
 
     def update(self, replay: Replay, count: int, updates_done: int) -> None:
         """To each player, the other is part of the world."""
@@ -82,7 +97,10 @@ class Rarl(Method[RarlConfig]):
         commands, forces = batch.action.split([self.actor.motors, self.disturbances], -1)
         batch = batch._replace(action=commands)
         reward = self.reward(batch)
-        if updates_done / config.updates_per_step % (config.robot_turn + config.adversary_turn) < config.robot_turn:
+        calm_steps = config.calm_share * config.steps
+        played = max(0, updates_done / config.updates_per_step - calm_steps)
+        self.strength.fill_(min(1, played / calm_steps) if calm_steps else 1)
+        if played % (config.robot_turn + config.adversary_turn) < config.robot_turn:
             self.learner.learn(batch, reward, updates_done)
         else:
             self.adversary.learner.learn(batch._replace(action=forces), -reward, updates_done)
@@ -93,4 +111,5 @@ class Rarl(Method[RarlConfig]):
         self.adversary.rescale_values(factor)
 
     def tensors(self) -> dict[str, Tensor]:
-        return super().tensors() | {f"adversary.{name}": x for name, x in self.adversary.tensors().items()}
+        tensors = super().tensors() | {f"adversary.{name}": x for name, x in self.adversary.tensors().items()}
+        return tensors | ({"strength": self.strength} if self.config.calm_share else {})

@@ -32,6 +32,7 @@ from smerl.runs.fit import fit
 from smerl.runs.folder import RunFolder
 from smerl.runs.monitor import Reporter
 from smerl.runs.record import POLICY_KINDS, Kind, RunRecord
+from smerl.runs.revisions import revision_fingerprints
 from smerl.runs.variants import class_defaults, differences, variant_text
 from smerl.settings import updated
 
@@ -45,7 +46,7 @@ class OnlineTraining(TrainingPlan):
     """A checked request to train `method`, which the user calls `name`, on `task`."""
 
     def __init__(self, name: str, method: type[Method], task: str, seed: int, settings: Mapping[str, Any]) -> None:
-        fingerprints = {"task": task_fingerprint(task)}
+        fingerprints = {"task": task_fingerprint(task)} | revision_fingerprints(name, task)
         features = _check_task(task, fingerprints["task"])
         defaults = default_config(method, task)
         settings = dict(settings)
@@ -92,7 +93,10 @@ class OnlineTraining(TrainingPlan):
         former = {name: former[name] for name in self.config.variant_terms(former).keys() & former.keys() - chosen}
         self.config = updated(self.config, {name: former[name] for name in former.keys() - self._given})
         variant = _variant(self.config, defaults | former)
-        self.record = replace(record, config=plain(asdict(self.config)), variant=variant)
+        # With its defaults, it keeps its revision. A user's method has none, but a fingerprint of its code.
+        kept = {name: stored.fingerprints[name] for name in revision_fingerprints(record.method, record.problem)}
+        fingerprints = record.fingerprints | kept
+        self.record = replace(record, config=plain(asdict(self.config)), variant=variant, fingerprints=fingerprints)
 
     def run(self, folder: RunFolder, device: torch.device, report: Reporter) -> None:
         record, config = self.record, self.config

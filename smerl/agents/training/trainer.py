@@ -262,9 +262,10 @@ class OnlineTrainer(PolicyTrainer):
         self.state = OnlineTrainerState(**notes["course"])
         if self.config.steps < notes["steps"] and self.step - self.config.steps >= self.config.envs:
             raise cannot_be_cut(self.step)
-        if isinstance(self.config, LatentConfig) and notes["steps"] != self.config.steps:
-            self.state.extended = True  # the length of the warm-up depends on the steps
-            if self.state.warmup_cut and self.step < self.config.warmup * self.config.steps:
+        if self.config.is_scheduled and notes["steps"] != self.config.steps:
+            self.state.extended = True
+            warmup_steps = self.config.warmup * self.config.steps if isinstance(self.config, LatentConfig) else 0
+            if self.state.warmup_cut and self.step < warmup_steps:
                 notes = notes | {"parted": False, "feasible_at": None}  # there is now time to finish the warm-up
         self.members[0].restore(arrays, notes, self.step)
 

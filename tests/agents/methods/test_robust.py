@@ -60,6 +60,32 @@ def test_the_adversarys_action_is_a_force_in_newtons_on_its_bodies():
     assert not np.allclose(*replayed(trainer, 0, []), atol=1e-2)
 
 
+def test_the_adversary_waits_for_its_share_of_the_steps_and_then_grows_for_as_long():
+    settings = {"steps": 100, "calm_share": 0.2, "random_steps": 0, "updates_per_step": 1.0, "n_step": 1}
+    trainer = trainer_of("rarl", CHEETAH, force=40.0, axes="x", batch_size=4, **settings)
+    trainer.method.explore = lambda *_: torch.tensor([[0.0] * 6 + [1]] * 2)
+    forces = []
+    for _ in range(25):
+        trainer.advance()
+        forces.append(trainer.collector.envs.active.states[0][0, 0, 0])
+    # A round is two steps, and its force follows from the updates before the last round's.
+    assert forces == pytest.approx([0] * 12 + list(range(4, 41, 4)) + [40] * 3)
+
+
+def test_a_run_with_a_late_adversary_resumes_exactly_and_is_marked_when_extended():
+    settings = {"calm_share": 0.2, "random_steps": 0, "updates_per_step": 1.0, "n_step": 1, "batch_size": 4}
+    whole, resumed, longer = (trainer_of("rarl", POINT, steps=steps, **settings) for steps in (100, 100, 200))
+    for _ in range(15):
+        whole.advance()
+    for trainer in resumed, longer:
+        trainer.restore(*whole.checkpoint())
+    assert (resumed.state.extended, longer.state.extended) == (False, True)
+    for trainer in whole, resumed:
+        trainer.advance()
+    assert resumed.replay.reached(0, 16).equal(whole.replay.reached(0, 16))
+    assert plan("rarl", task="InvertedPendulum-v5").config["calm_share"] == 0.3
+
+
 def test_each_robot_lives_with_a_friction_and_a_mass_of_its_own():
     trainer = trainer_of("domain-randomization", CHEETAH, friction=(0.1, 0.3), mass=(2, 3))
     for _ in range(8):
