@@ -51,7 +51,7 @@ class DominoConfig(ConstrainedConfig, DiversityConfig):
 
 
 class Domino(Method[DominoConfig]):
-    """Diversity maintaining near optimality (Zahavy et al., 2023): mean features far apart, at a price per latent.
+    """Diversity maintaining near optimality (Zahavy et al., 2023): mean features far apart. We measured no clear gain.
 
     Latent 0 maximises the task reward r, and latent i maximises
 
@@ -61,7 +61,8 @@ class Domino(Method[DominoConfig]):
     distance d. The factor with ℓ₀ is left out unless `--target-distance` is set. The multiplier μᵢ descends `σ(μᵢ) ·
     (vᵢ - (v₀ - ε|v₀|))`, where vᵢ is latent i's running mean return. So a latent below the threshold turns to the task,
     and one above it to diversity. The warm-up, the reference and the checks are those of `smerl`. With a short warm-up,
-    most latents never learn the task. Nothing is tuned on Hopper or Walker.
+    most latents never learn the task. Nothing is tuned on Hopper or Walker. On the cheetah, the latents change their
+    posture but keep the warm-up's gait, and do no better under shift than those of `sac-latent`.
 
     **Departures from the paper.** The formulas were checked against the DOMiNO baseline in the repository
     adaptive-intelligent-robotics/QDAC.

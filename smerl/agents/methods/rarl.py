@@ -57,7 +57,7 @@ class RarlConfig(AgentConfig):
 
 
 class Rarl(Method[RarlConfig]):
-    """Robust adversarial RL (Pinto et al., 2017): SAC against a learned adversary that pushes the robot.
+    """Robust adversarial RL (Pinto et al., 2017): SAC against an adversary that pushes. We measured no clear gain.
 
     It needs a MuJoCo task. The adversary sees the robot's observation and receives -r. It pushes only in training. Its
     turns count towards `--steps`, so by default the robot gets 86% of SAC's updates. The default force suits robots of

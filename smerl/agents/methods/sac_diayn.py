@@ -1,6 +1,7 @@
 """SAC+DIAYN: r + α · (log q(z | s′) - log p(z))."""
 
 from dataclasses import dataclass
+from typing import ClassVar
 
 from torch import Tensor
 
@@ -14,6 +15,9 @@ from smerl.settings import within
 class SacDiaynConfig(BonusConfig):
     alpha: float = within(0.5, 0, 10**6)
     """The weight of the diversity bonus."""
+
+    # A step beside the goal costs 0.5. Were the bonus of α · log 5 larger, latents would wait there and never arrive.
+    task_defaults: ClassVar = {task: {"alpha": 0.25} for task in ("smerl/PointGoal-v0", "smerl/HalfCheetahGoal-v0")}
 
 
 class SacDiayn(Method[SacDiaynConfig]):

@@ -18,9 +18,10 @@ class FishConfig(WarmupConfig):
 
 
 class Fish(ByDomain[FishConfig]):
-    """Gradient matching (Shi et al., 2022): a first-order way to raise the inner product of the domains' gradients.
+    """Gradient matching (Shi et al., 2022): make the domains' gradients agree. We measured no clear gain.
 
-    It takes a step on each domain, and then goes part of the way back. Our inner steps are AdamW's.
+    It raises their inner product to first order: it takes a step on each domain, and then goes part of the way back.
+    Our inner steps are AdamW's.
     """
 
     def update(self, batch: Batch, optimiser: Optimizer) -> Tensor:
