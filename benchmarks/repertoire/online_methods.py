@@ -108,8 +108,8 @@ def table_row(claim: Claim, out: Path) -> list[object]:
     ours, baseline, *unshifted = (returns(claim, run, x, out) for x in (claim.shifts, (UNSHIFTED,)) for run in runs)
     figures = ["", "not measured", "", "", "", ""]
     if seeds := ours.keys() & baseline.keys():
-        gain, unshifted_gain = (estimate(a[seed] - b[seed] for seed in seeds) for a, b in ((ours, baseline), unshifted))
-        means = [estimate(scores[seed] for seed in seeds).text(0) for scores in (baseline, ours)]
+        gain, unshifted_gain = (estimate([a[x] - b[x] for x in seeds]) for a, b in ((ours, baseline), unshifted))
+        means = [estimate([scores[seed] for seed in seeds]).text(0) for scores in (baseline, ours)]
         is_clear = gain.margin is not None and gain.mean > gain.margin
         figures = [*means, gain.text(0), "yes" if is_clear else "no", str(len(seeds)), unshifted_gain.text(0)]
     return [claim.method, claim.robot, " ".join(claim.shifts), claim.baseline, *figures, claim.remark]

@@ -102,7 +102,12 @@ RETUNED = "Its defaults were tuned again, on other seeds, after a first try osci
 REVISED = "It was revised, on other seeds, after its first defaults gave no clear gain on these."
 LESS_SURE = "The gain is from being less sure. Its accuracy is among the further checks."
 LATE = "The harm comes late in training, and val-loss stops before it."
-FEW_SEEDS = "Every seed gains, but three are too few to make it clear."
+MORE_SEEDS = "Five seeds were added after the first three left it unclear."
+NO_BEST_RESPONSE = "The colour helps in both training domains, so neither of our linear players gains by dropping it."
+SMALL_TRUNK = (
+    "This small trunk learns little beyond the pixels. On other labelled images, a deeper decoder, a linear probe first "
+    "and five times the pretraining gained at most 1.2 points."
+)
 CLAIMS = [
     Claim("irm", "colored-mnist", published=f"14.0 → 65.6 {FISHR}"),
     Claim("vrex", "colored-mnist", published=f"14.0 → 67.2 {FISHR}"),
@@ -111,15 +116,15 @@ CLAIMS = [
     Claim("sd", "colored-mnist", published=f"27.3 → 65.5 {RFC}"),
     Claim("iga", "colored-mnist", published=f"27.3 → 50.7 {RFC}", remark="It is barely above chance, which is 50."),
     Claim("maml-irm", "colored-mnist", remark="The ceiling without the colour is 75: it uses the colour in reverse."),
-    Claim("irm-games", "colored-mnist", remark="Our players are linear heads on a trunk that follows the colour."),
+    Claim("irm-games", "colored-mnist", remark=NO_BEST_RESPONSE),
     Claim("rfc", "colored-mnist", "iga", f"50.7 → 70.0 {RFC}", "IGA on RFC's frozen trunk."),
     Claim("dann", "mnist-usps", published="75.2 → 77.1 in a transcript of Table 2 of Tzeng et al. (2017)"),
     Claim("pseudo-label", "mnist-usps"),
     Claim("coral", "mnist-usps"),
-    Claim("erm-labels", "mnist-usps", remark=FEW_SEEDS),
+    Claim("erm-labels", "mnist-usps", remark=MORE_SEEDS, seeds=8),
     Claim("fixmatch", "few-labels", "augmentation"),
-    Claim("noisy-student", "few-labels", "augmentation", "97.9 → 98.6 on SVHN in the README of its code", FEW_SEEDS),
-    Claim("masked-pretraining", "few-labels", remark="Its 500 steps of pretraining learn little beyond the pixels."),
+    Claim("noisy-student", "few-labels", "augmentation", "97.9 → 98.6 on SVHN in its code's README", MORE_SEEDS, 8),
+    Claim("masked-pretraining", "few-labels", remark=SMALL_TRUNK),
     Claim("sista", "noisy-mnist"),
     *(Claim(name, "rare-groups", seeds=5) for name in ("group-resampling", "group-dro", "dfr", "lisa", "lff")),
     Claim("jtt", "rare-groups", "erm", "75% of the gap from ERM to group DRO, in its abstract", REVISED, seeds=5),
@@ -132,7 +137,9 @@ CLAIMS = [
     Claim("importance-weighting", "rare-digits", seeds=5),
     *(Claim(name, "rare-digits-loss", remark=LESS_SURE, seeds=5) for name in ("cvar-dro", "chi2-dro")),
     Claim("divdis", "correlated-mnist"),
-    Claim("divdis", "dominoes", remark="With the paper's weights, after other defaults gave 30 on these seeds."),
+    Claim(
+        "divdis", "dominoes", remark="With the paper's weights, after other defaults gave 30 on these seeds.", seeds=5
+    ),
     Claim("divdis", "stamped-cifar", published="7.0 → 82.4 on Waterbirds-CC in its paper"),
     Claim(
         "divdis",
@@ -142,8 +149,8 @@ CLAIMS = [
     ),
     Claim("class-resampling", "adult-balanced", seeds=5),
     *(Claim(name, "long-tail") for name in ("drs", "focal")),
-    Claim("ldam", "long-tail", remark=FEW_SEEDS),
-    Claim("git", "long-tail", "drs", "42.2 → 50.0 on K49 in its paper"),
+    Claim("ldam", "long-tail", remark=MORE_SEEDS, seeds=8),
+    Claim("git", "long-tail", "drs", "42.2 → 50.0 on K49 in its paper", MORE_SEEDS, seeds=8),
     Claim("rsc", "rotated-mnist", published="96.4 → 95.9 at 75° in DomainBed's results: no gain"),
     Claim("fish", "rotated-mnist", seeds=5),
     Claim("ensemble", "rotated-mnist"),

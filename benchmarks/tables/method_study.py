@@ -27,7 +27,7 @@ from smerl.runs.revisions import REVISIONS
 from smerl.runs.variants import is_off
 
 FOLDER = Path(__file__).parents[1] / "results" / "methods"
-COLUMNS = ["problem", "run", "version", "seed", "score", "without_labels", "unshifted_accuracy", "cpu_seconds"]
+COLUMNS = ["problem", "run", "version", "seed", "score", "without_labels", "unshifted_accuracy", "cpu_seconds", "best"]
 HEADER = "method,problem,metric,labels,baseline,its score,ours,gain,clear,seeds,published,remark"
 METRICS = {"outliers/max-softmax/kmnist/auroc": "AUROC", "error/spread_rank": "rank correlation of spread and error"}
 FIRST_SEED = 200
@@ -45,7 +45,10 @@ def version_of(problem: str, run: str) -> str:
 
 
 def measure(problem_name: str, run: str, seed: int, folder: Path) -> list[float]:
-    """Train and score one run. Return its score, the score without target labels, and its unshifted accuracy."""
+    """Train and score one run.
+
+    Return its score, the score without target labels, its unshifted accuracy, and its candidates' highest score.
+    """
     problem, recipe = PROBLEMS[problem_name], RECIPES.get(run, Recipe(run))
     settings = {**problem.settings, **problem.write(folder), "seed": seed}
     settings |= {"threads": 1, "device": "cpu", "progress": False}
@@ -64,7 +67,7 @@ def measure(problem_name: str, run: str, seed: int, folder: Path) -> list[float]
         for scores in (trials[0].score(), trials[-1].score())
     )
     accuracy = unshifted["accuracy"][chosen] if "accuracy" in unshifted else float("nan")
-    return [shifted[problem.metric][chosen], shifted[problem.metric][default], accuracy]
+    return [shifted[problem.metric][chosen], shifted[problem.metric][default], accuracy, max(shifted[problem.metric])]
 
 
 def scores_of(problem: str, run: str, folder: Path, column: str = "score") -> dict[int, float]:
@@ -111,8 +114,9 @@ def main() -> None:
         for seed in [] if arguments.table_only else sorted(set(seeds) - scores_of(problem, run, folder).keys()):
             started = time.process_time()
             with tempfile.TemporaryDirectory() as scratch:
-                scores = [f"{score:.4f}" for score in measure(problem, run, seed, Path(scratch))]
-            line = [problem, run, version_of(problem, run), str(seed), *scores, f"{time.process_time() - started:.0f}"]
+                *scores, best = [f"{score:.4f}" for score in measure(problem, run, seed, Path(scratch))]
+            seconds = f"{time.process_time() - started:.0f}"
+            line = [problem, run, version_of(problem, run), str(seed), *scores, seconds, best]
             with results.open("a", encoding="utf-8") as file:
                 file.write(",".join(line) + "\n")
             print(*line, flush=True)

@@ -16,7 +16,7 @@ from dataclasses import asdict, replace
 from functools import cache, partial
 from itertools import product
 from pathlib import Path
-from statistics import fmean
+from statistics import fmean, stdev
 
 import numpy as np
 import torch
@@ -32,7 +32,7 @@ from smerl.agents.offline.trainer import OfflineTrainer
 from smerl.envs.making import make_env
 from smerl.envs.sweeps import choose_sweeps
 from smerl.harness import Contenders
-from smerl.harness.report.statistics import Estimate, difference, means_margin
+from smerl.harness.report.statistics import Estimate, means_margin
 from smerl.registry import METHODS
 from smerl.seeds import Use, episode_seeds
 
@@ -41,11 +41,11 @@ from beside_d3rlpy import theirs, write_for_peer
 
 RESULTS = Path(__file__).parents[1] / "results" / "offline"
 BEHAVIOURS = {
-    "cheetah": {"task": "smerl/HalfCheetahGoal-v0", "seed": 101, "steps": 490_000, "updates_per_step": 0.375},
-    "hopper": {"task": "smerl/HopperVelocity-v0", "seed": 0, "steps": 200_000},
-    "walker": {"task": "smerl/Walker2dVelocity-v0", "seed": 0, "steps": 200_000},
+    "cheetah": {"task": "smerl/HalfCheetahGoal-v0", "seed": 300, "steps": 490_000, "updates_per_step": 0.375},
+    "hopper": {"task": "smerl/HopperVelocity-v0", "seed": 300, "steps": 200_000},
+    "walker": {"task": "smerl/Walker2dVelocity-v0", "seed": 300, "steps": 200_000},
 }
-"""The run of SAC that each robot's logs come from."""
+"""The run of SAC that each robot's logs come from. The defaults were tuned on the logs of other runs."""
 TRANSITIONS = {"medium": 100_000, "mixed": 150_000}
 SINGLE = ("bc", "td3-bc", "iql", "cql")
 CASES = [*product(TRANSITIONS, SINGLE), ("mixed", "iql-mixture"), ("mixed", "offline-td3")]
@@ -126,7 +126,7 @@ class Study:
         self.save("selection", rows)
 
     def d3rlpy(self, robot: str, seed: int, logs: str = "mixed") -> None:
-        for method in SINGLE[1:] if robot == "hopper" else ():
+        for method in SINGLE[1:]:
             key = {"robot": robot, "logs": logs, "method": method, "seed": seed}
             if not self.rows("d3rlpy", **key):
                 source = self.source(robot, logs)
@@ -169,13 +169,15 @@ class Study:
         return table
 
     def d3rlpy_table(self) -> list[list[str]]:
-        table = [["method", "smerl", "d3rlpy", "difference", "times as fast"]]
+        table = [["method", "library", *BEHAVIOURS, "deviation over seeds", "lead", "times as fast"]]
         for method in SINGLE[1:]:
             both = [partial(self.scores, "d3rlpy", method=method, library=name) for name in ("smerl", "d3rlpy")]
-            ours, peer = (scores() for scores in both)
+            ours, peer = ([scores(robot=robot) for robot in BEHAVIOURS] for scores in both)
             speed, peer_speed = (fmean(scores("updates_a_second").values()) for scores in both)
-            lead = difference(ours, peer).text(1)
-            table.append([method, by_seed(ours), by_seed(peer), lead, f"{speed / peer_speed:.1f}"])
+            comparison = [pooled_lead(list(zip(ours, peer, strict=True))), f"{speed / peer_speed:.1f}"]
+            for library, by_robot, last in ("smerl", ours, comparison), ("d3rlpy", peer, ["", ""]):
+                deviation = fmean(stdev(scores.values()) for scores in by_robot)
+                table.append([method, library, *map(by_seed, by_robot), f"{deviation:.1f}", *last])
         return table
 
 
@@ -228,7 +230,7 @@ def main() -> None:
     parts = ("methods", "selection", "d3rlpy")
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", choices=[*parts, []])
-    parser.add_argument("--seeds", nargs="+", type=int, default=[310, 311, 312])
+    parser.add_argument("--seeds", nargs="+", type=int, default=list(range(320, 325)))
     parser.add_argument("--robots", nargs="+", choices=BEHAVIOURS, default=list(BEHAVIOURS))
     parser.add_argument("--peer", type=Path, help="the Python that has d3rlpy")
     parser.add_argument("--work", type=Path, default=Path("runs/offline-study"))
