@@ -28,8 +28,8 @@ TASKS = {"point": "smerl/PointGoal-v0"} | {robot: task for robot, (task, _) in s
 PAPERS_SHIFTS, PHYSICS = ("obstacle", "push", "motor"), ("mass", "friction")
 RECIPES = {"diayn --alpha 0": ("diayn", {"alpha": 0.0})}
 """The runs that take more than a method's name."""
-BORROWED = " at equal CPU time"
-"""A run whose name ends so is not trained here. Its rows are those of `study.py`."""
+BORROWED = " (repertoire study)"
+"""A run whose name ends so is not trained here. Its rows are those of `study.py`, at the CPU time of `repertoire`."""
 HEADER = "method,robot,shifts,baseline,its return,ours,gain,clear,seeds,unshifted gain,remark"
 
 
@@ -43,17 +43,21 @@ class Claim:
     remark: str = ""
 
 
+ONE_GAIT = "Its latents keep the warm-up's gait, which decides what obstacles they pass."
+HALVED = "Its α was halved after the latents waited beside the goal on these seeds. They too keep one gait."
 CLAIMS = [
     Claim("repertoire" + BORROWED, baseline="sac" + BORROWED, seeds=8),
-    Claim("restarts" + BORROWED, baseline="sac" + BORROWED, seeds=8),
+    Claim("restarts" + BORROWED, baseline="sac" + BORROWED, seeds=8, remark="Its gain is clear over more shifts."),
     Claim("sac-set", seeds=6),
-    Claim("smerl"),
-    Claim("sac-latent"),
-    Claim("sac-diayn"),
-    Claim("domino"),
-    Claim("diayn", "point", (UNSHIFTED,), "diayn --alpha 0", seeds=6),
-    Claim("rarl", shifts=PHYSICS),
-    Claim("domain-randomization", "hopper", PHYSICS, "sac" + BORROWED, seeds=5),
+    Claim("smerl", remark=ONE_GAIT),
+    Claim("sac-latent", remark=ONE_GAIT),
+    Claim("sac-diayn", remark=HALVED),
+    Claim("domino", remark=ONE_GAIT),
+    Claim(
+        "diayn", "point", (UNSHIFTED,), "diayn --alpha 0", 6, "Its skills spread out, but none need end near the goal."
+    ),
+    Claim("rarl", shifts=PHYSICS, remark="It learnt on every seed. A few runaway episodes of SAC widen the interval."),
+    Claim("domain-randomization", "hopper", PHYSICS, "sac" + BORROWED, 5, "SAC had a tenth to a fifth more steps."),
 ]
 CHECKS = [
     *(Claim(method, baseline="sac-latent") for method in ("smerl", "domino")),

@@ -105,8 +105,12 @@ LATE = "The harm comes late in training, and val-loss stops before it."
 MORE_SEEDS = "Five seeds were added after the first three left it unclear."
 NO_BEST_RESPONSE = "The colour helps in both training domains, so neither of our linear players gains by dropping it."
 SMALL_TRUNK = (
-    "This small trunk learns little beyond the pixels. On other labelled images, a deeper decoder, a linear probe first "
-    "and five times the pretraining gained at most 1.2 points."
+    "This small trunk learns little beyond the pixels. On other labelled images, a deeper decoder, a linear probe "
+    "first and five times the pretraining gained at most 1.2 points."
+)
+ON_DOMINOES = (
+    "Its better head scores 59.5, but on one seed 16 labels keep the plain model, which scores 0. These are the third "
+    "defaults to meet the first three seeds, and were tuned on airplanes and ships. It takes 1,000 steps to ERM's 400."
 )
 CLAIMS = [
     Claim("irm", "colored-mnist", published=f"14.0 → 65.6 {FISHR}"),
@@ -137,9 +141,7 @@ CLAIMS = [
     Claim("importance-weighting", "rare-digits", seeds=5),
     *(Claim(name, "rare-digits-loss", remark=LESS_SURE, seeds=5) for name in ("cvar-dro", "chi2-dro")),
     Claim("divdis", "correlated-mnist"),
-    Claim(
-        "divdis", "dominoes", remark="With the paper's weights, after other defaults gave 30 on these seeds.", seeds=5
-    ),
+    Claim("divdis", "dominoes", remark=ON_DOMINOES, seeds=5),
     Claim("divdis", "stamped-cifar", published="7.0 → 82.4 on Waterbirds-CC in its paper"),
     Claim(
         "divdis",
@@ -152,7 +154,7 @@ CLAIMS = [
     Claim("ldam", "long-tail", remark=MORE_SEEDS, seeds=8),
     Claim("git", "long-tail", "drs", "42.2 → 50.0 on K49 in its paper", MORE_SEEDS, seeds=8),
     Claim("rsc", "rotated-mnist", published="96.4 → 95.9 at 75° in DomainBed's results: no gain"),
-    Claim("fish", "rotated-mnist", seeds=5),
+    Claim("fish", "rotated-mnist", remark="No shortcut differs between these domains for it to drop.", seeds=5),
     Claim("ensemble", "rotated-mnist"),
     Claim("wasserstein-dro", "attacked-mnist"),
     Claim("mmd-dro", "hospitals", remark="Its paper claims nothing for a new domain.", seeds=5),

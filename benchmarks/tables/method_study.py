@@ -47,7 +47,7 @@ def version_of(problem: str, run: str) -> str:
 def measure(problem_name: str, run: str, seed: int, folder: Path) -> list[float]:
     """Train and score one run.
 
-    Return its score, the score without target labels, its unshifted accuracy, and its candidates' highest score.
+    Return its score, the score without target labels, its unshifted accuracy, and its best candidate's score.
     """
     problem, recipe = PROBLEMS[problem_name], RECIPES.get(run, Recipe(run))
     settings = {**problem.settings, **problem.write(folder), "seed": seed}
@@ -67,7 +67,8 @@ def measure(problem_name: str, run: str, seed: int, folder: Path) -> list[float]
         for scores in (trials[0].score(), trials[-1].score())
     )
     accuracy = unshifted["accuracy"][chosen] if "accuracy" in unshifted else float("nan")
-    return [shifted[problem.metric][chosen], shifted[problem.metric][default], accuracy, max(shifted[problem.metric])]
+    scores = shifted[problem.metric]
+    return [scores[chosen], scores[default], accuracy, min(scores) if problem.metric == "log_loss" else max(scores)]
 
 
 def scores_of(problem: str, run: str, folder: Path, column: str = "score") -> dict[int, float]:

@@ -61,7 +61,8 @@ class Study:
         self.source = cache(self._source)
 
     def _source(self, robot: str, logs: str) -> LogSource:
-        path, run = self.work / "logs" / f"{robot}-{logs}", self.work / robot
+        name = f"{robot}-{BEHAVIOURS[robot]['seed']}"
+        path, run = self.work / "logs" / f"{name}-{logs}", self.work / name
         if not path.exists():
             if not (run / "summary.json").exists():
                 smerl.train("sac", out=run, threads=1, **BEHAVIOURS[robot])
@@ -245,7 +246,7 @@ def main() -> None:
     for seed, part, robot in product(arguments.seeds, arguments.parts, arguments.robots):
         getattr(study, part)(robot, seed)
     for part in parts:
-        if len(study.scores(part, "seed")) > 1 and arguments.robots == list(BEHAVIOURS):  # an interval needs two seeds
+        if all(len(study.scores(part, "seed", robot=robot)) > 1 for robot in BEHAVIOURS):  # an interval needs two seeds
             with (arguments.out / f"{part}-table.csv").open("w", newline="", encoding="utf-8") as file:
                 csv.writer(file, lineterminator="\n").writerows(getattr(study, f"{part}_table")())
 

@@ -286,7 +286,8 @@ def run_evaluations(
     """Run the `evaluations` of `runs`, and write their results. `settings` are those that `config` does not hold."""
     request = _request(runs, config, evaluations) | ({"pool": True} if pool else {}) | dict(settings)
     records = [None if is_external(run) else open_record(run, config.allow) for run in runs]
-    _check_same_methods(runs, records)
+    if not pool:
+        _check_same_methods(runs, records)
     read_conditions = ConditionsReader()
     conditions = [read_conditions(config, record) for record in records]
     weights = [record and fingerprint(RunFolder(run).weights) for run, record in zip(runs, records, strict=True)]

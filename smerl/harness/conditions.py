@@ -17,7 +17,7 @@ from smerl.errors import InputError
 from smerl.harness.folder import TABLE, ResultsFolder, RunKey
 from smerl.harness.results import Row
 from smerl.runs.files import read_json, reading
-from smerl.runs.revisions import FIRST, REVISIONS
+from smerl.runs.revisions import FIRST, revision_of
 from smerl.settings import as_list
 
 Conditions = dict[str, Any]
@@ -75,14 +75,14 @@ def _facts_by_world(
     """Return the values that occur, by problem, shift and aspect. The shift is empty for what holds everywhere."""
     facts: dict[tuple[str, str, str], list[Any]] = {}
     for run, shift in dict.fromkeys((row[:4], row.shift) for row in rows):
-        for place, aspect, value in _facts(conditions[run], run[0], shift) if conditions[run] else ():
+        for place, aspect, value in _facts(conditions[run], run[0], run[2], shift) if conditions[run] else ():
             if value not in (values := facts.setdefault((run[2], place, aspect), [])):
                 values.append(value)
     return facts
 
 
-def _facts(conditions: Conditions, method: str, shift: str) -> Iterator[tuple[str, str, Any]]:
-    unstated = {f"code of {method}": FIRST} if method in REVISIONS else {}
+def _facts(conditions: Conditions, method: str, problem: str, shift: str) -> Iterator[tuple[str, str, Any]]:
+    unstated = {f"code of {method}": FIRST} if revision_of(method, problem) > 1 else {}
     for aspect, value in (unstated | conditions["common"]).items():
         # Where both runs know their table's values, the checksums of its files may differ.
         yield "", aspect, _Data(conditions["common"].get(TABLE), value) if aspect == "held-out rows" else value

@@ -14,12 +14,13 @@ from smerl.agents.methods.restarts import Restarts
 from smerl.cli import main
 from smerl.errors import InputError
 from smerl.harness.folder import ResultsFolder
+from smerl.harness.merging import merge_folders
 from smerl.harness.report import write_report
 from smerl.harness.results import read_results
 from smerl.runs.files import read_arrays
 from smerl.runs.fit import resume
 from smerl.runs.folder import RunFolder
-from smerl.runs.revisions import REVISIONS, TASK_REVISIONS
+from smerl.runs.revisions import REVISED_ON_TASK, REVISIONS
 
 
 @pytest.fixture(autouse=True)
@@ -90,13 +91,19 @@ def test_a_format_1_long_tailed_run_keeps_its_cosines_and_its_measures():
 @pytest.mark.parametrize(("method", "task"), [("rarl", "smerl/PointGoal-v0"), ("sac", "smerl/HopperVelocity-v0")])
 def test_a_run_from_before_its_defaults_changed_continues_but_is_no_seed_of_todays_method(method, task, monkeypatch):
     settings = {"task": task, "envs": 4, "hidden": (4,), "progress": False}
+    brief = {"shifts": {"push": [10]}, "episodes": 1, "progress": False}
     with monkeypatch.context() as earlier:
         earlier.delitem(REVISIONS, "rarl")
-        earlier.delitem(TASK_REVISIONS, "smerl/HopperVelocity-v0")
+        earlier.delitem(REVISED_ON_TASK, "smerl/HopperVelocity-v0")
         smerl.train(method, out="old", steps=40, **settings)
+        smerl.evaluate("old", out="old-results", **brief)
     smerl.train(method, out="new", steps=40, seed=1, **settings)
     with pytest.raises(InputError, match=f"different versions of {method}"):
-        smerl.evaluate(["old", "new"], out="both", progress=False)
+        smerl.evaluate(["old", "new"], out="both", **brief)
+    smerl.evaluate("new", out="new-results", **brief)
+    with pytest.raises(InputError, match=f"different code of {method}"):
+        merge_folders(["old-results", "new-results"], "merged")
+    assert smerl.evaluate(["old", "new"], out="pooled", pool=True, budget=2, **brief)
     assert smerl.train(method, out="old", steps=80, **settings).steps == 80
     assert RunFolder("old").read_record().fingerprints["method"] == "revision 1"
 

@@ -22,7 +22,10 @@ class RarlConfig(AgentConfig):
     force: float = within(5.0, 0, 10**6)
     """The adversary's largest force on each body along each axis, in newtons."""
     calm_share: float = within(0.0, 0, 0.5)
-    """The share of the steps before the adversary starts. Its force then grows for as long. Every task sets this."""
+    """The share of the steps before the adversary starts. Its force then grows for as long. Every task sets this.
+
+    A policy from --start-from can move already, so its adversary starts at once.
+    """
     bodies: tuple[str, ...] = ()
     """The bodies that the adversary pushes, by name. With none, the torso, or a fixed-base arm's hand."""
     axes: str = "xyz"
@@ -41,11 +44,15 @@ class RarlConfig(AgentConfig):
 
     @classmethod
     def adapt_defaults(cls, shared: dict[str, Any]) -> dict[str, Any]:
-        return shared | {"calm_share": 0.3}
+        return {"calm_share": 0.3} | shared
+
+    @property
+    def calm_steps(self) -> float:
+        return 0 if self.start_from else self.calm_share * self.steps
 
     @property
     def is_scheduled(self) -> bool:
-        return self.calm_share > 0
+        return self.calm_steps > 0
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -77,8 +84,9 @@ class Rarl(Method[RarlConfig]):
         self.adversary = Sac(untrained, features, self.disturbances, generator)
         self.adversary.actor.normaliser = self.actor.normaliser
         self.adversary.learner.reward_normaliser = self.learner.reward_normaliser
-        self.strength = torch.tensor(float(not config.calm_share), device="cpu")
-        """The share of its largest force that the adversary has now."""
+        starts_calm = config.is_scheduled and type(self).update is Rarl.update
+        self.strength = torch.tensor(float(not starts_calm), device="cpu")
+        """The share of its largest force that the adversary has now. It follows the schedule in our own `update`."""
 
     def explore(self, observation: Tensor, latent: Tensor, noise: Tensor) -> Tensor:
         robot_noise, adversary_noise = noise.split([self.actor.motors, self.disturbances], -1)
@@ -97,7 +105,7 @@ class Rarl(Method[RarlConfig]):
         commands, forces = batch.action.split([self.actor.motors, self.disturbances], -1)
         batch = batch._replace(action=commands)
         reward = self.reward(batch)
-        calm_steps = config.calm_share * config.steps
+        calm_steps = config.calm_steps
         played = max(0, updates_done / config.updates_per_step - calm_steps)
         self.strength.fill_(min(1, played / calm_steps) if calm_steps else 1)
         if played % (config.robot_turn + config.adversary_turn) < config.robot_turn:
@@ -112,4 +120,4 @@ class Rarl(Method[RarlConfig]):
 
     def tensors(self) -> dict[str, Tensor]:
         tensors = super().tensors() | {f"adversary.{name}": x for name, x in self.adversary.tensors().items()}
-        return tensors | ({"strength": self.strength} if self.config.calm_share else {})
+        return tensors | ({"strength": self.strength} if self.config.is_scheduled else {})

@@ -72,6 +72,14 @@ def test_the_adversary_waits_for_its_share_of_the_steps_and_then_grows_for_as_lo
     assert forces == pytest.approx([0] * 12 + list(range(4, 41, 4)) + [40] * 3)
 
 
+def test_a_subclass_with_updates_of_its_own_has_an_adversary():
+    class Mine(METHODS["rarl"]):
+        def update(self, replay, count, updates_done):
+            pass
+
+    assert Mine(Mine.Config(calm_share=0.3), 1, 1, torch.Generator()).strength == 1
+
+
 def test_a_run_with_a_late_adversary_resumes_exactly_and_is_marked_when_extended():
     settings = {"calm_share": 0.2, "random_steps": 0, "updates_per_step": 1.0, "n_step": 1, "batch_size": 4}
     whole, resumed, longer = (trainer_of("rarl", POINT, steps=steps, **settings) for steps in (100, 100, 200))

@@ -37,7 +37,10 @@ class DivDisConfig(TrainConfig):
     It leaves tables, and the features of a pretrained encoder, as they are.
     """
     slowdown: float | None = within(None, 1, 10**6)
-    """For the last quarter of the steps, divide the learning rate by this. It steadies the heads' class mixes."""
+    """For the last quarter of the steps, divide the learning rate by this. It steadies the heads' class mixes.
+
+    The checkpoint is then chosen from that quarter, and the run cannot be extended.
+    """
     checkpoint: str = "val-accuracy-mi"
     """The rule that picks the weights to keep. The default is validation accuracy less the mutual information."""
 
@@ -71,7 +74,8 @@ class DivDis(Method[DivDisConfig]):
     A CNN can learn a few hundred target photographs by heart, and then keeps the shortcut on all others. The default
     checkpoint rule also gives up a second rule that is right on less than about 75% of the rows. So the defaults on
     `dominoes` are `--jitter --slowdown 10 --mi-weight 30 --prior-weight 10 --checkpoint last --steps 1000`. Try those
-    on photographs without a pretrained encoder. Jitter is not in the paper.
+    on photographs without a pretrained encoder. They hold for `plain` too, and nothing falls back to it. Jitter is not
+    in the paper.
     """
 
     needs = (Need.TARGET,)
