@@ -61,7 +61,7 @@ def test_the_full_help_has_every_setting(capsys, method):
 
 def test_groups_keep_their_order_and_leave_a_methods_fields_to_it():
     groups = groups_of(METHODS["divdis"].Config)
-    assert list(groups.pop(None)) == ["heads", "mi_weight", "prior_weight", "checkpoint"]
+    assert list(groups.pop(None)) == ["heads", "mi_weight", "prior_weight", "jitter", "slowdown", "checkpoint"]
     assert list(groups)[:3] == ["optimisation", "model", "pretrained encoder"]
     assert groups["warm start"] == {"start_from": False, "freeze_trunk": False}
 
