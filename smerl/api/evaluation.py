@@ -286,7 +286,7 @@ def run_evaluations(
     """Run the `evaluations` of `runs`, and write their results. `settings` are those that `config` does not hold."""
     request = _request(runs, config, evaluations) | ({"pool": True} if pool else {}) | dict(settings)
     records = [None if is_external(run) else open_record(run, config.allow) for run in runs]
-    if not pool:
+    if len(evaluations) > 1:  # the runs of a single pool are candidates, not seeds
         _check_same_methods(runs, records)
     read_conditions = ConditionsReader()
     conditions = [read_conditions(config, record) for record in records]

@@ -20,7 +20,8 @@ def test_tuned_defaults_show_in_the_variant_and_a_penalty_of_ones_own_voids_them
     assert (tuned.config["penalty"], tuned.config["slowdown"], tuned.config["checkpoint"]) == (1e4, 2, "last")
     assert "penalty=10000" in tuned.variant
     assert plan("irm", data="colored-mnist", penalty=5).variant == "penalty=5"
-    assert {"mi_weight=30", "steps=1000"} < set(plan("divdis", data="dominoes").variant.split())
+    on_dominoes = "steps=1000 checkpoint=last mi_weight=30 prior_weight=10 jitter=True slowdown=10"
+    assert plan("divdis", data="dominoes").variant == on_dominoes
     assert plan("divdis", data="dominoes", mi_weight=3).variant == "mi_weight=3"
     assert plan("irm", data="rotated-mnist").variant == plan("erm", data="colored-mnist").variant == ""
 
@@ -39,5 +40,8 @@ def test_a_run_from_before_a_revision_opens_and_is_never_a_seed_of_todays_method
         train("fishr", "old", **WARDS)
     with pytest.raises(InputError, match="different versions of fishr"):
         smerl.evaluate(["old", "new"], out="both", progress=False)
+    write_table("later.csv", patients(seed=1))
+    with pytest.raises(InputError, match="different versions of fishr"):
+        smerl.evaluate(["old", "new"], data="later.csv", out="a-pool-a-seed", pool=True, progress=False)
     with pytest.raises(InputError, match="different code of fishr"):
         merge_folders(["old-results", "new-results"], "merged")
