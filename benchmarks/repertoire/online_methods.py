@@ -1,7 +1,8 @@
 """Every online method beside its baseline, at default settings, under the shifts that its paper is about.
 
 Rows are saved as they arrive, and the same command goes on from them. All of it takes about an hour of one core. Sets
-choose on 10 episodes in each world, and every choice is scored on 10 others. No default was tuned on these seeds.
+choose on 10 episodes in each world, and every choice is scored on 10 others. A row's remark says if its defaults
+were changed after these seeds had been seen.
 """
 
 import csv
@@ -15,7 +16,8 @@ from statistics import fmean
 import study
 import torch
 import tyro
-from study import BUDGET, save, saved, score
+from study import BUDGET, save, saved, score, worlds
+from tables import PAPERS_SHIFTS
 
 from smerl.agents.defaults import default_config
 from smerl.agents.methods.rehearsal import rehearsed_sweeps
@@ -25,7 +27,7 @@ from smerl.registry import METHODS
 
 RESULTS = study.RESULTS.with_name("online")
 TASKS = {"point": "smerl/PointGoal-v0"} | {robot: task for robot, (task, _) in study.ROBOTS.items()}
-PAPERS_SHIFTS, PHYSICS = ("obstacle", "push", "motor"), ("mass", "friction")
+PHYSICS = ("mass", "friction")
 RECIPES = {"diayn --alpha 0": ("diayn", {"alpha": 0.0})}
 """The runs that take more than a method's name."""
 BORROWED = " (repertoire study)"
@@ -66,15 +68,6 @@ CHECKS = [
 """Further rows: what a diversity reward adds to plain latents, and the SMERL paper's own small problem."""
 
 
-def worlds(robot: str, shifts: set[str]) -> dict[tuple[str, float], list]:
-    """Return the unshifted world, and each of the `shifts` at its second and fourth default level."""
-    names = sorted(shifts - {UNSHIFTED})
-    sweeps = rehearsed_sweeps(TASKS[robot], names) if names else {}
-    return {(UNSHIFTED, 0): []} | {
-        (name, x): [sweep.at(x)] for name, sweep in sweeps.items() for x in sweep.levels[1::2]
-    }
-
-
 def measure(robot: str, run: str, seed: int) -> list[dict[str, object]]:
     """Train one run, and score it under every shift that a row has for it."""
     name, settings = RECIPES.get(run, (run, {}))
@@ -88,9 +81,10 @@ def measure(robot: str, run: str, seed: int) -> list[dict[str, object]]:
     shifts = {
         x for row in CLAIMS + CHECKS if row.robot == robot and run in (row.method, row.baseline) for x in row.shifts
     }
+    names = sorted(shifts - {UNSHIFTED})
     return [
         key | {"shift": shift, "level": level} | row
-        for (shift, level), world in worlds(robot, shifts).items()
+        for (shift, level), world in worlds(rehearsed_sweeps(task, names) if names else {}).items()
         for row in score(policies, task, world, seed)
     ]
 

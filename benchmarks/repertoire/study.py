@@ -23,6 +23,7 @@ from smerl.agents.evaluation.policies import Policies
 from smerl.agents.evaluation.rollouts import at_random, play, play_starts
 from smerl.agents.methods.rehearsal import rehearsed_sweeps
 from smerl.envs import Locomotion, register_task
+from smerl.envs.sweeps import Sweep
 from smerl.harness import Contenders
 from smerl.harness.results import UNSHIFTED
 from smerl.registry import METHODS
@@ -63,9 +64,8 @@ def save(path: Path, rows: list[dict[str, object]]) -> None:
     print(*rows[-1].values(), flush=True)
 
 
-def worlds(task: str) -> dict[tuple[str, float], list]:
+def worlds(sweeps: dict[str, Sweep]) -> dict[tuple[str, float], list]:
     """Return the scored worlds: each leg fully dead, and every other shift at its second and fourth default level."""
-    sweeps = rehearsed_sweeps(task, []) | rehearsed_sweeps(task, KEPT_OUT)
     return {(UNSHIFTED, 0): []} | {
         (label, level): [sweep.at(level)]
         for label, sweep in sweeps.items()
@@ -171,9 +171,8 @@ def main(
     costs, scores = out / "costs.csv", out / "scores.csv"
     for robot in robots:
         task, count = ROBOTS.get(robot, (robot, 1))
-        wanted = {
-            x: world for x, world in worlds(task).items() if not shifts or x[0].split()[0] in (UNSHIFTED, *shifts)
-        }
+        sweeps = rehearsed_sweeps(task, []) | rehearsed_sweeps(task, KEPT_OUT)
+        wanted = worlds({label: sweep for label, sweep in sweeps.items() if not shifts or sweep.name in shifts})
         for seed in seeds or range(FIRST_SEED, FIRST_SEED + count):
             for method in ("repertoire", *rivals):
                 key, folder = {"robot": robot, "seed": seed, "method": method}, runs / robot / str(seed) / method

@@ -29,7 +29,7 @@ def upgrade_record(content: dict[str, Any]) -> dict[str, Any]:
         kind, task = Kind.OFFLINE, data["task"]
     else:
         kind, task = Kind.GENERATOR if "generative" in data else Kind.SUPERVISED, None
-    revision = revision_fingerprints(content["method"], "" if data else content["problem"], first=True)
+    revision = revision_fingerprints(content["method"], task or "", first=True)
     fingerprints = revision | content.get("fingerprints", {})
     return {"kind": kind, "task": task, "data": data} | content | {"fingerprints": fingerprints}
 

@@ -67,8 +67,8 @@ class Rarl(Method[RarlConfig]):
     """Robust adversarial RL (Pinto et al., 2017): SAC against an adversary that pushes. We measured no clear gain.
 
     It needs a MuJoCo task. The adversary sees the robot's observation and receives -r. It pushes only in training. Its
-    turns count towards `--steps`, so by default the robot gets 86% of SAC's updates. The default force suits robots of
-    10 to 30 kg. At 25 N the cheetah loses its gait, and at 30 N the built-in quadruped ends less robust than with SAC.
+    turns count towards `--steps`, so by default the robot gets 86% of SAC's updates. The default force is not tuned. At
+    25 N the cheetah loses its gait, and at 30 N the built-in quadruped ends less robust than with SAC.
 
     **Departures from the paper.** It trains both players on-policy. Ours are SAC learners that share one replay memory,
     so each also learns from earlier versions of the other. Our adversary starts late, because a robot that is dragged
