@@ -16,8 +16,8 @@ from statistics import fmean
 import study
 import torch
 import tyro
-from study import BUDGET, save, saved, score, worlds
-from tables import PAPERS_SHIFTS
+from rows import save, saved
+from scoring import BUDGET, PAPERS_SHIFTS, score, worlds
 
 from smerl.agents.defaults import default_config
 from smerl.agents.methods.rehearsal import rehearsed_sweeps

@@ -4,34 +4,29 @@ Each row is saved as it arrives, and the same command goes on from there. `table
 about seven core-hours. Go1 comes from MuJoCo Menagerie, by name or as `--go1 FOLDER`.
 """
 
-import csv
 import shutil
 import time
-from collections import defaultdict
 from dataclasses import replace
 from functools import cache
 from pathlib import Path
-from statistics import fmean
 
 import torch
 import tyro
 from generalist import train_generalist, with_history
+from rows import RESULTS, save, saved
+from scoring import BUDGET, EPISODES, KEPT_OUT, outcome, score, worlds
 
 import smerl
 from smerl.agents.defaults import default_config
 from smerl.agents.evaluation.policies import Policies
-from smerl.agents.evaluation.rollouts import at_random, play, play_starts
+from smerl.agents.evaluation.rollouts import at_random, play
 from smerl.agents.methods.rehearsal import rehearsed_sweeps
 from smerl.envs import Locomotion, register_task
-from smerl.envs.sweeps import Sweep
-from smerl.harness import Contenders
 from smerl.harness.results import UNSHIFTED
 from smerl.registry import METHODS
 from smerl.runs.files import read_arrays
 from smerl.runs.folder import RunFolder
-from smerl.seeds import Use, episode_seeds
 
-RESULTS = Path(__file__).resolve().parents[1] / "results" / "repertoire"
 ROBOTS = {
     "go1": ("Go1-v0", 5),
     "cheetah": ("smerl/HalfCheetahGoal-v0", 8),
@@ -41,36 +36,10 @@ ROBOTS = {
 """Each robot's task and number of seeds."""
 FIRST_SEED = 111
 """No earlier seed counts: the recipe was developed on some of those."""
-KEPT_OUT = ("terrain", "mass", "action-delay")
 RIVALS = ("sac", "generalist", "restarts", "smerl", "sac-latent", "unrehearsed")
 PAPERS_ONLY = ("sac-latent",)
 """It is there to test the SMERL paper's claim, on that paper's robots."""
-EPISODES, BUDGET, SMALL_BUDGET = 10, 10, 3
 PILOT_SECONDS = 2
-
-
-def saved(path: Path, **wanted: object) -> list[dict[str, str]]:
-    rows = csv.DictReader(path.read_text().splitlines() if path.exists() else [])
-    return [row for row in rows if all(row[name] == str(value) for name, value in wanted.items())]
-
-
-def save(path: Path, rows: list[dict[str, object]]) -> None:
-    path.parent.mkdir(parents=True, exist_ok=True)
-    with path.open("a", newline="") as file:
-        writer = csv.DictWriter(file, list(rows[0]), lineterminator="\n")
-        if file.tell() == 0:
-            writer.writeheader()
-        writer.writerows(rows)
-    print(*rows[-1].values(), flush=True)
-
-
-def worlds(sweeps: dict[str, Sweep]) -> dict[tuple[str, float], list]:
-    """Return the scored worlds: each leg fully dead, and every other shift at its second and fourth default level."""
-    return {(UNSHIFTED, 0): []} | {
-        (label, level): [sweep.at(level)]
-        for label, sweep in sweeps.items()
-        for level in ([1] if sweep.name == "dead-leg" else sweep.levels[1::2])
-    }
 
 
 def rival_settings(method: str, task: str, cpu_seconds: float) -> dict[str, object]:
@@ -115,41 +84,6 @@ def train(method: str, task: str, seed: int, folder: Path, spent: dict[str, dict
     _, notes = read_arrays(RunFolder(folder).checkpoint)
     updates = sum(member["course"]["updates"] for member in notes.get("members", [notes]))
     return policies.steps, notes["progress"]["updates"] if "progress" in notes else updates, seconds
-
-
-def choices(policies: Policies, task: str, shifts: list, seed: int) -> dict[int, int]:
-    """Return the default selector's choice at each budget. No probe is played twice, and none is scored."""
-    if len(policies) == 1:
-        return {0: 0}
-    seeds, returns = episode_seeds(Use.PROBE, seed, BUDGET), defaultdict(list)
-
-    def probe(candidate: int, tried: int) -> float:
-        if tried == len(returns[candidate]):  # a batch of episodes costs little more than one
-            batch = [candidate] if tried or policies.screening else range(len(policies))
-            starts = [(index, seeds[n], n) for index in batch for n in range(tried, min(BUDGET, 3 * tried or 2))]
-            for (index, _, _), episode in zip(starts, play_starts(task, shifts, policies.act, starts), strict=True):
-                returns[index].append(episode.total)
-        return returns[candidate][tried]
-
-    budgets = (SMALL_BUDGET, BUDGET) if policies.screening else (BUDGET,)
-    chosen = {n: Contenders(len(policies), n, screening=policies.screening).run(probe).chosen for n in budgets}
-    return ({0: 0} if policies.screening else {}) | chosen
-
-
-def score(policies: Policies, task: str, shifts: list, seed: int) -> list[dict[str, object]]:
-    chosen = choices(policies, task, shifts, seed)
-    distinct = sorted(set(chosen.values()))
-    act = replace(policies, latents=tuple(policies.latents[index] for index in distinct)).act
-    played = play(task, shifts, act, len(distinct), episode_seeds(Use.SCORE, seed, EPISODES))
-    return [
-        {"budget": budget, "candidate": candidate} | outcome(played[distinct.index(candidate)])
-        for budget, candidate in chosen.items()
-    ]
-
-
-def outcome(episodes: list) -> dict[str, object]:
-    success = "" if episodes[0].success is None else fmean(episode.success for episode in episodes)
-    return {"return": round(fmean(episode.total for episode in episodes), 1), "success": success}
 
 
 history_task = cache(with_history)

@@ -1,20 +1,18 @@
 """The tables of docs/results/repertoire.md on `repertoire`, from the rows that `study.py` has saved so far."""
 
-import csv
 from collections import defaultdict
 from pathlib import Path
 from statistics import fmean
 
 import numpy as np
 import tyro
+from rows import RESULTS, print_table, saved
+from scoring import KEPT_OUT, PAPERS_SHIFTS
 
 from smerl.harness.report.statistics import estimate, mean
 
-RESULTS = Path(__file__).resolve().parents[1] / "results" / "repertoire"
-KEPT_OUT = ("terrain", "mass", "action-delay")
 OURS, SAC = ("repertoire", "10"), ("sac", "0")
 SMERL, LATENT = ("smerl", "10"), ("sac-latent", "10")
-PAPERS_SHIFTS = ("obstacle", "push", "motor")
 TITLES = {
     SAC: "`sac`",
     LATENT: "`sac-latent`",
@@ -32,10 +30,6 @@ GROUPS = {
     "rehearsed": lambda shift: shift not in ("none", *KEPT_OUT),
     "kept out": lambda shift: shift in KEPT_OUT,
 }
-
-
-def print_table(lines: list[list[str]]) -> None:
-    print("", *(f"| {' | '.join(line)} |" for line in [lines[0], ["---"] * len(lines[0]), *lines[1:]]), sep="\n")
 
 
 def by_seed(
@@ -101,7 +95,7 @@ def bonus_table(robots: dict[str, list[dict[str, str]]]) -> list[list[str]]:
 
 
 def main(folder: Path = RESULTS, /) -> None:
-    scores, costs = (list(csv.DictReader((folder / f"{x}.csv").read_text().splitlines())) for x in ("scores", "costs"))
+    scores, costs = saved(folder / "scores.csv"), saved(folder / "costs.csv")
     robots = {
         robot: [row for row in scores if row["robot"] == robot] for robot in dict.fromkeys(x["robot"] for x in scores)
     }
