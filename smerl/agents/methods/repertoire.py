@@ -46,6 +46,11 @@ INHERITED_SHARE = 0.6
 """The transitions that a specialist inherits, as a share of those that it will gather."""
 TURN_STEPS = 500
 """Robots that are too few to meet all levels at once move on to the next after this many steps."""
+NO_SPECIALISTS = "No steps were left for specialists, so these are plain learners. Give more steps, or rehearse less."
+UNRELIABLE = (
+    "Even the best candidate fails in some episodes without a shift, so none is safe to try on hardware. "
+    "If the task is not yet learnt, train with more steps into a new folder."
+)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -159,9 +164,8 @@ class RepertoireTrainer(SetTrainer):
         return f"candidates: {len(self.screener.candidates)}" if self.screener.candidates else super().note()
 
     def warnings(self) -> list[str]:
-        if self.progress.forks:
-            return []
-        return ["No steps were left for specialists, so these are plain learners. Give more steps, or rehearse less."]
+        warnings = [] if self.progress.forks else [NO_SPECIALISTS]
+        return warnings + ([UNRELIABLE] if self.screener.candidates and not self.screener.reliable().any() else [])
 
     def advance(self) -> None:
         wave = self.wave

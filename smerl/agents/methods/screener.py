@@ -178,11 +178,23 @@ class Screener:
         scores = 1 - (best - returns) / max(abs(best - self.state.random_return), 1e-9)
         return ((scores + successes) / 2 if by_success and best_success >= WORKS else scores).T
 
-    def safe(self) -> np.ndarray:
-        """Return the indices of the candidates that work without a shift and never broke there, and of the best."""
+    def reliable(self) -> np.ndarray:
+        """Return whether each candidate works without a shift, and never broke there."""
         scores = self.scores([UNSHIFTED], by_success=False)
-        means = scores.mean(axis=1)
-        return (((means >= WORKS) & (scores.min(axis=1) >= BREAKS)) | (means == means.max())).nonzero()[0]
+        return (scores.mean(axis=1) >= WORKS) & (scores.min(axis=1) >= BREAKS)
+
+    def safe(self) -> np.ndarray:
+        """Return the indices of the reliable candidates, and of the best.
+
+        If none is reliable, the best may owe its place to luck. Then it is enough to come within a standard error of
+        working, so that the set does not shrink to that one.
+        """
+        scores, reliable = self.scores([UNSHIFTED], by_success=False), self.reliable()
+        means, best = scores.mean(axis=1), scores[scores.mean(axis=1).argmax()]
+        if reliable.any():
+            return (reliable | (means == means.max())).nonzero()[0]
+        error_of_difference = best.std(ddof=1) * np.sqrt(2 / len(best))
+        return (means >= WORKS - error_of_difference).nonzero()[0]
 
     def best_set(self, count: int) -> Policies:
         """Return up to `count` safe candidates that cover the most, with the best all-rounder first."""

@@ -73,6 +73,20 @@ def test_a_candidate_that_breaks_without_a_shift_is_never_kept_and_the_all_round
     for candidate, plain, pushed in zip(trainer.screener.candidates, unshifted, [10, 100, 100, 50], strict=True):
         candidate.results = results(none=plain, push=[pushed] * 5)
     assert [row[-1] for row in trainer.policies().screening.returns] == [50, 10]
+    assert trainer.warnings() == []
+
+
+def test_if_even_the_best_breaks_without_a_shift_those_near_it_are_kept_with_a_warning():
+    trainer = until_specialists(trainer_of(learners=4, steps=30_000))
+    trainer.screener.state.random_return = 0.0
+    # The best has a mean of 100 and a variance of 2,500, so the bar is 75 - √(2 × 2,500 / 5) = 43.4.
+    unshifted = [[150, 150, 100, 50, 49.9], [44] * 5, [43] * 5, [150, 150, 100, 0, 0]]
+    for candidate, plain, pushed in zip(trainer.screener.candidates, unshifted, [0, 90, 100, 0], strict=True):
+        candidate.results = results(none=plain, push=[pushed] * 5)
+    assert trainer.screener.safe().tolist() == [0, 1, 3]
+    assert max(row[-1] for row in trainer.policies().screening.returns) == 90
+    [warning] = trainer.warnings()
+    assert "none is safe to try" in warning
 
 
 def test_a_candidate_that_earns_more_but_never_succeeds_is_safe_and_scores_less():
