@@ -187,14 +187,14 @@ class Screener:
         """Return the indices of the reliable candidates, and of the best.
 
         If none is reliable, the best may owe its place to luck. Then it is enough to come within a standard error of
-        working, so that the set does not shrink to that one.
+        working, and to match random actions, so that the set does not shrink to that one.
         """
         scores, reliable = self.scores([UNSHIFTED], by_success=False), self.reliable()
         means, best = scores.mean(axis=1), scores[scores.mean(axis=1).argmax()]
         if reliable.any():
             return (reliable | (means == means.max())).nonzero()[0]
         error_of_difference = best.std(ddof=1) * np.sqrt(2 / len(best))
-        return (means >= WORKS - error_of_difference).nonzero()[0]
+        return (means >= max(WORKS - error_of_difference, 0)).nonzero()[0]
 
     def best_set(self, count: int) -> Policies:
         """Return up to `count` safe candidates that cover the most, with the best all-rounder first."""

@@ -58,7 +58,7 @@ class Smerl(Method[SmerlConfig]):
     All of these count towards `--steps`. The warm-up depends on `--steps`, so a run that was given more afterwards is
     labelled `extended` in results.
 
-    On the cheetah, the latents keep the warm-up's gait, and do worse under shifts than latents without a bonus. To
+    On the cheetah, the latents keep the warm-up's gait, and do worse at obstacles than latents without a bonus. To
     recover from a shift, try `repertoire` first.
 
     **Departures from the paper.** It starts the latents cold, takes `R*` from a SAC run and keeps the last weights, as

@@ -87,6 +87,9 @@ def test_if_even_the_best_breaks_without_a_shift_those_near_it_are_kept_with_a_w
     assert max(row[-1] for row in trainer.policies().screening.returns) == 90
     [warning] = trainer.warnings()
     assert "none is safe to try" in warning
+    trainer.screener.candidates[0].results["none"] = results(none=[500, 0, 0, 0, 0])["none"]
+    trainer.screener.candidates[1].results["none"] = results(none=[-1] * 5)["none"]
+    assert trainer.screener.safe().tolist() == [0, 2, 3]  # however erratic the best, none is worse than random
 
 
 def test_a_candidate_that_earns_more_but_never_succeeds_is_safe_and_scores_less():
