@@ -16,6 +16,7 @@ from scoring import EPISODES, PAPERS_SHIFTS, score, worlds
 import smerl
 from smerl.agents.evaluation.policies import Policies
 from smerl.agents.evaluation.rollouts import play, returns_of
+from smerl.agents.evaluation.summary import CHECK_EPISODES, recognised
 from smerl.agents.methods.rehearsal import rehearsed_sweeps
 from smerl.harness.report.statistics import estimate
 from smerl.runs.folder import RunFolder
@@ -24,7 +25,9 @@ from smerl.seeds import Use, episode_seeds
 TASK = "smerl/HalfCheetahGoal-v0"
 AUTHORS_THRESHOLD = {"reference": -100 / 1.1, "epsilon": 0.1}
 COLD = {"warmup": 0.0}
-PAPERS_BONUS = {"alpha": 10.0, "validate_every": 0, "gated_discriminator": False, "absorbing_bonus": False}
+WHOLE_MEMORY = {"recent_share": 1.0}
+UNCENTRED = {"centred_bonus": False}
+PAPERS_BONUS = WHOLE_MEMORY | UNCENTRED | {"alpha": 10.0, "validate_every": 0, "gated_discriminator": False}
 PAPERS_LEARNER = {
     "steps": 200_000,
     "envs": 5,
@@ -41,9 +44,8 @@ PAPERS_LEARNER = {
 PROTOCOLS: dict[str, tuple[str, dict[str, object]]] = {
     "no bonus": ("sac-latent", {}),
     "defaults": ("smerl", {}),
-    "wide": ("smerl", AUTHORS_THRESHOLD),
-    "cold, no bonus": ("sac-latent", COLD),
-    "cold": ("smerl", AUTHORS_THRESHOLD | COLD),
+    "whole memory": ("smerl", WHOLE_MEMORY),
+    "uncentred": ("smerl", UNCENTRED),
     "cold, paper's bonus": ("smerl", AUTHORS_THRESHOLD | COLD | PAPERS_BONUS),
     "paper": ("smerl", AUTHORS_THRESHOLD | COLD | PAPERS_BONUS | PAPERS_LEARNER),
 }
@@ -57,6 +59,7 @@ def latent_returns(policies: Policies, shifts: list, seed: int) -> np.ndarray:
 def measured(policies: Policies, seed: int) -> dict[str, float]:
     """Return the latents' unshifted returns, the choice's under each shift, and how far apart the latents are.
 
+    `recognised` is the percentage of states whose latent can be told, as in a run's summary.
     `spread` is the best latent's lead over the median one at the higher obstacle, which only some gaits pass.
     """
     unshifted, sweeps = latent_returns(policies, [], seed), rehearsed_sweeps(TASK, PAPERS_SHIFTS)
@@ -64,6 +67,8 @@ def measured(policies: Policies, seed: int) -> dict[str, float]:
     at_obstacle = latent_returns(policies, shifted["obstacle"][-1], seed)
     row = {"best latent": unshifted.max(), "worst latent": unshifted.min()}
     row |= {name: fmean(score(policies, TASK, x, seed)[0]["return"] for x in shifted[name]) for name in shifted}
+    played = play(TASK, [], policies.act, len(policies), episode_seeds(Use.CHECK, seed, CHECK_EPISODES), record=True)
+    row["recognised"] = 100 * fmean(recognised(played))
     row["spread"] = at_obstacle.max() - np.median(at_obstacle)
     return {name: round(float(value), 1) for name, value in row.items()}
 
@@ -85,7 +90,7 @@ def main(
                 )
                 policies = Policies.read(RunFolder(folder).weights)
                 save(out, [{"protocol": protocol, "seed": seed} | measured(policies, seed)])
-    columns = ["best latent", "worst latent", *PAPERS_SHIFTS, "spread"]
+    columns = ["best latent", "worst latent", *PAPERS_SHIFTS, "recognised", "spread"]
     lines = [["protocol", "seeds", *columns]]
     for protocol in PROTOCOLS:
         if rows := saved(out, protocol=protocol):

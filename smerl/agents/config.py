@@ -143,14 +143,32 @@ class LatentConfig(AgentConfig):
     """The largest share of the steps spent on one policy before the latents become active. 0 starts them cold."""
     latent_scale: float = within(1.5, 0, 100)
     """The size of the actor's random weights on the latent, drawn when the warm-up ends to set the latents apart."""
+    recent_share: float | None = within(None, 0.01, 1)
+    """Active latents learn only from the newest transitions, as many as this share of the steps. By default, from all.
+
+    `smerl` and `sac-latent` set 0.2, unless the task has a short replay memory of its own.
+    """
 
     @property
     def actor_latents(self) -> int:
         return self.latents
 
     @property
+    def recent_steps(self) -> int | None:
+        """The number of transitions that active latents learn from, if not from all."""
+        return None if self.recent_share is None else round(self.recent_share * self.steps)
+
+    @property
     def is_scheduled(self) -> bool:
         return True
+
+
+def forgetting_warmup(shared: dict[str, Any]) -> dict[str, Any]:
+    """Return the `shared` defaults, with a memory so short that the warm-up's transitions soon leave it.
+
+    All latents acted alike in those, so a discriminator that keeps learning from them stays at chance.
+    """
+    return shared if "replay_size" in shared else {"recent_share": 0.2} | shared
 
 
 @dataclass(frozen=True, kw_only=True)

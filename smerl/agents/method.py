@@ -140,8 +140,9 @@ class Method(Generic[C]):
     def update(self, replay: Replay, count: int, updates_done: int) -> None:
         """Make `count` updates from `replay`, after `updates_done` earlier ones."""
         config = self.config
-        batch = replay.sample(count * config.batch_size, config.n_step, config.gamma, self.generator)
         warming_up = isinstance(config, LatentConfig) and not self.latents_active
+        window = config.recent_steps if isinstance(config, LatentConfig) and not warming_up else None
+        batch = replay.sample(count * config.batch_size, config.n_step, config.gamma, self.generator, window)
         if isinstance(config, BonusConfig) and not warming_up:
             self.learner.logged["discriminator_loss"] = self.update_discriminator(batch, replay)
         self.learner.learn(batch, batch.reward if warming_up else self.reward(batch), updates_done)

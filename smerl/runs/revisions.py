@@ -3,7 +3,7 @@
 REVISIONS = {
     **dict.fromkeys(["dann", "fishr", "focal", "jtt", "ldam", "pseudo-label"], 2),
     **dict.fromkeys(["bc", "cql", "iql", "iql-mixture", "offline-td3", "td3-bc"], 2),
-    **dict.fromkeys(["rarl", "smerl"], 2),
+    **dict.fromkeys(["rarl", "sac-latent", "smerl"], 2),
 }
 """Raise a method's number when the same command comes to train another model. A method that is not here is at 1."""
 EVERY_METHOD = "*"

@@ -1,15 +1,12 @@
 """SMERL: r + α · 1[R ≥ R* - ε|R*|] · (log q(z | s′) - log p(z))."""
 
-import math
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
-import torch
 from torch import Tensor
 
-from smerl.agents.config import BonusConfig, ConstrainedConfig
+from smerl.agents.config import BonusConfig, ConstrainedConfig, forgetting_warmup
 from smerl.agents.method import Method
-from smerl.agents.training.history import horizon
 from smerl.agents.training.replay import NStepBatch, Replay
 from smerl.settings import within
 
@@ -20,13 +17,12 @@ class SmerlConfig(ConstrainedConfig, BonusConfig):
     """The share of ε that the gate allows. Latents hover around the gate, so a share below 1 leaves them room."""
     gated_discriminator: bool = False
     """Fit the discriminator to the transitions whose gate is open, not to the newest. Every task turns this on."""
-    absorbing_bonus: bool = False
-    """If R* < 0, pay a near-optimal episode that terminates the full bonus for ever. Every task turns this on."""
+    centred_bonus: bool = False
+    """If R* < 0, subtract the bonus's mean, so that it does not pay to put off the end. Every task turns this on."""
 
     task_defaults: ClassVar = {
         # The diagonal is the only fast route, so any detour needs a wide ε.
         "smerl/PointGoal-v0": {"alpha": 2.0, "epsilon": 0.6, "gate_share": 0.6, "validate_every": 8000},
-        # A shorter replay memory sets these latents further apart, but leaves them brittle under noise and delay.
         "smerl/HalfCheetahGoal-v0": {"alpha": 3.0, "validate_every": 10_000},
         "smerl/HopperVelocity-v0": {"alpha": 10.0, "validate_every": 30_000},
         "smerl/Walker2dVelocity-v0": {"alpha": 5.0, "validate_every": 30_000},
@@ -34,7 +30,7 @@ class SmerlConfig(ConstrainedConfig, BonusConfig):
 
     @classmethod
     def adapt_defaults(cls, shared: dict[str, Any]) -> dict[str, Any]:
-        return shared | {"gated_discriminator": True, "absorbing_bonus": True}
+        return forgetting_warmup(shared) | {"gated_discriminator": True, "centred_bonus": True}
 
 
 class Smerl(Method[SmerlConfig]):
@@ -51,27 +47,29 @@ class Smerl(Method[SmerlConfig]):
        of the steps are spent.
     2. **Reference.** That policy's return is `R*`. The gate takes it from training episodes, which are noisy, and the
        constraint from deterministic ones. It is usually lower than what SAC reaches with all the steps.
-    3. **Diversity.** The latents get random weights in the actor, and the bonus starts.
+    3. **Diversity.** The latents get random weights in the actor, and the bonus starts. From here on, learning draws on
+       the newest transitions alone (`--recent-share`), since no discriminator can tell the warm-up's apart.
     4. **Checks.** Every `--validate-every` steps, each latent plays 10 episodes. The run keeps the last weights with
        which all were above the threshold by a standard error, or else its last weights.
 
     All of these count towards `--steps`. The warm-up depends on `--steps`, so a run that was given more afterwards is
     labelled `extended` in results.
 
-    On the cheetah, the latents keep the warm-up's gait, and do worse at obstacles than latents without a bonus. To
-    recover from a shift, try `repertoire` first.
+    The latents are easy to tell apart, but they are variations on the warm-up's gait. To recover from a shift, try
+    `repertoire` first.
 
     **Departures from the paper.** It starts the latents cold, takes `R*` from a SAC run and keeps the last weights, as
-    `--warmup 0 --reference RUN --validate-every 0` does. Our warm-up leaves no threshold to find by hand, and our
-    checks are there because the bonus drives latents past the gate. It has networks of 300-300, an update for each
-    step and an α of 10; ours is 1 to 10. On PointGoal, Hopper and Walker our discriminator sees noise. On PointGoal,
-    where any detour costs more than 10%, ε is 0.6 and the gate allows 60% of it. Two more keep a large α safe:
+    `--warmup 0 --recent-share 1 --reference RUN --validate-every 0` does. Our warm-up leaves no threshold to find by
+    hand, and our checks are there because the bonus drives latents past the gate. It has networks of 300-300, an update
+    for each step and an α of 10; ours is 1 to 10. On PointGoal, Hopper and Walker our discriminator sees noise. On
+    PointGoal, where any detour costs more than 10%, ε is 0.6 and the gate allows 60% of it. Two more keep a large α
+    safe:
 
     - The discriminator learns from the transitions that earn the bonus. Fitted to others, it makes the bonus negative
       on average, and then it pays to shut the gate. `--no-gated-discriminator` fits it to the newest.
-    - Where R* is negative, ending is what the task wants. An episode that terminates with the gate open then counts as
-      staying in a state that reveals its latent, and earns α · log K for every later step. Otherwise arriving ends the
-      bonus, and latents wait beside the goal. Where R* is positive, an end may be a fall, and earns nothing.
+    - Where R* is negative, ending is what the task wants, and a positive bonus would pay latents to wait beside the
+      goal. So the bonus's mean over the near-optimal transitions of each batch is subtracted from it, unless you give
+      `--no-centred-bonus`. Where R* is positive, an end may be a fall, and the bonus is the paper's.
     """
 
     Config = SmerlConfig
@@ -85,10 +83,8 @@ class Smerl(Method[SmerlConfig]):
         config, bonus = self.config, self.discriminator.bonus(batch)
         gate = self.learner.logged["gate_open"] = self.gate(batch)
         assert self.reference is not None
-        if config.absorbing_bonus and self.reference.training < 0:
-            steps_after = horizon(config.gamma) - batch.weight.sum(0)  # discounted
-            for_ever = (batch.discount == 0) * steps_after * math.log(config.latents)
-            bonus = torch.cat([bonus[:1] + for_ever, bonus[1:]])
+        if config.centred_bonus and self.reference.training < 0:
+            bonus = bonus - (bonus[0] * gate).sum() / gate.sum().clamp(min=1)
         return batch.reward + config.alpha * gate * bonus
 
     def update_discriminator(self, batch: NStepBatch, replay: Replay) -> Tensor:

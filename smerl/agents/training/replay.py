@@ -111,9 +111,15 @@ class Replay:
         """End every running episode at its newest transition, as a time limit would."""
         self.table[(self.written - 1) % self.rows, :, -3] = 1.0
 
-    def sample(self, count: int, n: int, gamma: float, generator: torch.Generator | None) -> NStepBatch:
-        """Draw `count` sequences of up to `n` transitions uniformly, with weights for the discount `gamma`."""
-        return self._batch(self._draw(count, self.filled, n, generator), n, gamma)
+    def sample(
+        self, count: int, n: int, gamma: float, generator: torch.Generator | None, window: int | None = None
+    ) -> NStepBatch:
+        """Draw `count` sequences of up to `n` transitions uniformly, with weights for the discount `gamma`.
+
+        With a `window`, they come from among so many of the newest transitions.
+        """
+        rows = self.filled if window is None else min(self.filled, max(n, window // self.envs))
+        return self._batch(self._draw(count, rows, n, generator), n, gamma)
 
     @graphed
     def _batch(self, starts: Tensor, n: int, gamma: float) -> NStepBatch:

@@ -30,7 +30,7 @@ def filled_replay(latents=2, disturbances=0):
     return replay
 
 
-SMERL_DEFAULTS = {"gated_discriminator": True, "absorbing_bonus": True}
+SMERL_DEFAULTS = {"gated_discriminator": True, "centred_bonus": True, "recent_share": 0.2}
 GOOD, BAD = math.log(0.8 / 0.5), math.log(0.2 / 0.5)
 
 
@@ -59,24 +59,46 @@ def test_rewards_are_the_papers(name, settings, expected):
     torch.testing.assert_close(method.reward(windows), torch.tensor([expected] * 2, dtype=torch.float32))
 
 
-def test_a_near_optimal_episode_that_terminates_keeps_the_full_bonus_for_ever():
-    """q is uniform, so no step earns a bonus. With γ = 0.5, all steps after the first are worth 1, after two 0.5."""
-    method = build("smerl", latents=2, alpha=3.0, gamma=0.5, absorbing_bonus=True)
+def test_where_ending_is_wanted_the_bonus_sums_to_zero_over_near_optimal_steps():
+    """q(z | s) is (0.8, 0.2), so the two latents' bonuses lie log 4 apart. The third episode's gate is shut."""
+    method = build("smerl", latents=2, alpha=3.0, centred_bonus=True)
     method.activate_latents(Reference(training=-80, evaluation=-70))
     method.discriminator.network.parameters.zero_()
+    method.discriminator.network.layers[-1][1].copy_(torch.tensor([0.8, 0.2]).log())
     windows = NStepBatch(*[None] * len(NStepBatch._fields))._replace(
-        latent=torch.zeros(4, dtype=torch.long),
-        episode_return=torch.tensor([-80, -80, -80, -200]),
-        weight=torch.tensor([[1, 1, 1, 1], [0, 0.5, 0.5, 0.5]]),
-        discount=torch.tensor([0, 0, 0.25, 0]),
-        reward=torch.zeros(2, 4),
-        next_observation=torch.zeros(2, 4, 1),
+        latent=torch.tensor([0, 1, 1]),
+        episode_return=torch.tensor([-80, -80, -200]),
+        reward=torch.zeros(1, 3),
+        next_observation=torch.zeros(1, 3, 1),
     )
-    paid = (method.reward(windows) * windows.weight).sum(0)
-    torch.testing.assert_close(paid, 3 * math.log(2) * torch.tensor([1, 0.5, 0, 0]))
-    method.reference = Reference(training=80, evaluation=80)  # an end may now be a fall
-    paid = method.reward(windows._replace(episode_return=torch.full((4,), 80.0)))
-    torch.testing.assert_close(paid, torch.zeros(2, 4))
+    torch.testing.assert_close(method.reward(windows), 3 * math.log(2) * torch.tensor([[1.0, -1, 0]]))
+    assert not method.reward(windows._replace(episode_return=torch.full((3,), math.nan))).any()
+    method.reference = Reference(training=80, evaluation=80)  # an end may now be a fall, so staying up keeps its pay
+    paid = method.reward(windows._replace(episode_return=torch.tensor([80, 80, 0])))
+    torch.testing.assert_close(paid, 3 * torch.tensor([[GOOD, BAD, 0]]))
+
+
+@pytest.mark.parametrize("task", [POINT, "smerl/HalfCheetahGoal-v0", "smerl/Quadruped-v0", "Pendulum-v1"])
+def test_by_default_the_warmup_leaves_the_memory_of_smerl_and_of_its_control(task):
+    ours, control = (default_config(METHODS[name], task) for name in ("smerl", "sac-latent"))
+    assert (ours.recent_steps, ours.replay_size) == (control.recent_steps, control.replay_size)
+    assert (ours.recent_steps or ours.replay_size) <= (1 - ours.warmup) * ours.steps / 2
+
+
+@pytest.mark.parametrize(("recent_share", "expected"), [(0.2, 1.0), (None, 0.6)])
+def test_the_warmups_transitions_do_not_blur_the_discriminator(recent_share, expected):
+    """Latents are in their own places in the newest fifth. Before, each was in both: 3/5 of a place's visits in all."""
+    settings = {"gated_discriminator": True, "learning_rate": 0.003, "steps": 100, "n_step": 1}
+    method, replay = build("smerl", latents=2, recent_share=recent_share, **settings), Replay(100, 2, 1, 1, "cpu")
+    method.activate_latents(Reference(training=10, evaluation=10))
+    for place in [1.0, -1.0] * 20 + [1.0] * 10:
+        replay.add(torch.tensor([[place, 0, place, 0, 0, 0, 1, 0], [-place, 0, -place, 0, 0, 0, 1, 1]]))
+    for env in range(2):
+        replay.close_episode(env, 50, 10.0)
+    for done in range(40):
+        method.update(replay, 16, 16 * done)
+    bonus = method.discriminator.bonus(replay.sample(64, 1, 0.9, method.generator, window=20))
+    assert bonus.exp().mean() / 2 == pytest.approx(expected, abs=0.05)
 
 
 def test_a_gated_discriminator_learns_from_near_optimal_episodes_alone():
