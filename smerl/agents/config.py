@@ -144,9 +144,10 @@ class LatentConfig(AgentConfig):
     latent_scale: float = within(1.5, 0, 100)
     """The size of the actor's random weights on the latent, drawn when the warm-up ends to set the latents apart."""
     recent_share: float | None = within(None, 0.01, 1)
-    """Active latents learn only from the newest transitions, as many as this share of the steps. By default, from all.
+    """If set, active latents learn only from the newest transitions, as many as this share of the steps.
 
-    `smerl` and `sac-latent` set 0.2, unless the task has a short replay memory of its own.
+    They always cover two episodes of each robot. `smerl` and `sac-latent` set 0.2, unless the task's own replay memory
+    holds no more than a quarter of its steps.
     """
 
     @property
@@ -168,7 +169,8 @@ def forgetting_warmup(shared: dict[str, Any]) -> dict[str, Any]:
 
     All latents acted alike in those, so a discriminator that keeps learning from them stays at chance.
     """
-    return shared if "replay_size" in shared else {"recent_share": 0.2} | shared
+    is_short = shared.get("replay_size", AgentConfig.replay_size) <= shared.get("steps", AgentConfig.steps) / 4
+    return shared if is_short else {"recent_share": 0.2} | shared
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -14,13 +14,15 @@ REVISED_ON_TASK = {
     "smerl/Walker2dVelocity-v0": [EVERY_METHOD],
 }
 """The online methods whose defaults have changed on one task. Each mention adds 1 to their revision there."""
+UNCHANGED = {("sac-latent", "smerl/PointGoal-v0")}
+"""The tasks on which a revised method trains as it first did."""
 FIRST = "revision 1"
 
 
 def revision_of(method: str, task: str = "") -> int:
     """A user's method has a fingerprint of its code instead, and stays at 1."""
     changes = [name for name in REVISED_ON_TASK.get(task, []) if name in (method, EVERY_METHOD)]
-    return 1 if ":" in method else REVISIONS.get(method, 1) + len(changes)
+    return 1 if ":" in method or (method, task) in UNCHANGED else REVISIONS.get(method, 1) + len(changes)
 
 
 def revision_fingerprints(method: str, task: str = "", first: bool = False) -> dict[str, str]:

@@ -23,7 +23,7 @@ class SacDiaynConfig(BonusConfig):
 class SacDiayn(Method[SacDiaynConfig]):
     """The task reward plus the diversity bonus, whatever the return: SMERL without its gate.
 
-    It has the warm-up of `smerl`, and keeps its last weights.
+    It has the warm-up of `smerl`, but the paper's plain bonus and the whole replay memory. It keeps its last weights.
     """
 
     Config = SacDiaynConfig

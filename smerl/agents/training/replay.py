@@ -66,6 +66,8 @@ class Replay:
         """The widths of the columns of `add`, and then of the episode's return."""
         self.table = torch.empty(self.rows, envs, sum(self.widths), device=device)  # pages are touched on use
         self.written = 0
+        self.longest_episode = 0
+        """The length of the longest recent episode, which the trainer keeps up to date."""
         self.reward_terms = torch.ones(2, 1, device=device)
         """The factor on rewards, and the reward for a blow-up."""
         self.reward_terms[1].zero_()
@@ -116,9 +118,11 @@ class Replay:
     ) -> NStepBatch:
         """Draw `count` sequences of up to `n` transitions uniformly, with weights for the discount `gamma`.
 
-        With a `window`, they come from among so many of the newest transitions.
+        With a `window`, they come from among so many of the newest transitions. It always spans two episodes of each
+        env, because the newest is unfinished and has no return yet.
         """
-        rows = self.filled if window is None else min(self.filled, max(n, window // self.envs))
+        least = max(n, 2 * self.longest_episode)
+        rows = self.filled if window is None else min(self.filled, max(least, window // self.envs))
         return self._batch(self._draw(count, rows, n, generator), n, gamma)
 
     @graphed

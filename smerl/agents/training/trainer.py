@@ -202,6 +202,7 @@ class OnlineTrainer(PolicyTrainer):
             return
         for member in self.members:
             member.fit_rewards(has_learned=self.state.updates > 0)
+            member.replay.longest_episode = max(member.history.lengths, default=0)
         if self.replay.written < config.n_step:
             return
         while (due := int(gathered * config.updates_per_step) - self.state.updates) >= self.method.least_updates:

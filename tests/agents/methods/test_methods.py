@@ -101,6 +101,23 @@ def test_the_warmups_transitions_do_not_blur_the_discriminator(recent_share, exp
     assert bonus.exp().mean() / 2 == pytest.approx(expected, abs=0.05)
 
 
+def test_only_active_latents_forget_and_they_keep_two_episodes_of_each_robot(monkeypatch):
+    """A fifth of the steps is half an episode for each robot, in which hardly any transition has a return yet."""
+    settings = {"steps": 2000, "envs": 4, "random_steps": 400, "hidden": (8,), "batch_size": 64, "n_step": 1}
+    config = replace(default_config(METHODS["smerl"], "Pendulum-v1"), **settings, warmup=0.9, reference=-1e5)
+    trainer = METHODS["smerl"].trainer(
+        config, "Pendulum-v1", 0, torch.device("cpu"), Reference(training=-1e5, evaluation=-1e5)
+    )
+    span, rows = trainer.replay.span, {False: [], True: []}
+    monkeypatch.setattr(
+        trainer.replay, "span", lambda r, n: rows[trainer.method.latents_active].append(r) or span(r, n)
+    )
+    while trainer.spent < trainer.budget:
+        trainer.advance()
+    assert (rows[False][-1], set(rows[True])) == (450, {400})
+    assert trainer.method.learner.logged["gate_open"].float().mean() > 0.5
+
+
 def test_a_gated_discriminator_learns_from_near_optimal_episodes_alone():
     """Where both latents are near-optimal, they swap the places that they have in the newer, poor episodes."""
     method, replay = (
