@@ -28,7 +28,8 @@ from smerl.registry import METHODS
 RESULTS = study.RESULTS.with_name("online")
 TASKS = {"point": "smerl/PointGoal-v0"} | {robot: task for robot, (task, _) in study.ROBOTS.items()}
 PHYSICS = ("mass", "friction")
-RECIPES = {"diayn --alpha 0": ("diayn", {"alpha": 0.0})}
+SHORT_SAC = "sac --replay-size 50000"
+RECIPES = {"diayn --alpha 0": ("diayn", {"alpha": 0.0}), SHORT_SAC: ("sac", {"replay_size": 50_000})}
 """The runs that take more than a method's name."""
 BORROWED = " (repertoire study)"
 """A run whose name ends so is not trained here. Its rows are those of `study.py`, at the CPU time of `repertoire`."""
@@ -46,13 +47,14 @@ class Claim:
 
 
 ONE_GAIT = "Its latents keep the warm-up's gait, which decides what obstacles they pass."
+MENDED = "Its memory and bonus were changed after these seeds had been seen. Its latents vary one gait."
 HALVED = "Its α was halved after the latents waited beside the goal on these seeds. They too keep one gait."
 CLAIMS = [
     Claim("repertoire" + BORROWED, baseline="sac" + BORROWED, seeds=8),
     Claim("restarts" + BORROWED, baseline="sac" + BORROWED, seeds=8, remark="Its gain is clear over more shifts."),
     Claim("sac-set", seeds=6),
-    Claim("smerl", remark=ONE_GAIT),
-    Claim("sac-latent", remark=ONE_GAIT),
+    Claim("smerl", remark=MENDED),
+    Claim("sac-latent", remark="It was given the short memory of smerl after these seeds had been seen."),
     Claim("sac-diayn", remark=HALVED),
     Claim("domino", remark=ONE_GAIT),
     Claim(
@@ -62,10 +64,12 @@ CLAIMS = [
     Claim("domain-randomization", "hopper", PHYSICS, "sac" + BORROWED, 5, "SAC had a tenth to a fifth more steps."),
 ]
 CHECKS = [
-    *(Claim(method, baseline="sac-latent") for method in ("smerl", "domino")),
+    Claim("smerl", baseline="sac-latent"),
+    Claim("domino", baseline="sac-latent", remark="Only the baseline has the short memory."),
+    Claim("sac-latent", baseline=SHORT_SAC, remark="Both have the short memory."),
     *(Claim(method, "point", ("obstacle",), seeds=6) for method in ("smerl", "sac-latent", "sac-diayn", "domino")),
 ]
-"""Further rows: what a diversity reward adds to plain latents, and the SMERL paper's own small problem."""
+"""Further rows: what a diversity reward adds to plain latents, what those add to SAC, and the SMERL paper's own small problem."""
 
 
 def measure(robot: str, run: str, seed: int) -> list[dict[str, object]]:

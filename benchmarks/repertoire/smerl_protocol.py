@@ -94,7 +94,8 @@ def main(
     lines = [["protocol", "seeds", *columns]]
     for protocol in PROTOCOLS:
         if rows := saved(out, protocol=protocol):
-            lines.append([protocol, str(len(rows)), *(estimate([float(x[c]) for x in rows]).text(0) for c in columns)])
+            figures = ([float(row[column]) for row in rows if row[column]] for column in columns)
+            lines.append([protocol, str(len(rows)), *(estimate(x).text(0) if x else "" for x in figures)])
     print_table(lines)
 
 
