@@ -1,7 +1,7 @@
 """`repertoire` beside its rivals at equal CPU time, under rehearsed shifts and under three that are kept out.
 
 Each row is saved as it arrives, and the same command goes on from there. `tables.py` prints the tables. All of it takes
-about nine core-hours. Go1 comes from MuJoCo Menagerie, by name or as `--go1 FOLDER`.
+about ten core-hours. Go1 comes from MuJoCo Menagerie, by name or as `--go1 FOLDER`.
 """
 
 import shutil
