@@ -69,7 +69,7 @@ CHECKS = [
     Claim("sac-latent", baseline=SHORT_SAC, remark="Both have the short memory."),
     *(Claim(method, "point", ("obstacle",), seeds=6) for method in ("smerl", "sac-latent", "sac-diayn", "domino")),
 ]
-"""Further rows: what a diversity reward adds to plain latents, what those add to SAC, and the SMERL paper's own small problem."""
+"""Further rows: what a diversity reward adds to latents, what latents add to SAC, and the SMERL paper's own problem."""
 
 
 def measure(robot: str, run: str, seed: int) -> list[dict[str, object]]:
