@@ -16,9 +16,9 @@ from scoring import EPISODES, PAPERS_SHIFTS, score, worlds
 import smerl
 from smerl.agents.evaluation.policies import Policies
 from smerl.agents.evaluation.rollouts import play, returns_of
-from smerl.agents.evaluation.summary import CHECK_EPISODES, recognised
 from smerl.agents.methods.rehearsal import rehearsed_sweeps
 from smerl.harness.report.statistics import estimate
+from smerl.runs.files import read_json
 from smerl.runs.folder import RunFolder
 from smerl.seeds import Use, episode_seeds
 
@@ -56,19 +56,19 @@ def latent_returns(policies: Policies, shifts: list, seed: int) -> np.ndarray:
     return returns_of(play(TASK, shifts, policies.act, len(policies), seeds)).mean(1)
 
 
-def measured(policies: Policies, seed: int) -> dict[str, float]:
+def measured(run: RunFolder, seed: int) -> dict[str, float]:
     """Return the latents' unshifted returns, the choice's under each shift, and how far apart the latents are.
 
-    `recognised` is the percentage of states whose latent can be told, as in a run's summary.
+    `recognised` is the percentage of states whose latent can be told, from the run's summary.
     `spread` is the best latent's lead over the median one at the higher obstacle, which only some gaits pass.
     """
+    policies = Policies.read(run.weights)
     unshifted, sweeps = latent_returns(policies, [], seed), rehearsed_sweeps(TASK, PAPERS_SHIFTS)
     shifted = {name: [x for x in worlds({name: sweep}).values() if x] for name, sweep in sweeps.items()}
     at_obstacle = latent_returns(policies, shifted["obstacle"][-1], seed)
     row = {"best latent": unshifted.max(), "worst latent": unshifted.min()}
     row |= {name: fmean(score(policies, TASK, x, seed)[0]["return"] for x in shifted[name]) for name in shifted}
-    played = play(TASK, [], policies.act, len(policies), episode_seeds(Use.CHECK, seed, CHECK_EPISODES), record=True)
-    row["recognised"] = 100 * fmean(recognised(played))
+    row["recognised"] = 100 * fmean(read_json(run.summary)["recognised"])
     row["spread"] = at_obstacle.max() - np.median(at_obstacle)
     return {name: round(float(value), 1) for name, value in row.items()}
 
@@ -88,8 +88,7 @@ def main(
                 smerl.train(
                     method, task=TASK, seed=seed, out=folder, threads=1, device="cpu", progress=False, **settings
                 )
-                policies = Policies.read(RunFolder(folder).weights)
-                save(out, [{"protocol": protocol, "seed": seed} | measured(policies, seed)])
+                save(out, [{"protocol": protocol, "seed": seed} | measured(RunFolder(folder), seed)])
     columns = ["best latent", "worst latent", *PAPERS_SHIFTS, "recognised", "spread"]
     lines = [["protocol", "seeds", *columns]]
     for protocol in PROTOCOLS:
